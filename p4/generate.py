@@ -1,0 +1,34 @@
+"""Compile the P4 program into generated/, and record which sources made it."""
+
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE_DIR = Path(__file__).resolve().parent
+DIGEST_NAME = "sources.sha256"
+OUTPUT_NAMES = ("laneway.spec", "laneway.json", "laneway.p4info.txtpb")
+
+
+def sources_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(SOURCE_DIR.glob("*.p4")):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes() + b"\0")
+    return digest.hexdigest()
+
+
+def generate(output_dir: Path) -> None:
+    output_dir.mkdir(exist_ok=True)
+    spec, bmv2_json, p4info = (output_dir.resolve() / name for name in OUTPUT_NAMES)
+    # Sources are named relative to their folder, which keeps its path out of the output.
+    commands: list[list[str | Path]] = [
+        ["p4c-dpdk", "--arch", "pna", "laneway_pna.p4", "-o", spec],
+        ["p4c-bm2-ss", "laneway_v1model.p4", "-o", bmv2_json, "--p4runtime-files", p4info],
+    ]
+    for command in commands:
+        subprocess.run(command, cwd=SOURCE_DIR, check=True)
+    (output_dir / DIGEST_NAME).write_text(sources_digest() + "\n")
+
+
+if __name__ == "__main__":
+    generate(Path(sys.argv[1]) if len(sys.argv) > 1 else SOURCE_DIR / "generated")
