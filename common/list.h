@@ -1,0 +1,63 @@
+/* An intrusive list whose nodes know whether they are linked and can leave without naming it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/util.h"
+
+/* A list's head, or a node. A zeroed node is unlinked. */
+struct list {
+    struct list *next, *previous;
+};
+
+static inline void list_init(struct list *head)
+{
+    head->next = head->previous = head;
+}
+
+static inline bool list_empty(const struct list *head)
+{
+    return head->next == head;
+}
+
+static inline bool list_linked(const struct list *node)
+{
+    return node->next != NULL;
+}
+
+static inline void list_remove(struct list *node)
+{
+    if (!list_linked(node))
+        return;
+    node->previous->next = node->next;
+    node->next->previous = node->previous;
+    node->next = node->previous = NULL;
+}
+
+/* Moves the node from whichever list it is in. */
+static inline void list_append(struct list *head, struct list *node)
+{
+    list_remove(node);
+    node->next = head;
+    node->previous = head->previous;
+    head->previous->next = node;
+    head->previous = node;
+}
+
+static inline void list_prepend(struct list *head, struct list *node)
+{
+    list_remove(node);
+    list_append(head->next, node);
+}
+
+#define LIST_FRONT(head, type, member) \
+    (list_empty(head) ? NULL : CONTAINER_OF((head)->next, type, member))
+
+/* The body may unlink `item`, and no other node. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `item` form a declaration */
+#define LIST_EACH(item, head, type, member)                                   \
+    for (type *item = CONTAINER_OF((head)->next, type, member), *item##_next; \
+         &item->member != (head) &&                                           \
+         (item##_next = CONTAINER_OF(item->member.next, type, member), true); \
+         item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */

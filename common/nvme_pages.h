@@ -1,0 +1,84 @@
+/* Identify structures and the discovery log. Fields keep the specification's names. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/nvme.h"
+
+struct NVME_PACKED nvme_identify_controller {
+    uint16_t vid, ssvid;
+    char sn[20], mn[40], fr[8];
+    uint8_t rab, ieee[3], cmic, mdts;
+    uint16_t cntlid;
+    uint32_t ver, rtd3r, rtd3e, oaes, ctratt;
+    uint8_t reserved100[11];
+    uint8_t cntrltype;
+    uint8_t reserved112[144];
+    uint16_t oacs;
+    uint8_t acl, aerl, frmw, lpa, elpe;
+    uint8_t reserved263[57];
+    uint16_t kas;
+    uint8_t reserved322[190];
+    uint8_t sqes, cqes;
+    uint16_t maxcmd;
+    uint32_t nn;
+    uint16_t oncs, fuses;
+    uint8_t fna, vwc;
+    uint8_t reserved526[10];
+    uint32_t sgls;
+    uint8_t reserved540[228];
+    char subnqn[NVME_NQN_FIELD_BYTES];
+    uint8_t reserved1024[768];
+    uint32_t ioccsz, iorcsz;
+    uint16_t icdoff;
+    uint8_t fcatt, msdbd;
+    uint8_t reserved1804[1268];
+    char extension_magic[8];
+    uint8_t extension_version;
+    uint8_t extension_lane; /* TAG_LATENCY if that is the tenant's lane now, else 0 */
+    uint8_t reserved3082[1014];
+};
+static_assert(sizeof(struct nvme_identify_controller) == NVME_PAGE_BYTES, "Identify Controller");
+static_assert(offsetof(struct nvme_identify_controller, sgls) == 536, "SGLS");
+static_assert(offsetof(struct nvme_identify_controller, extension_magic) == 3072, "vendor area");
+
+struct NVME_PACKED nvme_identify_namespace {
+    uint64_t nsze, ncap, nuse;
+    uint8_t nsfeat, nlbaf, flbas, mc, dpc, dps, nmic;
+    uint8_t reserved31[68];
+    uint8_t nsattr;
+    uint8_t reserved100[4];
+    uint8_t nguid[16], eui64[8];
+    struct NVME_PACKED {
+        uint16_t ms;
+        uint8_t lbads, rp;
+    } lbaf[64];
+    uint8_t reserved384[3712];
+};
+static_assert(sizeof(struct nvme_identify_namespace) == NVME_PAGE_BYTES, "Identify Namespace");
+
+/* The start of Identify CNS 06h for the NVM command set. */
+struct NVME_PACKED nvme_identify_limits {
+    uint8_t vsl, wzsl, wusl, dmrl;
+    uint32_t dmrsl;
+    uint64_t dmsl;
+};
+
+struct NVME_PACKED nvme_discovery_header {
+    uint64_t genctr, numrec;
+    uint16_t recfmt;
+    uint8_t reserved18[1006];
+};
+
+struct NVME_PACKED nvme_discovery_entry {
+    uint8_t trtype, adrfam, subtype, treq;
+    uint16_t portid, cntlid, asqsz;
+    uint8_t reserved10[22];
+    char trsvcid[32];
+    uint8_t reserved64[192];
+    char subnqn[NVME_NQN_FIELD_BYTES];
+    char traddr[256];
+    uint8_t tsas[256];
+};
+static_assert(sizeof(struct nvme_discovery_header) == 1024, "discovery header");
+static_assert(sizeof(struct nvme_discovery_entry) == 1024, "discovery entry");

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "dpdk_app/core/limits.h"
+
+enum io_counter {
+    COUNT_READS,
+    COUNT_READ_BYTES,
+    COUNT_WRITES,
+    COUNT_WRITTEN_BYTES,
+    COUNT_OTHERS,
+    COUNT_ERRORS,
+    COUNT_MEDIA_ERRORS,
+    IO_COUNTER_COUNT,
+};
+
+/* One core writes these; any may read them. */
+struct io_counters {
+    alignas(CACHE_LINE_BYTES) _Atomic uint64_t values[IO_COUNTER_COUNT];
+};
+
+static inline void io_count(struct io_counters *counters, enum io_counter which, uint64_t amount)
+{
+    uint64_t before = atomic_load_explicit(&counters->values[which], memory_order_relaxed);
+    atomic_store_explicit(&counters->values[which], before + amount, memory_order_relaxed);
+}
+
+static inline void io_counters_add(uint64_t totals[IO_COUNTER_COUNT],
+                                   const struct io_counters *counters)
+{
+    for (unsigned which = 0; which < IO_COUNTER_COUNT; which++)
+        totals[which] += counters->values[which];
+}

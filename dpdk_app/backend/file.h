@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dpdk_app/backend/volume.h"
+
+struct file_state {
+    int fd;
+    bool direct;
+    /* Linux reports lost writeback once and then forgets it; no later flush may succeed. */
+    atomic_int flush_error;
+};
+
+void file_submit(struct backend_io *io, struct uring *uring);

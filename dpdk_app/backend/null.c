@@ -1,0 +1,33 @@
+/* The null backend: forgets writes and reads zeroes. */
+#include <string.h>
+
+#include "dpdk_app/backend/volume.h"
+
+static void null_submit(struct backend_io *io, struct uring *uring)
+{
+    (void)uring;
+    if (io->operation == IO_READ)
+        memset(io->buffer, 0, io->bytes);
+    io->done(io, 0);
+}
+
+static const uint8_t *null_locate(const struct volume *volume, uint64_t offset)
+{
+    (void)volume;
+    (void)offset;
+    return volume_zeroes();
+}
+
+static void null_close(struct volume *volume)
+{
+    (void)volume;
+}
+
+bool null_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+{
+    (void)settings;
+    (void)why;
+    static const struct backend null = {"null", null_submit, null_locate, null_close};
+    volume->backend = &null;
+    return true;
+}

@@ -1,0 +1,26 @@
+/* One core's io_uring, shared by its file volumes. */
+#pragma once
+
+#include <liburing.h>
+
+#include "dpdk_app/backend/volume.h"
+
+struct uring {
+    struct io_uring ring;
+    int error; /* why the kernel gave no ring, or 0 */
+    unsigned in_flight;
+};
+
+/* While the ring dozes, completions signal `wake_fd`. */
+void uring_init(struct uring *uring, int wake_fd);
+void uring_destroy(struct uring *uring);
+
+/* An entry whose result goes to file_complete, or NULL if the kernel takes no more now. */
+struct io_uring_sqe *uring_entry(struct uring *uring);
+void uring_flush(struct uring *uring);
+bool uring_poll(struct uring *uring);
+
+/* True if the core must still poll. */
+bool uring_doze(struct uring *uring, bool dozing);
+
+void file_complete(struct backend_io *io, struct uring *uring, int result);

@@ -1,0 +1,109 @@
+/* A volume is raw bytes behind a backend. The control core creates volumes; any core does I/O. */
+#pragma once
+
+#include <uuid/uuid.h>
+
+#include "common/failure.h"
+#include "common/list.h"
+#include "dpdk_app/backend/counters.h"
+#include "dpdk_app/backend/range_lock.h"
+
+enum io_operation {
+    IO_READ,
+    IO_WRITE,
+    IO_FLUSH,
+    IO_ZERO,    /* must read back as zeroes */
+    IO_DISCARD, /* may */
+};
+
+struct volume;
+struct uring;
+
+struct backend_io {
+    enum io_operation operation;
+    bool durable;    /* FUA */
+    bool deallocate; /* for IO_ZERO: the space may be given back */
+    struct volume *volume;
+    uint64_t offset;
+    uint32_t bytes;
+    uint8_t *buffer;
+    /* Called once, on the submitting core, with 0 or a negative errno. */
+    void (*done)(struct backend_io *io, int error);
+
+    /* The backend's own. */
+    uint32_t done_bytes;
+    int stage;
+};
+
+struct backend {
+    const char *name;
+    /* Never sleeps. `uring` is the calling core's. */
+    void (*submit)(struct backend_io *io, struct uring *uring);
+    /*
+     * Set by backends that are memory: they finish inside `submit`, and a read can be sent from
+     * where it lies. Valid for MAX_TRANSFER_BYTES or to the volume's end.
+     */
+    const uint8_t *(*locate)(const struct volume *volume, uint64_t offset);
+    /* Makes the data durable if it can be, and frees `state`. */
+    void (*close)(struct volume *volume);
+};
+
+/* Volumes on one disk share its depth. */
+struct device {
+    struct list link;
+    char *name;
+    _Atomic uint64_t latency_until_ns;
+    struct {
+        alignas(CACHE_LINE_BYTES) uint64_t cost_bytes;
+    } throughput_in_flight[MAX_CORES];
+};
+
+struct volume {
+    const struct backend *backend;
+    void *state;
+    uint64_t bytes;
+    unsigned block_shift;
+    bool read_only;
+    struct range_lock lock;
+    struct device *device; /* NULL for memory */
+
+    struct list link;
+    char *name;
+    char *path; /* NULL for memory */
+    uuid_t uuid;
+    bool claimed; /* by a namespace */
+    struct io_counters counters[MAX_CORES];
+};
+
+struct volume_settings {
+    const char *name;
+    uint64_t bytes; /* a file grows to this, and never shrinks */
+    uint32_t block_bytes;
+    bool read_only;
+    uuid_t uuid;
+    const char *path;
+    const char *device; /* overrides the disk that was detected */
+};
+
+/* Sets a new volume's backend, state and size, and its device unless it is memory. */
+typedef bool volume_open_fn(struct volume *volume, const struct volume_settings *settings,
+                            struct failure *why);
+volume_open_fn ram_open, null_open, file_open;
+
+extern struct list volumes;
+
+struct volume *volume_create(volume_open_fn *open_backend, const struct volume_settings *settings,
+                             struct failure *why);
+struct volume *volume_by_name(const char *name);
+void volumes_destroy(void);
+
+/* Finds or makes it; NULL without memory. */
+struct device *device_by_name(const char *name);
+
+static inline bool volume_is_memory(const struct volume *volume)
+{
+    return volume->backend->locate != NULL;
+}
+
+/* MAX_TRANSFER_BYTES of zeroes, page-aligned. */
+const uint8_t *volume_zeroes(void);

@@ -1,0 +1,112 @@
+/* Checks requests and finds their methods. */
+#include "dpdk_app/control/rpc.h"
+
+#include <string.h>
+
+static json_t *get_methods(json_t *params, struct failure *why);
+
+static const struct rpc_method own_methods[] = {{"rpc_get_methods", get_methods}, {0}};
+static const struct rpc_method *const method_groups[] = {own_methods,          rpc_bdev_methods,
+                                                         rpc_nvmf_methods,     rpc_tenant_methods,
+                                                         rpc_pipeline_methods, rpc_status_methods};
+
+bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
+{
+    json_error_t error;
+    va_list arguments;
+    va_start(arguments, format);
+    int result = json_vunpack_ex(params, &error, JSON_STRICT, format, arguments);
+    va_end(arguments);
+    if (result == 0)
+        return true;
+    const char *unknown = strstr(error.text, "left unpacked: ");
+    if (unknown)
+        return FAIL(why, RPC_INVALID_PARAMS, "unsupported parameter%s", strchr(unknown, ':'));
+    return FAIL(why, RPC_INVALID_PARAMS, "%s", error.text);
+}
+
+static json_t *get_methods(json_t *params, struct failure *why)
+{
+    int ignored;
+    if (!rpc_unpack(params, why, "{s?b s?b}", "current", &ignored, "include_aliases", &ignored))
+        return NULL;
+    json_t *names = json_array();
+    for (size_t i = 0; i < ARRAY_LENGTH(method_groups); i++) {
+        for (const struct rpc_method *method = method_groups[i]; method->name; method++)
+            json_array_append_new(names, json_string(method->name));
+    }
+    return names;
+}
+
+static rpc_handler *find_handler(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(method_groups); i++) {
+        for (const struct rpc_method *method = method_groups[i]; method->name; method++) {
+            if (strcmp(method->name, name) == 0)
+                return method->handler;
+        }
+    }
+    return NULL;
+}
+
+json_t *rpc_error_reply(json_t *id, int code, const char *message)
+{
+    /* A message that was cut to length may end in part of a character. */
+    size_t length = strlen(message);
+    json_t *text;
+    while (!(text = json_stringn(message, length)) && length)
+        length--;
+    return json_pack("{ss sO? s{si so}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
+                     "message", text);
+}
+
+static json_t *answer_one(json_t *request)
+{
+    json_t *id = json_object_get(request, "id");
+    json_t *params = json_object_get(request, "params");
+    const char *version = json_string_value(json_object_get(request, "jsonrpc"));
+    const char *name = json_string_value(json_object_get(request, "method"));
+    if (!version || strcmp(version, "2.0") != 0 || !name)
+        return rpc_error_reply(id, RPC_INVALID_REQUEST,
+                               "a request is an object with jsonrpc \"2.0\" and a method");
+
+    struct failure why = {RPC_INTERNAL_ERROR, "out of memory"};
+    json_t *result = NULL;
+    rpc_handler *handler = find_handler(name);
+    json_t *no_params = json_object();
+    if (handler)
+        result = handler(params && !json_is_null(params) ? params : no_params, &why);
+    else
+        failure_set(&why, RPC_NO_SUCH_METHOD, "Method not found: %s", name);
+    json_decref(no_params);
+
+    if (!id) {
+        json_decref(result);
+        return NULL;
+    }
+    if (!result)
+        return rpc_error_reply(id, why.code, why.text);
+    return json_pack("{ss sO so}", "jsonrpc", "2.0", "id", id, "result", result);
+}
+
+static json_t *answer_batch(json_t *requests)
+{
+    json_t *replies = json_array();
+    for (size_t i = 0; i < json_array_size(requests); i++)
+        json_array_append_new(replies, answer_one(json_array_get(requests, i)));
+    if (json_array_size(replies))
+        return replies;
+    json_decref(replies);
+    return NULL;
+}
+
+json_t *rpc_answer(const char *text, size_t length)
+{
+    json_error_t error;
+    json_t *request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (!request)
+        return rpc_error_reply(NULL, RPC_PARSE_ERROR, error.text);
+    json_t *reply = json_array_size(request) ? answer_batch(request) : answer_one(request);
+    json_decref(request);
+    return reply;
+}

@@ -1,0 +1,55 @@
+#include "dpdk_app/core/eal.h"
+
+#include <errno.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+#include <sched.h>
+#include <stdlib.h>
+
+enum { HEAP_BASE_MIB = 16, HEAP_PER_CORE_MIB = 2 };
+
+/* The control lcore may run wherever the process may. The caller frees the result. */
+static char *describe_lcores(const cpu_set_t *allowed, const int *cpus, unsigned cpu_count)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return NULL;
+    const char *separator = "0@(";
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, allowed)) {
+            (void)fprintf(out, "%s%d", separator, cpu);
+            separator = ",";
+        }
+    }
+    (void)fputc(')', out);
+    for (unsigned i = 0; i < cpu_count; i++)
+        (void)fprintf(out, ",%u@%d", i + 1, cpus[i]);
+    (void)fclose(out);
+    return text;
+}
+
+bool eal_start(const int *cpus, unsigned cpu_count, struct failure *why)
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    (void)sched_getaffinity(0, sizeof(allowed), &allowed);
+    char *lcores = describe_lcores(&allowed, cpus, cpu_count);
+    if (!lcores)
+        return FAIL(why, -ENOMEM, "no memory to start DPDK");
+
+    char heap_mib[16];
+    (void)snprintf(heap_mib, sizeof(heap_mib), "%u", HEAP_BASE_MIB + HEAP_PER_CORE_MIB * cpu_count);
+    char *arguments[] = {
+        "laneway", "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry",
+        "-m",      heap_mib,    "--lcores", lcores,        "--log-level=lib.*:error"};
+    rte_openlog_stream(stderr);
+    int result = rte_eal_init(ARRAY_LENGTH(arguments), arguments);
+    free(lcores);
+    if (result < 0)
+        return FAIL(why, -EINVAL, "DPDK did not start (are all the cores available?): %s",
+                    rte_strerror(rte_errno));
+    return true;
+}

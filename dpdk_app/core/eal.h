@@ -1,0 +1,7 @@
+#pragma once
+
+#include "common/failure.h"
+#include <stdbool.h>
+
+/* Starts DPDK without hugepages or devices: this thread as lcore 0, and an lcore on each CPU. */
+bool eal_start(const int *cpus, unsigned cpu_count, struct failure *why);

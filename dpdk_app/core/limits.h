@@ -1,0 +1,18 @@
+/* The target's fixed limits. docs/target.md lists them for users. */
+#pragma once
+
+#include "common/util.h"
+
+enum {
+    MAX_DATA_CORES = 63,
+    MAX_CORES = MAX_DATA_CORES + 1, /* index 0 is the control core */
+    MAX_TENANTS = 255,              /* numbered from 1 */
+    MAX_CONNECTIONS = 4096,
+    MAX_IO_QUEUES = 128, /* per controller */
+    MAX_QUEUE_ENTRIES = 256,
+    MAX_NSID = 1024,
+    MAX_ASYNC_EVENTS = 4,
+    MAX_TRANSFER_BYTES = 1 * MIB,
+    MAX_CAPSULE_DATA_BYTES = 8 * KIB,
+    CACHE_LINE_BYTES = 64,
+};

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common/util.h"
+
+/* Control core only. Hosts can provoke lines, so a flood is counted instead of written. */
+PRINTF_LIKE(1) void log_line(const char *format, ...);

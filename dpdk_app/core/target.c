@@ -1,0 +1,23 @@
+#include "dpdk_app/core/target.h"
+
+#include <errno.h>
+
+#include "dpdk_app/net/connection.h"
+
+bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
+{
+    if (!pdu_stage_link())
+        return FAIL(why, -EINVAL, "the P4 program lacks a table or action of the PDU stage");
+    bool made = core_add(-1, why);
+    for (unsigned i = 0; made && i < cpu_count; i++)
+        made = core_add(cpus[i], why);
+    return made && subsystem_create(NVME_DISCOVERY_NQN, "", "laneway", why);
+}
+
+void target_destroy(void)
+{
+    subsystems_destroy();
+    volumes_destroy();
+    tenants_destroy();
+    cores_destroy();
+}

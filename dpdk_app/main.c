@@ -1,0 +1,140 @@
+/* laneway-target: starts empty, and is configured over its RPC socket. */
+#include <errno.h>
+#include <getopt.h>
+#include <rte_eal.h>
+#include <rte_launch.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/core/eal.h"
+#include "dpdk_app/core/log.h"
+#include "dpdk_app/core/target.h"
+#include "dpdk_app/net/connection.h"
+#include "dpdk_app/net/listener.h"
+
+#define STOP_TIMEOUT_NS (20 * NS_PER_S)
+
+static const char usage[] =
+    "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"
+    "`laneway serve` runs this for you. Hosts are accepted after the laneway_start RPC.\n";
+
+struct options {
+    const char *rpc_path;
+    int cpus[MAX_DATA_CORES];
+    unsigned cpu_count;
+};
+
+static bool add_cpu(struct options *options, const char *text)
+{
+    char *end;
+    long cpu = strtol(text, &end, 10);
+    if (end == text || *end || cpu < 0 || cpu >= CPU_SETSIZE ||
+        options->cpu_count == MAX_DATA_CORES)
+        return false;
+    options->cpus[options->cpu_count++] = (int)cpu;
+    return true;
+}
+
+static bool parse_options(int argc, char **argv, struct options *options)
+{
+    static const struct option known[] = {{"rpc-socket", required_argument, NULL, 'r'},
+                                          {"core", required_argument, NULL, 'c'},
+                                          {"exit-with-parent", no_argument, NULL, 'p'},
+                                          {0}};
+    int option;
+    while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
+        if (option == 'r')
+            options->rpc_path = optarg;
+        else if (option == 'p')
+            (void)prctl(PR_SET_PDEATHSIG, SIGTERM);
+        else if (option != 'c' || !add_cpu(options, optarg))
+            return false;
+    }
+    return optind == argc && options->rpc_path && options->cpu_count;
+}
+
+/* Before any thread starts, so that all inherit the mask. Returns the stop signals' descriptor. */
+static int prepare_process(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGINT);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    return signalfd(-1, &stops, SFD_CLOEXEC);
+}
+
+static void stop_requested(struct watcher *watcher, uint32_t events)
+{
+    (void)watcher;
+    (void)events;
+    core_stop(CONTROL_CORE);
+}
+
+static int run_data_core(void *core)
+{
+    core_run(core);
+    return 0;
+}
+
+/* False if a backend still holds I/O, whose buffers must then stay mapped. */
+static bool drain(void)
+{
+    uint64_t deadline_ns = monotonic_ns() + STOP_TIMEOUT_NS;
+    while (connections_count() && monotonic_ns() < deadline_ns) {
+        connections_cancel_all();
+        if (!core_step(CONTROL_CORE, monotonic_ns()))
+            usleep(1000);
+    }
+    return connections_count() == 0;
+}
+
+int main(int argc, char **argv)
+{
+    int stop_fd = prepare_process();
+    struct options options = {0};
+    if (!parse_options(argc, argv, &options)) {
+        (void)fputs(usage, stderr);
+        return 2;
+    }
+    struct failure why = {-EMFILE, "cannot watch for signals"};
+    struct watcher stop_watcher = {stop_requested};
+    if (!eal_start(options.cpus, options.cpu_count, &why) ||
+        !target_create(options.cpus, options.cpu_count, &why) ||
+        !core_watch(CONTROL_CORE, stop_fd, EPOLLIN, &stop_watcher) ||
+        !rpc_server_open(options.rpc_path, &why)) {
+        (void)fprintf(stderr, "laneway: %s\n", why.text);
+        return 1;
+    }
+
+    for (unsigned i = 1; i < core_count; i++)
+        rte_eal_remote_launch(run_data_core, cores[i], i);
+    core_run(CONTROL_CORE);
+
+    rpc_server_close();
+    listeners_close();
+    if (!drain()) {
+        log_line("a backend did not finish its I/O in time; stopping without it");
+        _exit(1);
+    }
+    for (unsigned i = 1; i < core_count; i++)
+        core_stop(cores[i]);
+    rte_eal_mp_wait_lcore();
+    target_destroy();
+    rte_eal_cleanup();
+    return 0;
+}

@@ -1,0 +1,79 @@
+lower_spec = files('pipeline/lower_spec.py')
+lowered_program = custom_target(
+  input: [lower_spec, '../p4/generated/laneway.spec'],
+  output: 'laneway_p4.c',
+  command: [python, '@INPUT@', '@OUTPUT@'],
+)
+
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+target_dependencies = [common, dpdk, jansson, threads, uuid, dependency('liburing')]
+
+# A .spec declares fields and labels that it may never use.
+pipeline_library = static_library(
+  'pipeline',
+  lowered_program,
+  'pipeline/pipeline.c',
+  c_args: ['-Wno-unused', '-Wno-unused-parameter'],
+  dependencies: [common, dpdk],
+)
+
+# All but main, so that the simulation can link it.
+target = declare_dependency(
+  dependencies: target_dependencies,
+  link_with: [
+    static_library(
+      'target',
+      files(
+        'backend/file.c',
+        'backend/file_io.c',
+        'backend/null.c',
+        'backend/ram.c',
+        'backend/range_lock.c',
+        'backend/uring.c',
+        'backend/volume.c',
+        'control/identifiers.c',
+        'control/rpc.c',
+        'control/rpc_bdev.c',
+        'control/rpc_nvmf.c',
+        'control/rpc_pipeline.c',
+        'control/rpc_server.c',
+        'control/rpc_status.c',
+        'control/rpc_tenant.c',
+        'control/tables.c',
+        'core/core.c',
+        'core/eal.c',
+        'core/log.c',
+        'core/target.c',
+        'net/connection.c',
+        'net/connection_receive.c',
+        'net/connection_send.c',
+        'net/listener.c',
+        'net/socket_stream.c',
+        'nvme/admin.c',
+        'nvme/commands.c',
+        'nvme/controller.c',
+        'nvme/fabrics.c',
+        'nvme/features.c',
+        'nvme/identify.c',
+        'nvme/io_command.c',
+        'nvme/log_pages.c',
+        'nvme/subsystem.c',
+        'pipeline/pdu_stage.c',
+        'sched/buffer_pool.c',
+        'sched/dispatch.c',
+        'sched/scheduler.c',
+        'sched/tenant.c',
+      ),
+      dependencies: target_dependencies,
+    ),
+    pipeline_library,
+  ],
+)
+
+executable(
+  'laneway-target',
+  'main.c',
+  dependencies: target,
+  install: true,
+  install_dir: program_dir,
+)

@@ -1,0 +1,369 @@
+/* A connection's life: its turns, its moves between cores, and its end. */
+#include "dpdk_app/net/connection.h"
+
+#include "dpdk_app/core/log.h"
+#include "dpdk_app/core/memory.h"
+
+#define CONNECT_TIMEOUT_NS (30 * NS_PER_S)
+#define LINGER_NS (2 * NS_PER_S)
+#define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
+#define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
+#define MARK_INTERVAL_NS (100 * NS_PER_MS)
+
+/* The control core's. */
+static struct connection *by_number[MAX_CONNECTIONS];
+static unsigned connection_count;
+static struct list unconnected = {&unconnected, &unconnected}; /* oldest first */
+static struct list ended = {&ended, &ended};
+
+static struct lane_queue *stream_queue(struct connection *connection)
+{
+    return &connection->lanes[connection->stream_lane].queue;
+}
+
+static bool is_open(const struct connection *connection)
+{
+    return connection->state <= CONNECTION_OPEN;
+}
+
+/* ---- Turns ---- */
+
+static bool has_output(const struct connection *connection, const struct lane_queue *queue)
+{
+    return !list_empty(&queue->replies) || !list_empty(&queue->sending) ||
+           (queue->lane == connection->stream_lane &&
+            (freight_remains(&connection->remainder) || connection->stalled_windows));
+}
+
+static bool has_work(const struct connection *connection, const struct lane_queue *queue)
+{
+    return (connection->readable && queue->lane == connection->stream_lane) ||
+           (connection->writable && has_output(connection, queue)) || lane_queue_can_run(queue) ||
+           lane_queue_can_grant(queue);
+}
+
+static void schedule(struct connection *connection)
+{
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct lane_queue *queue = &connection->lanes[lane].queue;
+        if (has_work(connection, queue))
+            flow_wake(&queue->flow);
+        else
+            list_remove(&queue->flow.link);
+    }
+}
+
+void connection_ready(struct connection *connection, bool readable, bool writable, bool peer_closed)
+{
+    connection->peer_closed |= peer_closed;
+    connection->readable |= readable || peer_closed;
+    connection->writable |= writable;
+    if (is_open(connection))
+        schedule(connection);
+    else if (connection->state == CONNECTION_LINGERING)
+        flow_wake(&stream_queue(connection)->flow);
+}
+
+static void mark_stream(struct connection *connection)
+{
+    uint64_t now_ns = connection->core->now_ns;
+    if (connection->marked_lane == connection->stream_lane || now_ns < connection->next_mark_ns)
+        return;
+    connection->marked_lane = connection->stream_lane;
+    connection->next_mark_ns = now_ns + MARK_INTERVAL_NS;
+    connection->stream->ops->mark(connection->stream, connection->marked_lane);
+}
+
+static size_t linger(struct connection *connection, size_t budget_bytes);
+
+static size_t serve(struct flow *flow, size_t budget_bytes)
+{
+    struct connection_lane *lane = CONTAINER_OF(flow, struct connection_lane, queue.flow);
+    struct connection *connection = lane->connection;
+    struct core *core = connection->core;
+    if (connection->state == CONNECTION_LINGERING)
+        return linger(connection, budget_bytes);
+    if (connection->queue.cancelled) {
+        connection_close(connection, NULL);
+        return 0;
+    }
+
+    /* More commands would only wait behind what is unsent, unless the host waits on us to read. */
+    size_t received_bytes = 0;
+    if (connection->readable && &lane->queue == stream_queue(connection) &&
+        !(connection->behind && connection->writable))
+        received_bytes = connection_receive(connection, budget_bytes);
+    if (!is_open(connection))
+        return received_bytes;
+    size_t run_bytes = lane_queue_run(&lane->queue, budget_bytes);
+    if (received_bytes)
+        connection_keep_borrowed_data(connection);
+
+    /* A write's bytes are both received and run: they count once. */
+    size_t cost_bytes = MAX(received_bytes, run_bytes);
+    cost_bytes +=
+        connection_send(connection, &lane->queue, budget_bytes - MIN(cost_bytes, budget_bytes));
+    if (!is_open(connection))
+        return cost_bytes;
+
+    connection->behind = !list_empty(&stream_queue(connection)->sending);
+    mark_stream(connection);
+    schedule(connection);
+    if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
+        list_append(&core->holding, &connection->holding_link);
+    if (core == CONTROL_CORE && connection->queue.controller) {
+        list_remove(&connection->control_link);
+        if (connection->queue.core != core)
+            list_append(&core->leaving, &connection->core_link);
+    }
+    return cost_bytes;
+}
+
+void connections_check_windows(struct core *core)
+{
+    if (list_empty(&core->holding) || core->now_ns < core->next_window_check_ns)
+        return;
+    core->next_window_check_ns = core->now_ns + WINDOW_CHECK_INTERVAL_NS;
+    LIST_EACH (connection, &core->holding, struct connection, holding_link) {
+        connection->stalled_windows = pdu_stage_stalled_windows(&connection->stage, core->now_ns);
+        /* A connection that cannot send is put back by its next turn. */
+        if (!connection->stage.holding_windows || connection->stalled_windows)
+            list_remove(&connection->holding_link);
+        if (connection->stalled_windows)
+            schedule(connection);
+    }
+}
+
+/* ---- Arriving on a core, and leaving it ---- */
+
+static void settle(struct connection *connection, struct core *core, struct tenant *tenant)
+{
+    connection->core = core;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct lane_queue *queue = &connection->lanes[lane].queue;
+        struct tenant_on_core *here = tenant ? &tenant->on_core[core->index] : NULL;
+        queue->dispatcher = &core->dispatcher;
+        queue->flow.share = &core->scheduler.shares[tenant ? tenant->number : 0][lane];
+        queue->pool = here ? &here->pools[lane] : &connection->admin_pool;
+        queue->counters = here ? &here->counters : NULL;
+    }
+}
+
+static void attach(struct connection *connection)
+{
+    list_append(&connection->core->connections, &connection->core_link);
+    if (!connection->stream->ops->attach(connection->stream, connection->core))
+        connection_close(connection, "its socket cannot be polled");
+    else if (connection->queue.cancelled)
+        connection_close(connection, NULL);
+}
+
+static void arrive_on_data_core(struct message *message, struct core *core)
+{
+    struct connection *connection = CONTAINER_OF(message, struct connection, message);
+    struct tenant *tenant = connection->queue.controller->tenant;
+    settle(connection, core, tenant);
+    connection->stream_lane = pdu_stage_tenant_lane(core->pipeline, tenant->number);
+    pdu_stage_bind(&connection->stage, core->pipeline, connection->number, tenant->number,
+                   connection->queue.extension);
+    attach(connection);
+}
+
+void connection_close(struct connection *connection, const char *reason)
+{
+    if (!is_open(connection))
+        return;
+    connection->state = CONNECTION_CLOSING;
+    connection->queue.cancelled = true;
+    connection->close_reason = reason;
+    connection_keep_borrowed_data(connection);
+    list_remove(&connection->holding_link);
+    list_append(&connection->core->leaving, &connection->core_link);
+}
+
+void connections_sweep(struct core *core)
+{
+    LIST_EACH (connection, &core->connections, struct connection, core_link) {
+        if (connection->queue.cancelled)
+            connection_close(connection, NULL);
+    }
+}
+
+static void destroy_if_unused(struct connection *connection)
+{
+    if (connection->state != CONNECTION_CLOSED || !queue_release(&connection->queue))
+        return;
+    list_remove(&connection->control_link);
+    connection->stream->ops->destroy(connection->stream);
+    by_number[connection->number] = NULL;
+    connection_count--;
+    buffer_pool_destroy(&connection->admin_pool);
+    memory_release(connection, sizeof(*connection));
+}
+
+static void stop_lingering(struct connection *connection)
+{
+    list_remove(&stream_queue(connection)->flow.link);
+    connection->stream->ops->detach(connection->stream, CONTROL_CORE);
+    connection->state = CONNECTION_CLOSED;
+}
+
+/* Closing with unread input resets a connection, which could take a C2HTermReq with it. */
+static size_t linger(struct connection *connection, size_t budget_bytes)
+{
+    struct stream *stream = connection->stream;
+    struct freight_remainder *remainder = &connection->remainder;
+    ssize_t sent = 0;
+    if (freight_remains(remainder))
+        sent = freight_send_remainder(remainder, budget_bytes, stream->ops->send, stream);
+    if (!freight_remains(remainder))
+        stream->ops->end_output(stream);
+    ssize_t dropped =
+        stream->ops->receive(stream, (struct iovec[]){{0}, {CONTROL_CORE->scratch, budget_bytes}});
+    if (sent < 0 || dropped < 0)
+        stop_lingering(connection);
+    else if (sent || dropped)
+        flow_wake(&stream_queue(connection)->flow);
+    return (size_t)(MAX(sent, 0) + MAX(dropped, 0));
+}
+
+static void return_to_control_core(struct message *message, struct core *core)
+{
+    struct connection *connection = CONTAINER_OF(message, struct connection, message);
+    if (connection->close_reason)
+        log_line("closed %s: %s", connection->queue.peer, connection->close_reason);
+    queue_closed(&connection->queue);
+    settle(connection, core, NULL);
+    list_append(&ended, &connection->control_link);
+    connection->deadline_ns = core->now_ns + LINGER_NS;
+    bool lingers = connection->stream->ops->attach(connection->stream, core);
+    connection->state = lingers ? CONNECTION_LINGERING : CONNECTION_CLOSED;
+    if (lingers)
+        flow_wake(&stream_queue(connection)->flow);
+}
+
+static void depart(struct connection *connection, struct core *core)
+{
+    unsigned in_flight = 0;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        lane_queue_withdraw(&connection->lanes[lane].queue);
+        in_flight += connection->lanes[lane].queue.in_flight;
+    }
+    if (in_flight)
+        return;
+    list_remove(&connection->core_link);
+    connection->stream->ops->detach(connection->stream, core);
+    if (is_open(connection)) {
+        connection->message.deliver = arrive_on_data_core;
+        core_post(connection->queue.core, &connection->message);
+        return;
+    }
+    for (unsigned i = 0; i < connection->made_requests; i++)
+        request_release_buffer(&connection->requests[i]);
+    if (connection->stage.pipeline)
+        pdu_stage_unbind(&connection->stage);
+    connection->message.deliver = return_to_control_core;
+    core_post(CONTROL_CORE, &connection->message);
+}
+
+void connections_depart(struct core *core)
+{
+    LIST_EACH (connection, &core->leaving, struct connection, core_link)
+        depart(connection, core);
+}
+
+/* ---- The control core's part ---- */
+
+static bool hung_up(const struct nvme_queue *queue)
+{
+    const struct stream *stream = CONTAINER_OF(queue, struct connection, queue)->stream;
+    return stream->ops->hung_up(stream);
+}
+
+static struct connection *allocate(void)
+{
+    /* The last places are kept free by dropping whoever has waited longest to say Connect. */
+    struct connection *oldest = LIST_FRONT(&unconnected, struct connection, control_link);
+    if (oldest && connection_count >= MAX_CONNECTIONS - MAX_IO_QUEUES) {
+        list_remove(&oldest->control_link);
+        connection_close(oldest, "it had not connected, and its place was needed");
+    }
+    if (connection_count == MAX_CONNECTIONS)
+        return NULL;
+    struct connection *connection = memory_reserve(sizeof(*connection));
+    if (!connection || !buffer_pool_init(&connection->admin_pool)) {
+        memory_release(connection, sizeof(*connection));
+        return NULL;
+    }
+    while (by_number[connection->number])
+        connection->number++;
+    connection_count++;
+    return by_number[connection->number] = connection;
+}
+
+struct connection *connection_open(struct stream *stream, const struct port *port)
+{
+    struct connection *connection = allocate();
+    if (!connection) {
+        log_line("refused a connection: %u are open, and there is no room for more",
+                 connection_count);
+        stream->ops->destroy(stream);
+        return NULL;
+    }
+    connection->queue = (struct nvme_queue){.entries = MAX_QUEUE_ENTRIES,
+                                            .flow_control = true,
+                                            .core = CONTROL_CORE,
+                                            .hung_up = hung_up,
+                                            .port = port};
+    connection->stream = stream;
+    stream->connection = connection;
+    connection->stream_lane = LANE_LATENCY;
+    connection->marked_lane = LANE_THROUGHPUT;
+    connection->remainder.bytes = connection->remainder_bytes;
+    list_init(&connection->free_requests);
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        connection->lanes[lane].connection = connection;
+        connection->lanes[lane].queue.flow.serve = serve;
+        lane_queue_init(&connection->lanes[lane].queue, lane);
+    }
+    list_append(&unconnected, &connection->control_link);
+    settle(connection, CONTROL_CORE, NULL);
+    connection->deadline_ns = CONTROL_CORE->now_ns + CONNECT_TIMEOUT_NS;
+    attach(connection);
+    return connection;
+}
+
+void connections_expire(uint64_t now_ns)
+{
+    struct core *core = CONTROL_CORE;
+    if (now_ns < core->next_expiry_ns)
+        return;
+    core->next_expiry_ns = now_ns + EXPIRY_INTERVAL_NS;
+    LIST_EACH (connection, &core->connections, struct connection, core_link) {
+        const struct controller *controller = connection->queue.controller;
+        /* What waits to be read may be the Keep Alive, if this core was the slow one. */
+        bool silent = controller && !connection->readable;
+        if (!controller && now_ns > connection->deadline_ns)
+            connection_close(connection, "no Connect came in time");
+        else if (silent && controller_keep_alive_expired(controller, now_ns))
+            connection_close(connection, "its keep-alive timer expired");
+    }
+    LIST_EACH (connection, &ended, struct connection, control_link) {
+        if (connection->state == CONNECTION_LINGERING && now_ns > connection->deadline_ns)
+            stop_lingering(connection);
+        destroy_if_unused(connection);
+    }
+}
+
+void connections_cancel_all(void)
+{
+    LIST_EACH (connection, &CONTROL_CORE->connections, struct connection, core_link)
+        connection_close(connection, NULL);
+    LIST_EACH (connection, &ended, struct connection, control_link)
+        connection->deadline_ns = 0;
+}
+
+unsigned connections_count(void)
+{
+    return connection_count;
+}

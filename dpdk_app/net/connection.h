@@ -1,0 +1,91 @@
+/*
+ * An NVMe/TCP connection. It begins on the control core, where an admin queue stays. An I/O queue
+ * moves to its data core after Connect, and comes back only to be freed, so that data cores never
+ * allocate or log.
+ */
+#pragma once
+
+#include "common/pdu_reader.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/net/stream.h"
+#include "dpdk_app/nvme/controller.h"
+#include "dpdk_app/pipeline/pdu_stage.h"
+
+/* Some hosts post their event requests on top of a full admin queue. */
+enum { MAX_REQUESTS = MAX_QUEUE_ENTRIES + MAX_ASYNC_EVENTS };
+
+enum connection_state {
+    CONNECTION_NEW, /* before ICReq */
+    CONNECTION_OPEN,
+    CONNECTION_CLOSING,   /* its backend I/O has to finish */
+    CONNECTION_LINGERING, /* on the control core: the host has yet to read our last words */
+    CONNECTION_CLOSED,
+};
+
+struct connection_lane {
+    struct lane_queue queue;
+    struct connection *connection;
+};
+
+struct connection {
+    struct nvme_queue queue;
+    struct stream *stream;
+    struct core *core;
+    enum connection_state state;
+    uint16_t number; /* unique among live connections: the pipeline's queue number */
+    bool readable, writable, peer_closed;
+    bool behind; /* its last turn left data unsent */
+
+    /* Reading the stream is work of the lane that its latest commands were steered to. */
+    enum lane stream_lane, marked_lane;
+    uint64_t next_mark_ns;
+    struct connection_lane lanes[LANE_COUNT];
+    struct pdu_stage stage;
+    uint32_t stalled_windows;
+
+    struct pdu_reader reader;
+    struct request *arriving; /* whose capsule or data PDU is being read */
+    unsigned steered_lanes;   /* a bitmap, for the bytes being parsed */
+    unsigned borrower_count;  /* of requests whose data lies in the core's scratch buffer */
+    struct request *borrowers[MAX_REQUESTS];
+    struct pdu_format format;
+    struct freight_remainder remainder;
+
+    struct list core_link, holding_link, control_link;
+    struct message message;
+    uint64_t deadline_ns;
+    const char *close_reason; /* set if worth logging */
+    struct buffer_pool admin_pool;
+
+    struct list free_requests;
+    unsigned made_requests;
+    struct request requests[MAX_REQUESTS];
+    alignas(NVME_PAGE_BYTES) uint8_t slots[MAX_REQUESTS][MAX_CAPSULE_DATA_BYTES];
+    uint8_t remainder_bytes[FREIGHT_MAX_BYTES];
+};
+
+/* Control core: takes over a stream, or destroys it and returns NULL if there is no room. */
+struct connection *connection_open(struct stream *stream, const struct port *port);
+void connection_ready(struct connection *connection, bool readable, bool writable,
+                      bool peer_closed);
+
+/* Parts of a core's step. */
+void connections_sweep(struct core *core);
+void connections_check_windows(struct core *core);
+void connections_depart(struct core *core);
+void connections_expire(uint64_t now_ns);
+
+/* Control core. */
+void connections_cancel_all(void);
+unsigned connections_count(void);
+
+/* Within net/. The first two return their cost in bytes. */
+size_t connection_receive(struct connection *connection, size_t budget_bytes);
+size_t connection_send(struct connection *connection, struct lane_queue *queue,
+                       size_t budget_bytes);
+/* Copies out whatever requests still use of the core's scratch buffer. */
+void connection_keep_borrowed_data(struct connection *connection);
+/* Sends a PDU that belongs to no request, behind all that is in the stream. */
+void connection_send_now(struct connection *connection, const void *header, const void *payload,
+                         uint32_t payload_bytes);
+void connection_close(struct connection *connection, const char *reason);

@@ -1,0 +1,143 @@
+/* Turns finished work into PDUs, one freight for each turn. */
+#include "dpdk_app/net/connection.h"
+
+/* Pieces of a read end on a block boundary, and every turn may send one. */
+#define PIECE_UNIT_BYTES ((size_t)4 * KIB)
+#define MIN_SEND_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
+
+static void load(struct connection *connection, const void *header, const void *payload,
+                 uint32_t payload_bytes)
+{
+    freight_load(&connection->core->freight, connection->format, header, payload, payload_bytes);
+}
+
+static void send_freight(struct connection *connection)
+{
+    struct stream *stream = connection->stream;
+    struct core *core = connection->core;
+    int error = freight_send(&core->freight, &connection->remainder, stream->ops->send, stream);
+    dispatcher_return_borrowed(&core->dispatcher);
+    if (error)
+        connection_close(connection, NULL);
+    if (freight_remains(&connection->remainder))
+        connection->writable = false;
+}
+
+void connection_send_now(struct connection *connection, const void *header, const void *payload,
+                         uint32_t payload_bytes)
+{
+    load(connection, header, payload, payload_bytes);
+    send_freight(connection);
+}
+
+static void load_completions(struct connection *connection, struct completions completions)
+{
+    const struct nvme_queue *queue = &connection->queue;
+    for (unsigned i = 0; i < completions.count; i++) {
+        struct pdu_response pdu = {.common.type = PDU_RESPONSE, .completion = completions.items[i]};
+        pdu.completion.sq_head = queue->flow_control ? queue->sq_head : NVME_SQ_HEAD_DISABLED;
+        pdu.completion.sq_id = queue->qid;
+        load(connection, &pdu, NULL, 0);
+    }
+}
+
+static void load_response(struct connection *connection, struct request *request)
+{
+    struct nvme_completion completion = {
+        .result = request->result, .cid = request->command.cid, .status = request->status << 1};
+    struct completions completions = {1, {completion}};
+    if (connection->stage.pipeline && request->command.opcode != NVME_FABRICS)
+        completions = pdu_stage_complete(&connection->stage, completion, request->windowed,
+                                         connection->core->now_ns);
+    load_completions(connection, completions);
+}
+
+/* No request runs or arrives before the freight leaves, so its buffer stays as it is till then. */
+static void retire(struct request *request)
+{
+    request_count(request);
+    request_abandon(request);
+}
+
+static void load_reply(struct connection *connection, struct request *request)
+{
+    if (request->state == REQUEST_REPLYING) {
+        load_response(connection, request);
+        retire(request);
+        return;
+    }
+    list_remove(&request->link);
+    request->state = REQUEST_NEEDS_DATA;
+    struct pdu_transfer pdu = {.common.type = PDU_R2T,
+                               .cid = request->command.cid,
+                               .transfer_tag = request - connection->requests,
+                               .length = request->data_bytes};
+    load(connection, &pdu, NULL, 0);
+}
+
+/* Returns the bytes loaded, which are none if the data is being written just now. */
+static uint32_t load_data(struct connection *connection, struct request *request, size_t room_bytes)
+{
+    uint32_t bytes = MIN(request->data_bytes - request->moved_bytes,
+                         room_bytes / PIECE_UNIT_BYTES * PIECE_UNIT_BYTES);
+    const uint8_t *data = bytes ? request_borrow_data(request, bytes) : NULL;
+    if (!data)
+        return 0;
+    bool last = request->moved_bytes + bytes == request->data_bytes;
+    bool implied =
+        last && !connection->queue.flow_control && !request->windowed && !request->result;
+    struct pdu_transfer pdu = {.common.type = PDU_C2H_DATA,
+                               .common.flags = (last ? PDU_LAST : 0) | (implied ? PDU_SUCCESS : 0),
+                               .cid = request->command.cid,
+                               .offset = request->moved_bytes,
+                               .length = bytes};
+    load(connection, &pdu, data, bytes);
+    request->moved_bytes += bytes;
+    if (last && !implied)
+        load_response(connection, request);
+    if (last)
+        retire(request);
+    return bytes;
+}
+
+static size_t send_remainder(struct connection *connection, size_t budget_bytes)
+{
+    struct stream *stream = connection->stream;
+    ssize_t sent =
+        freight_send_remainder(&connection->remainder, budget_bytes, stream->ops->send, stream);
+    if (sent < 0) {
+        connection_close(connection, NULL);
+        return 0;
+    }
+    if ((size_t)sent < budget_bytes && freight_remains(&connection->remainder))
+        connection->writable = false;
+    return (size_t)sent;
+}
+
+size_t connection_send(struct connection *connection, struct lane_queue *queue, size_t budget_bytes)
+{
+    budget_bytes = MAX(budget_bytes, MIN_SEND_BYTES);
+    if (!connection->writable)
+        return 0;
+    if (freight_remains(&connection->remainder))
+        return send_remainder(connection, budget_bytes);
+
+    const struct freight *freight = &connection->core->freight;
+    struct request *request;
+    while (connection->stalled_windows && freight_has_room(freight)) {
+        unsigned window = (unsigned)__builtin_ctz(connection->stalled_windows);
+        connection->stalled_windows &= connection->stalled_windows - 1;
+        load_completions(connection, pdu_stage_release(&connection->stage, window));
+    }
+    while ((request = LIST_FRONT(&queue->replies, struct request, link)) &&
+           freight_has_room(freight))
+        load_reply(connection, request);
+    while ((request = LIST_FRONT(&queue->sending, struct request, link)) &&
+           freight_has_room(freight)) {
+        if (!load_data(connection, request, budget_bytes - freight->payload_bytes))
+            break;
+    }
+    size_t cost_bytes = freight->payload_bytes + freight->framing_bytes;
+    send_freight(connection);
+    return cost_bytes;
+}

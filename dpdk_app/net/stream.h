@@ -1,0 +1,31 @@
+/* A byte stream to a host. Kernel sockets are one kind; the tests' simulation is another. */
+#pragma once
+
+#include "common/extension.h"
+#include "common/freight.h"
+
+struct core;
+struct connection;
+struct stream;
+
+struct stream_ops {
+    /* As tcp_socket_receive. A short read means that the stream is empty for now. */
+    ssize_t (*receive)(struct stream *stream, const struct iovec plan[2]);
+    freight_send_fn *send;
+    /* While attached, it calls connection_ready on that core at each change, and once at first. */
+    bool (*attach)(struct stream *stream, struct core *core);
+    void (*detach)(struct stream *stream, struct core *core);
+    void (*mark)(struct stream *stream, enum lane lane);
+    /* Whether the host has closed its end, even behind unread bytes. From any core. */
+    bool (*hung_up)(const struct stream *stream);
+    void (*end_output)(struct stream *stream);
+    void (*destroy)(struct stream *stream);
+};
+
+struct stream {
+    const struct stream_ops *ops;
+    struct connection *connection;
+};
+
+/* Takes over a connected, non-blocking socket. NULL without memory. */
+struct stream *socket_stream_create(int fd);

@@ -1,0 +1,191 @@
+#include "dpdk_app/nvme/controller.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "dpdk_app/core/core.h"
+
+enum {
+    EVENT_TYPE_NOTICE = 2,
+    NOTICE_DISCOVERY = 0xf0,
+    NO_TEMPERATURE_LIMIT = 0xffff,
+};
+
+static bool cntlid_in_use(const struct subsystem *subsystem, uint16_t cntlid)
+{
+    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
+        if (controller->cntlid == cntlid)
+            return true;
+    }
+    return false;
+}
+
+struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
+                                     struct nvme_queue *admin, const struct nvme_connect_data *host)
+{
+    struct controller *controller = calloc(1, sizeof(*controller));
+    if (!controller)
+        return NULL;
+    /* There are fewer connections than numbers, so one is free. */
+    do
+        subsystem->last_cntlid = subsystem->last_cntlid % NVME_CNTLID_MAX + 1;
+    while (cntlid_in_use(subsystem, subsystem->last_cntlid));
+    controller->cntlid = subsystem->last_cntlid;
+    controller->subsystem = subsystem;
+    controller->tenant = tenant;
+    controller->admin = admin;
+    memcpy(controller->host_id, host->host_id, sizeof(controller->host_id));
+    memcpy(controller->host_nqn, host->host_nqn, strlen(host->host_nqn) + 1);
+    list_init(&controller->io_queues);
+    list_append(&subsystem->controllers, &controller->link);
+    controller_reset(controller);
+    return controller;
+}
+
+/* The core with the fewest queues of that lane, and of those the one with the fewest in all. */
+static struct core *least_loaded_core(enum lane lane)
+{
+    struct core *best = cores[1];
+    for (unsigned i = 2; i < core_count; i++) {
+        const unsigned *counts = cores[i]->queue_counts;
+        if (counts[lane] < best->queue_counts[lane] ||
+            (counts[lane] == best->queue_counts[lane] && counts[!lane] < best->queue_counts[!lane]))
+            best = cores[i];
+    }
+    return best;
+}
+
+bool controller_add_queue(struct controller *controller, struct nvme_queue *queue)
+{
+    enum lane lane = controller->tenant->lane;
+    struct core *core = least_loaded_core(lane);
+    if (!tenant_add_queue(controller->tenant, core->index))
+        return false;
+    core->queue_counts[lane]++;
+    queue->core = core;
+    queue->placed_lane = lane;
+    queue->extension = controller->features.extension;
+    list_append(&controller->io_queues, &queue->link);
+    return true;
+}
+
+void queue_cancel(struct nvme_queue *queue)
+{
+    queue->cancelled = true;
+    core_request_sweep(queue->core);
+}
+
+void controller_cancel_io_queues(struct controller *controller)
+{
+    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
+        queue_cancel(queue);
+}
+
+void controller_reset(struct controller *controller)
+{
+    controller_cancel_io_queues(controller);
+    controller->status = 0;
+    controller->write_through = false;
+    controller->features = (struct controller_features){
+        .io_queue_count = controller->tenant ? controller->tenant->max_io_queues : 0,
+        .temperature_limits = {NO_TEMPERATURE_LIMIT, 0}};
+    /* A host forgets its commands at a reset, so a completion now would be for a stranger. */
+    while (controller->events.waiting_count)
+        request_abandon(controller_take_event_request(controller, 0));
+    controller->events = (struct controller_events){0};
+}
+
+bool controller_keep_alive_expired(const struct controller *controller, uint64_t now_ns)
+{
+    /* The grace is under half the timeout: Linux gives up, and resends writes, at one and a half.
+     */
+    uint64_t timeout_ns = controller->keep_alive_ms * NS_PER_MS;
+    return timeout_ns && now_ns > controller->heard_ns + timeout_ns + timeout_ns / 4;
+}
+
+void queue_closed(struct nvme_queue *queue)
+{
+    struct controller *controller = queue->controller;
+    if (!controller)
+        return;
+    if (queue->qid == 0) {
+        controller_reset(controller);
+        return;
+    }
+    list_remove(&queue->link);
+    queue->core->queue_counts[queue->placed_lane]--;
+    tenant_remove_queue(controller->tenant, queue->core->index);
+    queue->controller = NULL;
+}
+
+bool queue_release(struct nvme_queue *queue)
+{
+    struct controller *controller = queue->controller;
+    if (!controller)
+        return true;
+    if (!list_empty(&controller->io_queues))
+        return false;
+    list_remove(&controller->link);
+    free(controller);
+    queue->controller = NULL;
+    return true;
+}
+
+/*
+ * A host hangs up before it sends its unfinished writes again elsewhere, but this core may not
+ * have read that far, or may have been descheduled. So a write that would replace data stored
+ * since its queue was last seen alive first asks the transport, while it holds the range. Asking
+ * begins a new epoch, which makes it rare: only blocks written since then need it again.
+ */
+bool queue_may_write(struct nvme_queue *queue, const struct range_claim *claim)
+{
+    static struct {
+        alignas(CACHE_LINE_BYTES) _Atomic uint64_t now;
+    } epoch;
+    const struct nvme_queue *admin = queue->controller->admin;
+    if (queue->cancelled || admin->cancelled)
+        return false;
+    if (range_last_epoch(claim) >= queue->alive_epoch) {
+        queue->alive_epoch = ++epoch.now;
+        if (queue->hung_up(queue) || admin->hung_up(admin)) {
+            queue_cancel(queue);
+            return false;
+        }
+    }
+    range_stamp(claim, epoch.now);
+    return true;
+}
+
+struct request *controller_take_event_request(struct controller *controller, unsigned position)
+{
+    struct controller_events *events = &controller->events;
+    struct request *request = events->waiting[position];
+    events->waiting[position] = events->waiting[--events->waiting_count];
+    return request;
+}
+
+void controller_deliver_event(struct controller *controller)
+{
+    struct controller_events *events = &controller->events;
+    bool discovery = controller_is_discovery(controller);
+    uint32_t event = discovery ? EVENT_DISCOVERY_CHANGED : EVENT_NAMESPACES_CHANGED;
+    if (!events->pending || events->masked || !events->waiting_count ||
+        !(controller->features.async_events & event) || controller->admin->cancelled)
+        return;
+    events->pending = false;
+    events->masked = true;
+    struct request *request = controller_take_event_request(controller, 0);
+    request->result =
+        EVENT_TYPE_NOTICE | (discovery ? NVME_LOG_DISCOVERY << 16 | NOTICE_DISCOVERY << 8
+                                       : NVME_LOG_CHANGED_NAMESPACES << 16);
+    request_complete(request, NVME_SUCCESS);
+}
+
+void controllers_notify(struct subsystem *subsystem, uint32_t nsid)
+{
+    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
+        controller->events.changed_namespaces[nsid / 64] |= UINT64_C(1) << nsid % 64;
+        controller->events.pending = true;
+        controller_deliver_event(controller);
+    }
+}

@@ -1,0 +1,135 @@
+#include "common/nvme_pages.h"
+#include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/text_field.h"
+
+enum {
+    CMIC_MANY_PORTS_AND_CONTROLLERS = 3,
+    CTRATT_LONG_HOST_ID = 1,
+    CONTROLLER_TYPE_IO = 1,
+    CONTROLLER_TYPE_DISCOVERY = 2,
+    ONE_READ_ONLY_FIRMWARE_SLOT = 3,
+    LPA_HEALTH_PER_NAMESPACE = 1,
+    LPA_COMMAND_EFFECTS = 2,
+    LPA_OFFSETS = 4,
+    KEEP_ALIVE_GRANULARITY_100_MS = 1,
+    VWC_PRESENT_AND_FLUSH_ALL = 7,
+    SGLS_IN_CAPSULE_AND_TRANSPORT = 1 | 1 << 20 | 1 << 21,
+    NMIC_SHARED = 1,
+    DESCRIPTOR_NGUID = 2,
+    DESCRIPTOR_UUID = 3,
+    /* Advice that keeps each command far inside a host's timeout. Larger ones still work. */
+    WRITE_ZEROES_PAGES_LOG2 = 12,
+    DISCARD_RANGE_BLOCKS = 1 << 19,
+};
+
+static void describe_controller(const struct controller *controller,
+                                struct nvme_identify_controller *page)
+{
+    const struct subsystem *subsystem = controller->subsystem;
+    TEXT_FIELD(page->sn, subsystem->serial);
+    TEXT_FIELD(page->mn, subsystem->model);
+    TEXT_FIELD(page->fr, LANEWAY_VERSION);
+    memcpy(page->subnqn, subsystem->nqn, sizeof(page->subnqn));
+    page->mdts = __builtin_ctz(MAX_TRANSFER_BYTES / NVME_PAGE_BYTES);
+    page->cntlid = controller->cntlid;
+    page->ver = NVME_VERSION;
+    page->aerl = MAX_ASYNC_EVENTS - 1;
+    page->lpa = LPA_OFFSETS;
+    page->kas = KEEP_ALIVE_GRANULARITY_100_MS;
+    page->maxcmd = MAX_QUEUE_ENTRIES;
+    page->sgls = SGLS_IN_CAPSULE_AND_TRANSPORT;
+    if (controller_is_discovery(controller)) {
+        page->cntrltype = CONTROLLER_TYPE_DISCOVERY;
+        page->oaes = EVENT_DISCOVERY_CHANGED;
+        return;
+    }
+
+    page->cntrltype = CONTROLLER_TYPE_IO;
+    page->oaes = EVENT_NAMESPACES_CHANGED;
+    page->cmic = CMIC_MANY_PORTS_AND_CONTROLLERS;
+    page->ctratt = CTRATT_LONG_HOST_ID;
+    page->acl = 3;
+    page->frmw = ONE_READ_ONLY_FIRMWARE_SLOT;
+    page->lpa |= LPA_HEALTH_PER_NAMESPACE | LPA_COMMAND_EFFECTS;
+    page->sqes = 0x66;
+    page->cqes = 0x44;
+    page->nn = MAX_NSID;
+    page->oncs = NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | NVME_ONCS_FEATURE_SELECT;
+    page->vwc = VWC_PRESENT_AND_FLUSH_ALL;
+    page->ioccsz = (sizeof(struct nvme_command) + MAX_CAPSULE_DATA_BYTES) / 16;
+    page->iorcsz = sizeof(struct nvme_completion) / 16;
+    page->msdbd = 1;
+    memcpy(page->extension_magic, EXTENSION_MAGIC, sizeof(page->extension_magic));
+    page->extension_version = EXTENSION_VERSION;
+    page->extension_lane = controller->tenant->lane == LANE_LATENCY ? TAG_LATENCY : 0;
+}
+
+static void describe_namespace(const struct namespace_entry *entry,
+                               struct nvme_identify_namespace *page)
+{
+    const struct volume *volume = entry->volume;
+    page->nsze = page->ncap = page->nuse = volume->bytes >> volume->block_shift;
+    page->nmic = NMIC_SHARED;
+    page->nsattr = volume->read_only ? NVME_NAMESPACE_WRITE_PROTECTED : 0;
+    page->lbaf[0].lbads = volume->block_shift;
+    memcpy(page->nguid, entry->nguid, sizeof(page->nguid));
+}
+
+static uint8_t *add_descriptor(uint8_t *next, uint8_t type, const uuid_t value)
+{
+    next[0] = type;
+    next[1] = sizeof(uuid_t);
+    memcpy(next + 4, value, sizeof(uuid_t));
+    return next + 4 + sizeof(uuid_t);
+}
+
+static int list_namespaces(const struct subsystem *subsystem, uint32_t after, uint8_t *page)
+{
+    if (after >= NVME_NSID_ALL - 1)
+        return REFUSE(NVME_INVALID_NAMESPACE);
+    EACH_NAMESPACE (entry, subsystem) {
+        if (entry->nsid > after)
+            page = mempcpy(page, &entry->nsid, sizeof(entry->nsid));
+    }
+    return NVME_SUCCESS;
+}
+
+int identify_execute(struct request *request)
+{
+    const struct controller *controller = request->queue->controller;
+    uint8_t kind = request->command.cdw10 & 0xff;
+    uint8_t command_set = request->command.cdw11 >> 24;
+    uint32_t nsid = request->command.nsid;
+    const struct namespace_entry *entry = subsystem_namespace(controller->subsystem, nsid);
+    void *page = memset(request->data, 0, NVME_PAGE_BYTES);
+    if (kind == NVME_CNS_CONTROLLER) {
+        describe_controller(controller, page);
+        return NVME_SUCCESS;
+    }
+    if (controller_is_discovery(controller) || command_set != 0)
+        return REFUSE(NVME_INVALID_FIELD);
+
+    switch (kind) {
+    case NVME_CNS_NAMESPACE:
+    case NVME_CNS_COMMAND_SET_NAMESPACE:
+        if (nsid == 0 || nsid > MAX_NSID)
+            return REFUSE(NVME_INVALID_NAMESPACE);
+        if (entry && kind == NVME_CNS_NAMESPACE)
+            describe_namespace(entry, page);
+        return NVME_SUCCESS;
+    case NVME_CNS_ACTIVE_NAMESPACES:
+        return list_namespaces(controller->subsystem, nsid, page);
+    case NVME_CNS_DESCRIPTORS:
+        if (!entry)
+            return REFUSE(NVME_INVALID_NAMESPACE);
+        add_descriptor(add_descriptor(page, DESCRIPTOR_UUID, entry->uuid), DESCRIPTOR_NGUID,
+                       entry->nguid);
+        return NVME_SUCCESS;
+    case NVME_CNS_COMMAND_SET_CONTROLLER:
+        *(struct nvme_identify_limits *)page = (struct nvme_identify_limits){
+            .wzsl = WRITE_ZEROES_PAGES_LOG2, .dmrsl = DISCARD_RANGE_BLOCKS};
+        return NVME_SUCCESS;
+    default:
+        return REFUSE(NVME_INVALID_FIELD);
+    }
+}

@@ -1,0 +1,178 @@
+/* Get Log Page. Each page writes its parts at their offsets; the view keeps what was asked for. */
+#include "common/nvme_pages.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/io_command.h"
+#include "dpdk_app/nvme/text_field.h"
+
+enum {
+    CDW10_RETAIN_EVENT = 1 << 15,
+    ERROR_LOG_BYTES = 64,
+    SMALL_LOG_BYTES = 512,
+    HEALTH_UNIT_BYTES = 512 * 1000,
+    EFFECT_SUPPORTED = 1,
+    EFFECT_CHANGES_BLOCKS = 2,
+    EFFECTS_IO_OFFSET = 1024,
+    ADDRESS_FAMILY_IPV4 = 1,
+    ADDRESS_FAMILY_IPV6 = 2,
+    TREQ_NO_TLS_NEEDED_AND_OPTIONAL_FLOW_CONTROL = 2 | 4,
+};
+
+struct view {
+    uint8_t *data;
+    uint64_t offset, bytes;
+};
+
+static void put(const struct view *view, uint64_t offset, const void *part, size_t part_bytes)
+{
+    uint64_t start = MAX(offset, view->offset);
+    uint64_t end = MIN(offset + part_bytes, view->offset + view->bytes);
+    if (start < end)
+        memcpy(view->data + (start - view->offset), (const uint8_t *)part + (start - offset),
+               end - start);
+}
+
+static void put_count(const struct view *view, uint64_t offset, uint64_t count)
+{
+    put(view, offset, &count, sizeof(count));
+}
+
+/* Each of these returns the page's length. */
+
+static uint64_t health_log(const struct view *view, const struct subsystem *subsystem,
+                           const struct namespace_entry *only)
+{
+    uint64_t totals[IO_COUNTER_COUNT] = {0};
+    EACH_NAMESPACE (entry, subsystem) {
+        for (unsigned core = 0; core < core_count && (!only || entry == only); core++)
+            io_counters_add(totals, &entry->volume->counters[core]);
+    }
+    const uint8_t full_spare_percent = 100;
+    put(view, 3, &full_spare_percent, 1);
+    put_count(view, 32, howmany(totals[COUNT_READ_BYTES], HEALTH_UNIT_BYTES));
+    put_count(view, 48, howmany(totals[COUNT_WRITTEN_BYTES], HEALTH_UNIT_BYTES));
+    put_count(view, 64, totals[COUNT_READS]);
+    put_count(view, 80, totals[COUNT_WRITES]);
+    put_count(view, 160, totals[COUNT_MEDIA_ERRORS]);
+    return SMALL_LOG_BYTES;
+}
+
+static uint64_t firmware_log(const struct view *view)
+{
+    char revision[8];
+    TEXT_FIELD(revision, LANEWAY_VERSION);
+    put_count(view, 0, 1); /* the active slot */
+    put(view, 8, revision, sizeof(revision));
+    return SMALL_LOG_BYTES;
+}
+
+static uint64_t changed_namespaces_log(const struct view *view, const uint64_t *changed)
+{
+    uint64_t offset = 0;
+    for (uint32_t nsid = 1; nsid <= MAX_NSID; nsid++) {
+        if (changed[nsid / 64] >> nsid % 64 & 1) {
+            put(view, offset, &nsid, sizeof(nsid));
+            offset += sizeof(nsid);
+        }
+    }
+    return NVME_PAGE_BYTES;
+}
+
+static uint64_t command_effects_log(const struct view *view)
+{
+    for (size_t opcode = 0; opcode <= UINT8_MAX; opcode++) {
+        uint32_t admin = admin_supports(opcode) ? EFFECT_SUPPORTED : 0;
+        uint32_t io = io_command_supported(opcode) ? EFFECT_SUPPORTED : 0;
+        if (io && opcode != NVME_IO_READ && opcode != NVME_IO_FLUSH)
+            io |= EFFECT_CHANGES_BLOCKS;
+        put(view, opcode * sizeof(admin), &admin, sizeof(admin));
+        put(view, EFFECTS_IO_OFFSET + opcode * sizeof(io), &io, sizeof(io));
+    }
+    return NVME_PAGE_BYTES;
+}
+
+/* A wildcard listener is named by the address that this host reached, if the families agree. */
+static bool describe_port(struct nvme_discovery_entry *entry, const struct port *port,
+                          const struct nvme_queue *asker)
+{
+    if (!port || (port->wildcard && port->family != asker->port->family))
+        return false;
+    char service[8];
+    (void)snprintf(service, sizeof(service), "%u", port->number);
+    entry->adrfam = port->family == AF_INET ? ADDRESS_FAMILY_IPV4 : ADDRESS_FAMILY_IPV6;
+    entry->portid = port->index + 1;
+    TEXT_FIELD(entry->trsvcid, service);
+    TEXT_FIELD(entry->traddr, port->wildcard ? asker->local_address : port->address);
+    return true;
+}
+
+static uint64_t discovery_log(const struct view *view, const struct nvme_queue *asker)
+{
+    struct nvme_discovery_header header = {.genctr = discovery_generation};
+    struct nvme_discovery_entry entry = {.trtype = NVME_TRANSPORT_TCP,
+                                         .subtype = NVME_SUBTYPE_NVM,
+                                         .treq = TREQ_NO_TLS_NEEDED_AND_OPTIONAL_FLOW_CONTROL,
+                                         .cntlid = NVME_CNTLID_DYNAMIC,
+                                         .asqsz = MAX_QUEUE_ENTRIES};
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        if (!subsystem_admits(subsystem, asker->controller->host_nqn))
+            continue;
+        memcpy(entry.subnqn, subsystem->nqn, sizeof(entry.subnqn));
+        for (unsigned i = 0; i < MAX_PORTS; i++) {
+            if (describe_port(&entry, subsystem->ports[i], asker))
+                put(view, sizeof(header) + header.numrec++ * sizeof(entry), &entry, sizeof(entry));
+        }
+    }
+    put(view, 0, &header, sizeof(header));
+    return sizeof(header) + header.numrec * sizeof(entry);
+}
+
+static uint64_t write_page(const struct view *view, const struct request *request, uint8_t page)
+{
+    const struct controller *controller = request->queue->controller;
+    if (controller_is_discovery(controller))
+        return page == NVME_LOG_DISCOVERY ? discovery_log(view, request->queue) : 0;
+    switch (page) {
+    case NVME_LOG_ERRORS:
+        return ERROR_LOG_BYTES; /* no status sets the More bit, so it has no entries */
+    case NVME_LOG_HEALTH:
+        return health_log(view, controller->subsystem,
+                          subsystem_namespace(controller->subsystem, request->command.nsid));
+    case NVME_LOG_FIRMWARE:
+        return firmware_log(view);
+    case NVME_LOG_CHANGED_NAMESPACES:
+        return changed_namespaces_log(view, controller->events.changed_namespaces);
+    case NVME_LOG_COMMAND_EFFECTS:
+        return command_effects_log(view);
+    default:
+        return 0;
+    }
+}
+
+int log_page_execute(struct request *request)
+{
+    const struct nvme_command *command = &request->command;
+    struct controller *controller = request->queue->controller;
+    uint8_t page = command->cdw10 & 0xff;
+    if (command->cdw13 || command->cdw12 % 4)
+        return REFUSE(NVME_INVALID_FIELD);
+    if (page == NVME_LOG_HEALTH && command->nsid && command->nsid != NVME_NSID_ALL &&
+        !subsystem_namespace(controller->subsystem, command->nsid))
+        return REFUSE(NVME_INVALID_NAMESPACE);
+
+    struct view view = {request->data, command->cdw12, request->data_bytes};
+    memset(view.data, 0, view.bytes);
+    uint64_t page_bytes = write_page(&view, request, page);
+    if (!page_bytes)
+        return REFUSE(NVME_INVALID_LOG_PAGE);
+    if (view.offset > page_bytes)
+        return REFUSE(NVME_INVALID_FIELD);
+
+    struct controller_events *events = &controller->events;
+    if ((page == NVME_LOG_DISCOVERY || page == NVME_LOG_CHANGED_NAMESPACES) &&
+        !(command->cdw10 & CDW10_RETAIN_EVENT)) {
+        events->pending = events->masked = false;
+        memset(events->changed_namespaces, 0, sizeof(events->changed_namespaces));
+    }
+    return NVME_SUCCESS;
+}

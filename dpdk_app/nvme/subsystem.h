@@ -1,0 +1,87 @@
+/* Subsystems, their namespaces and who may reach them. Only the control core changes these. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/nvme.h"
+#include "dpdk_app/backend/volume.h"
+#include "dpdk_app/sched/tenant.h"
+
+enum { MAX_PORTS = 64, SERIAL_BYTES = 20, MODEL_BYTES = 40 };
+
+/* An address that hosts connect to. */
+struct port {
+    unsigned index;
+    int family;
+    bool wildcard;
+    char address[INET6_ADDRSTRLEN];
+    uint16_t number;
+};
+
+struct namespace_entry {
+    uint32_t nsid;
+    struct volume *volume;
+    uuid_t uuid, nguid;
+};
+
+struct allowed_host {
+    struct list link;
+    struct tenant *tenant;
+    char nqn[NVME_NQN_FIELD_BYTES];
+};
+
+struct subsystem {
+    struct list link;
+    char nqn[NVME_NQN_FIELD_BYTES];
+    char serial[SERIAL_BYTES + 1];
+    char model[MODEL_BYTES + 1];
+    struct list hosts;
+    struct tenant *guest; /* set if unlisted hosts are admitted */
+    const struct port *ports[MAX_PORTS];
+    struct list controllers;
+    uint16_t last_cntlid;
+    _Atomic(struct namespace_entry *) namespaces[MAX_NSID + 1];
+};
+
+/* Discovery's is among them. */
+extern struct list subsystems;
+extern struct subsystem *discovery_subsystem;
+/* Rises whenever any host's discovery log may have changed. */
+extern uint64_t discovery_generation;
+
+/* Whether a name is fit to store, log and compare. */
+bool nqn_valid(const char *nqn);
+
+/* `serial` and `model` are printable ASCII. */
+struct subsystem *subsystem_create(const char *nqn, const char *serial, const char *model,
+                                   struct failure *why);
+struct subsystem *subsystem_by_nqn(const char *nqn);
+void subsystems_destroy(void);
+
+/* An `nsid` of 0 takes the first free one. Returns the entry as stored. */
+const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
+                                                      struct namespace_entry wanted,
+                                                      struct failure *why);
+bool subsystem_check_new_host(const struct subsystem *subsystem, const char *host_nqn,
+                              struct failure *why);
+/* The host must have passed that check. */
+bool subsystem_add_host(struct subsystem *subsystem, const char *host_nqn, struct tenant *tenant,
+                        struct failure *why);
+void subsystem_set_guest(struct subsystem *subsystem, struct tenant *guest);
+void subsystem_add_port(struct subsystem *subsystem, const struct port *port);
+
+/* The tenant that a host is in this subsystem, or NULL if it may not attach. */
+struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn);
+
+static inline struct namespace_entry *subsystem_namespace(const struct subsystem *subsystem,
+                                                          uint32_t nsid)
+{
+    return nsid <= MAX_NSID ? subsystem->namespaces[nsid] : NULL;
+}
+
+/* The first namespace above `nsid`, or NULL. */
+struct namespace_entry *subsystem_namespace_after(const struct subsystem *subsystem, uint32_t nsid);
+
+#define EACH_NAMESPACE(entry, subsystem)                                                      \
+    for (struct namespace_entry * (entry) = subsystem_namespace_after(subsystem, 0); (entry); \
+         (entry) = subsystem_namespace_after(subsystem, (entry)->nsid))

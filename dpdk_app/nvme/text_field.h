@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string.h>
+#include <sys/param.h>
+
+/* NVMe's ASCII fields are padded with spaces, and not terminated. */
+static inline void text_field_fill(char *field, size_t field_bytes, const char *text)
+{
+    memset(field, ' ', field_bytes);
+    memcpy(field, text, MIN(strlen(text), field_bytes));
+}
+#define TEXT_FIELD(field, text) text_field_fill(field, sizeof(field), text)

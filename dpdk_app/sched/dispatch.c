@@ -1,0 +1,338 @@
+#include "dpdk_app/sched/dispatch.h"
+
+#include "dpdk_app/nvme/controller.h"
+#include "dpdk_app/nvme/io_command.h"
+#include "dpdk_app/sched/device_depth.h"
+
+/* Half a pool, so that a queue whose host stops sending data cannot stall its tenant's others. */
+#define MAX_SOLICITED_BYTES (POOL_BYTES / 2)
+/* No less, so that a capsule's data is stored in one piece. */
+#define MIN_PIECE_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
+/* Zeroing and discarding on a device go in pieces of this size, each at this cost to the core. */
+#define DEVICE_PIECE_BYTES ((size_t)4 * MIB)
+#define DEVICE_PIECE_COST_DIVISOR 64
+
+void dispatcher_init(struct dispatcher *dispatcher, unsigned core_index, int wake_fd)
+{
+    dispatcher->core_index = core_index;
+    list_init(&dispatcher->range_waiters);
+    uring_init(&dispatcher->uring, wake_fd);
+}
+
+void dispatcher_destroy(struct dispatcher *dispatcher)
+{
+    uring_destroy(&dispatcher->uring);
+}
+
+void dispatcher_flush(struct dispatcher *dispatcher)
+{
+    uring_flush(&dispatcher->uring);
+}
+
+bool dispatcher_doze(struct dispatcher *dispatcher, bool dozing)
+{
+    return uring_doze(&dispatcher->uring, dozing) || !list_empty(&dispatcher->range_waiters);
+}
+
+void lane_queue_init(struct lane_queue *queue, enum lane lane)
+{
+    queue->lane = lane;
+    list_init(&queue->needing_buffers);
+    list_init(&queue->runnable);
+    list_init(&queue->replies);
+    list_init(&queue->sending);
+}
+
+static void enqueue(struct request *request, enum request_state state, struct list *list)
+{
+    request->state = state;
+    list_append(list, &request->link);
+    flow_wake(&request->lane_queue->flow);
+}
+
+void request_complete(struct request *request, uint16_t status)
+{
+    struct lane_queue *queue = request->lane_queue;
+    request->status = status;
+    if (!status && request->data_bytes &&
+        nvme_data_direction(&request->command) == NVME_DATA_TO_HOST) {
+        enqueue(request, REQUEST_SENDING, &queue->sending);
+        return;
+    }
+    request_release_buffer(request);
+    enqueue(request, REQUEST_REPLYING, &queue->replies);
+}
+
+static void count(const struct request *request, struct io_counters *counters)
+{
+    uint8_t opcode = request->command.opcode;
+    if (request->status) {
+        io_count(counters, COUNT_ERRORS, 1);
+        io_count(counters, COUNT_MEDIA_ERRORS,
+                 request->status == NVME_WRITE_FAULT ||
+                     request->status == NVME_UNRECOVERED_READ_ERROR);
+    } else if (opcode == NVME_IO_READ) {
+        io_count(counters, COUNT_READS, 1);
+        io_count(counters, COUNT_READ_BYTES, request->data_bytes);
+    } else if (opcode == NVME_IO_WRITE) {
+        io_count(counters, COUNT_WRITES, 1);
+        io_count(counters, COUNT_WRITTEN_BYTES, request->data_bytes);
+    } else {
+        io_count(counters, COUNT_OTHERS, 1);
+    }
+}
+
+void request_count(const struct request *request)
+{
+    const struct lane_queue *queue = request->lane_queue;
+    if (!queue->counters)
+        return;
+    count(request, queue->counters);
+    if (request->io.volume)
+        count(request, &request->io.volume->counters[queue->dispatcher->core_index]);
+}
+
+/* ---- Buffers ---- */
+
+static void wake_pool_waiter(struct buffer_pool *pool)
+{
+    struct lane_queue *first = LIST_FRONT(&pool->waiters, struct lane_queue, pool_link);
+    if (first)
+        flow_wake(&first->flow);
+}
+
+void request_release_buffer(struct request *request)
+{
+    if (!request->pooled)
+        return;
+    request->pooled = false;
+    buffer_pool_give(request->lane_queue->pool, request->data, request->data_bytes);
+    wake_pool_waiter(request->lane_queue->pool);
+}
+
+static void buffer_granted(struct request *request)
+{
+    struct lane_queue *queue = request->lane_queue;
+    if (nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER) {
+        queue->solicited_bytes += request->pooled ? request->data_bytes : 0;
+        enqueue(request, REQUEST_NEEDS_R2T, &queue->replies);
+    } else {
+        enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
+    }
+}
+
+/* Queues take turns at their pool, so small requests cannot starve a large one. */
+bool lane_queue_can_grant(const struct lane_queue *queue)
+{
+    const struct request *request = LIST_FRONT(&queue->needing_buffers, struct request, link);
+    if (!request || queue->solicited_bytes >= MAX_SOLICITED_BYTES)
+        return false;
+    return !list_linked(&queue->pool_link) ||
+           (queue->pool->waiters.next == &queue->pool_link &&
+            buffer_pool_has_room(queue->pool, request->data_bytes));
+}
+
+static void grant_buffers(struct lane_queue *queue)
+{
+    struct buffer_pool *pool = queue->pool;
+    while (lane_queue_can_grant(queue)) {
+        if (!list_linked(&queue->pool_link)) {
+            list_append(&pool->waiters, &queue->pool_link);
+            continue;
+        }
+        list_remove(&queue->pool_link);
+        wake_pool_waiter(pool);
+        struct request *request = CONTAINER_OF(queue->needing_buffers.next, struct request, link);
+        request->data = buffer_pool_take(pool, request->data_bytes);
+        request->pooled = true;
+        buffer_granted(request);
+    }
+}
+
+void lane_queue_withdraw(struct lane_queue *queue)
+{
+    list_remove(&queue->flow.link);
+    if (list_linked(&queue->pool_link)) {
+        list_remove(&queue->pool_link);
+        wake_pool_waiter(queue->pool);
+    }
+}
+
+void request_admit(struct request *request)
+{
+    struct lane_queue *queue = request->lane_queue;
+    if (request->data || !request->data_bytes) {
+        enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
+    } else if (!request->handler && request->io.operation == IO_READ &&
+               volume_is_memory(request->io.volume)) {
+        enqueue(request, REQUEST_SENDING, &queue->sending);
+    } else if (request->data_bytes <= MAX_CAPSULE_DATA_BYTES) {
+        request->data = request->slot;
+        buffer_granted(request);
+    } else {
+        enqueue(request, REQUEST_NEEDS_BUFFER, &queue->needing_buffers);
+    }
+}
+
+void request_data_arrived(struct request *request)
+{
+    struct lane_queue *queue = request->lane_queue;
+    queue->solicited_bytes -= request->pooled ? request->data_bytes : 0;
+    if (request->status)
+        request_complete(request, request->status);
+    else
+        enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
+}
+
+const uint8_t *request_borrow_data(struct request *request, uint32_t bytes)
+{
+    if (request->data)
+        return request->data + request->moved_bytes;
+    struct volume *volume = request->io.volume;
+    uint64_t offset = request->extent_offset + request->moved_bytes;
+    if (volume->lock.needed) {
+        struct dispatcher *dispatcher = request->lane_queue->dispatcher;
+        struct range_claim claim = range_claim(&volume->lock, offset, bytes, false);
+        if (dispatcher->borrowed_count == MAX_BORROWED_RANGES || !range_try_read(&claim))
+            return NULL;
+        dispatcher->borrowed[dispatcher->borrowed_count++] = claim;
+    }
+    return volume->backend->locate(volume, offset);
+}
+
+void dispatcher_return_borrowed(struct dispatcher *dispatcher)
+{
+    while (dispatcher->borrowed_count)
+        range_release(&dispatcher->borrowed[--dispatcher->borrowed_count]);
+}
+
+/* ---- Backend I/O ---- */
+
+static void finish_io(struct request *request, uint16_t status)
+{
+    request->status = status;
+    if (request->after_io)
+        request->after_io(request);
+    request_complete(request, request->status);
+}
+
+static void piece_done(struct backend_io *io, int error)
+{
+    struct request *request = CONTAINER_OF(io, struct request, io);
+    struct lane_queue *queue = request->lane_queue;
+    range_release(&request->claim);
+    device_depth_leave(io, queue->lane, queue->dispatcher->core_index);
+    queue->in_flight--;
+    request->extent_offset += io->bytes;
+    request->extent_bytes -= io->bytes;
+    if (error) {
+        finish_io(request, io_command_status(io, error));
+    } else if (request->extent_bytes || io_command_next_extent(request)) {
+        request->state = REQUEST_RUNNABLE;
+        list_prepend(&queue->runnable, &request->link);
+        flow_wake(&queue->flow);
+    } else {
+        finish_io(request, NVME_SUCCESS);
+    }
+}
+
+/* The request holds its range. */
+static void submit_piece(struct request *request)
+{
+    struct backend_io *io = &request->io;
+    request->state = REQUEST_IN_BACKEND;
+    if (request->claim.writing && !queue_may_write(request->queue, &request->claim)) {
+        piece_done(io, -ECANCELED);
+        return;
+    }
+    if (io->operation == IO_READ || io->operation == IO_WRITE)
+        io->buffer = request->data + (request->data_bytes - request->extent_bytes);
+    io->volume->backend->submit(io, &request->lane_queue->dispatcher->uring);
+}
+
+static size_t start_piece(struct request *request, size_t budget_bytes)
+{
+    struct lane_queue *queue = request->lane_queue;
+    struct dispatcher *dispatcher = queue->dispatcher;
+    struct backend_io *io = &request->io;
+    bool memory = volume_is_memory(io->volume);
+    size_t limit_bytes = memory ? roundup(budget_bytes, MIN_PIECE_BYTES) : DEVICE_PIECE_BYTES;
+    io->offset = request->extent_offset;
+    io->bytes = MIN(request->extent_bytes, limit_bytes);
+    io->done = piece_done;
+    bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
+    size_t cost_bytes = memory || moves_data ? io->bytes : io->bytes / DEVICE_PIECE_COST_DIVISOR;
+
+    queue->in_flight++;
+    device_depth_enter(io, queue->lane, dispatcher->core_index, dispatcher->now_ns);
+    request->claim = range_claim(&io->volume->lock, io->offset, io->bytes,
+                                 io->operation != IO_READ && io->operation != IO_FLUSH);
+    if (range_acquire(&request->claim)) {
+        submit_piece(request);
+    } else {
+        request->state = REQUEST_NEEDS_RANGE;
+        list_append(&dispatcher->range_waiters, &request->link);
+    }
+    return cost_bytes;
+}
+
+bool dispatcher_poll(struct dispatcher *dispatcher)
+{
+    bool worked = uring_poll(&dispatcher->uring);
+    LIST_EACH (request, &dispatcher->range_waiters, struct request, link) {
+        if (range_acquire(&request->claim)) {
+            list_remove(&request->link);
+            submit_piece(request);
+            worked = true;
+        }
+    }
+    return worked;
+}
+
+/* A queue may always have one request in flight, whose end then wakes it. */
+bool lane_queue_can_run(const struct lane_queue *queue)
+{
+    const struct request *request = LIST_FRONT(&queue->runnable, struct request, link);
+    if (!request)
+        return false;
+    return request->handler || !queue->in_flight ||
+           device_has_room(request->io.volume, queue->lane, queue->dispatcher->core_index,
+                           queue->dispatcher->now_ns);
+}
+
+static void run_handler(struct request *request)
+{
+    int outcome = request->handler(request);
+    if (outcome == HANDLER_CONTINUES) {
+        request->handler = NULL;
+        enqueue(request, REQUEST_RUNNABLE, &request->lane_queue->runnable);
+    } else if (outcome != HANDLER_WAITS) {
+        request_complete(request, (uint16_t)outcome);
+    }
+}
+
+size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes)
+{
+    size_t cost_bytes = 0;
+    grant_buffers(queue);
+    while (cost_bytes < budget_bytes && lane_queue_can_run(queue)) {
+        struct request *request = CONTAINER_OF(queue->runnable.next, struct request, link);
+        list_remove(&request->link);
+        if (request->handler) {
+            run_handler(request);
+            cost_bytes += COMMAND_COST_BYTES;
+        } else if (request->io.volume &&
+                   (request->extent_bytes || request->io.operation == IO_FLUSH)) {
+            cost_bytes += MAX(COMMAND_COST_BYTES, start_piece(request, budget_bytes - cost_bytes));
+        } else {
+            /* A command whose extents are a list has not begun yet. */
+            uint16_t status = io_command_check_extents(request);
+            if (!status && io_command_next_extent(request))
+                list_prepend(&queue->runnable, &request->link);
+            else
+                finish_io(request, status);
+            cost_bytes += COMMAND_COST_BYTES;
+        }
+    }
+    return cost_bytes;
+}

@@ -1,0 +1,63 @@
+/*
+ * Decides whose work a core does next, and how much of it. It knows nothing of sockets or NVMe:
+ * a flow is any source of work, and a turn's cost is counted in bytes.
+ */
+#pragma once
+
+#include "common/extension.h"
+#include "common/list.h"
+#include "dpdk_app/core/limits.h"
+
+enum {
+    COMMAND_COST_BYTES = 512,     /* what a command costs besides its data */
+    SLICE_TIGHT_BYTES = 60 * KIB, /* while someone else is waiting on latency */
+    SLICE_MAX_BYTES = 256 * KIB,
+};
+
+/* One tenant's standing in one lane of one core. */
+struct share {
+    struct list link;  /* in its lane, while it may have work */
+    struct list flows; /* those that have work */
+    struct list *lane;
+    int64_t credit_bytes;
+};
+
+struct flow {
+    struct list link;
+    struct share *share;
+    /* Does about `budget_bytes` of work and returns its cost. Wakes itself if it has more. */
+    size_t (*serve)(struct flow *flow, size_t budget_bytes);
+};
+
+struct scheduler {
+    struct list lanes[LANE_COUNT];
+    size_t latency_streak_bytes; /* since the throughput lane's last turn */
+    /* The latest flow served in the latency lane (only compared), and how long it and the one
+     * before it count as active. */
+    const struct flow *latest_flow;
+    uint64_t latest_until_ns, earlier_until_ns;
+    struct share shares[MAX_TENANTS + 1][LANE_COUNT];
+};
+
+/* A tenant counts as waiting on latency for this long after its last latency command. */
+#define LATENCY_ACTIVE_NS (2 * NS_PER_S)
+
+void scheduler_init(struct scheduler *scheduler);
+
+/* Gives one flow one turn. False if none had work. */
+bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);
+
+static inline bool scheduler_has_work(const struct scheduler *scheduler)
+{
+    return !list_empty(&scheduler->lanes[LANE_LATENCY]) ||
+           !list_empty(&scheduler->lanes[LANE_THROUGHPUT]);
+}
+
+static inline void flow_wake(struct flow *flow)
+{
+    if (list_linked(&flow->link))
+        return;
+    list_append(&flow->share->flows, &flow->link);
+    if (!list_linked(&flow->share->link))
+        list_append(flow->share->lane, &flow->share->link);
+}

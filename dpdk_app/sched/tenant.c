@@ -1,0 +1,81 @@
+#include "dpdk_app/sched/tenant.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dpdk_app/core/memory.h"
+
+const char *const lane_names[LANE_COUNT] = {"latency", "throughput"};
+
+static struct tenant *tenants[MAX_TENANTS + 1];
+
+struct tenant *tenant_by_number(unsigned number)
+{
+    return number <= MAX_TENANTS ? tenants[number] : NULL;
+}
+
+struct tenant *tenant_by_name(const char *name)
+{
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        if (tenants[number] && strcmp(tenants[number]->name, name) == 0)
+            return tenants[number];
+    }
+    return NULL;
+}
+
+struct tenant *tenant_create(const char *name, struct failure *why)
+{
+    if (tenant_by_name(name)) {
+        failure_set(why, -EEXIST, "tenant \"%s\" already exists", name);
+        return NULL;
+    }
+    unsigned number = 1;
+    while (tenant_by_number(number))
+        number++;
+    if (number > MAX_TENANTS) {
+        failure_set(why, -ENOSPC, "a target has at most %d tenants", MAX_TENANTS);
+        return NULL;
+    }
+    struct tenant *tenant = memory_reserve(sizeof(*tenant));
+    if (!tenant || !(tenant->name = strdup(name))) {
+        memory_release(tenant, sizeof(*tenant));
+        failure_set(why, -ENOMEM, "no memory for tenant \"%s\"", name);
+        return NULL;
+    }
+    tenant->number = number;
+    tenant->lane = LANE_THROUGHPUT;
+    tenant->max_io_queues = MAX_IO_QUEUES;
+    return tenants[number] = tenant;
+}
+
+void tenants_destroy(void)
+{
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        if (tenants[number])
+            free(tenants[number]->name);
+        memory_release(tenants[number], sizeof(struct tenant));
+        tenants[number] = NULL;
+    }
+}
+
+bool tenant_add_queue(struct tenant *tenant, unsigned core_index)
+{
+    struct tenant_on_core *here = &tenant->on_core[core_index];
+    if (here->queue_count++)
+        return true;
+    if (buffer_pool_init(&here->pools[LANE_LATENCY]) &&
+        buffer_pool_init(&here->pools[LANE_THROUGHPUT]))
+        return true;
+    tenant_remove_queue(tenant, core_index);
+    return false;
+}
+
+void tenant_remove_queue(struct tenant *tenant, unsigned core_index)
+{
+    struct tenant_on_core *here = &tenant->on_core[core_index];
+    if (--here->queue_count)
+        return;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        buffer_pool_destroy(&here->pools[lane]);
+}

@@ -1,0 +1,35 @@
+/* Tenants. The control core creates them; data cores use only their own pools and counters. */
+#pragma once
+
+#include "common/extension.h"
+#include "common/failure.h"
+#include "dpdk_app/backend/counters.h"
+#include "dpdk_app/sched/buffer_pool.h"
+
+struct tenant_on_core {
+    struct io_counters counters;
+    struct buffer_pool pools[LANE_COUNT]; /* mapped while it has queues there */
+    unsigned queue_count;
+};
+
+struct tenant {
+    char *name;
+    uint8_t number;
+    enum lane lane;
+    unsigned max_io_queues; /* per controller */
+    struct tenant_on_core on_core[MAX_CORES];
+};
+
+/* The tenant of hosts that are admitted without being listed. */
+#define GUEST_TENANT "guest"
+
+extern const char *const lane_names[LANE_COUNT];
+
+struct tenant *tenant_create(const char *name, struct failure *why);
+struct tenant *tenant_by_name(const char *name);
+struct tenant *tenant_by_number(unsigned number);
+void tenants_destroy(void);
+
+/* Counts a queue on or off a core, mapping or releasing the pools there. */
+bool tenant_add_queue(struct tenant *tenant, unsigned core_index);
+void tenant_remove_queue(struct tenant *tenant, unsigned core_index);
