@@ -1,0 +1,87 @@
+/*
+ * The descriptor to wait on: an epoll set of the queues' sockets, and a timer for work that no
+ * socket announces. It is made on first use, so callers who poll pay nothing for it.
+ */
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "initiator/lib/session.h"
+
+#define AT_ONCE_NS UINT64_C(1)
+
+static bool watch(const struct laneway *session, int operation, int fd, bool output)
+{
+    struct epoll_event event = {.events = EPOLLIN | (output ? EPOLLOUT : 0)};
+    return epoll_ctl(session->epoll_fd, operation, fd, &event) == 0;
+}
+
+static uint64_t next_timer_ns(struct laneway *session)
+{
+    if (!list_empty(&session->done) || session->error)
+        return AT_ONCE_NS;
+    /* An early wake-up is harmless, so a timer that is still to come is left alone. */
+    uint64_t now_ns = monotonic_ns();
+    if (session->timer_ns > now_ns)
+        return session->timer_ns;
+    if (!session_busy(session))
+        return 0;
+    if (!session->silent_since_ns)
+        session->silent_since_ns = now_ns;
+    return session->silent_since_ns + session->options.timeout_ms * NS_PER_MS;
+}
+
+void descriptor_update(struct laneway *session)
+{
+    if (session->epoll_fd < 0)
+        return;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct channel *channel = &session->channels[lane];
+        if (channel->queue && channel->watching_output != channel_has_output(channel) &&
+            watch(session, EPOLL_CTL_MOD, channel->queue->fd, !channel->watching_output))
+            channel->watching_output = !channel->watching_output;
+    }
+    uint64_t timer_ns = next_timer_ns(session);
+    if (timer_ns == session->timer_ns)
+        return;
+    session->timer_ns = timer_ns;
+    struct itimerspec when = {
+        .it_value = {(time_t)(timer_ns / NS_PER_S), (long)(timer_ns % NS_PER_S)}};
+    (void)timerfd_settime(session->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+void descriptor_forget(struct laneway *session, struct channel *channel)
+{
+    /* Closing is not enough if a forked child still has the socket. */
+    if (session->epoll_fd >= 0 && channel->queue)
+        (void)watch(session, EPOLL_CTL_DEL, channel->queue->fd, false);
+}
+
+void descriptor_close(struct laneway *session)
+{
+    if (session->epoll_fd >= 0)
+        close(session->epoll_fd);
+    if (session->timer_fd >= 0)
+        close(session->timer_fd);
+    session->epoll_fd = session->timer_fd = -1;
+}
+
+int laneway_fd(struct laneway *session)
+{
+    if (session->epoll_fd >= 0)
+        return session->epoll_fd;
+    session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    session->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    bool made = watch(session, EPOLL_CTL_ADD, session->timer_fd, false);
+    for (unsigned lane = 0; made && lane < LANE_COUNT; lane++) {
+        const struct queue *queue = session->channels[lane].queue;
+        made = !queue || watch(session, EPOLL_CTL_ADD, queue->fd, false);
+    }
+    if (!made) {
+        descriptor_close(session);
+        return REPORT(-EMFILE, "cannot make a descriptor: too many files are open");
+    }
+    descriptor_update(session);
+    return session->epoll_fd;
+}

@@ -1,0 +1,79 @@
+#include <errno.h>
+#include <string.h>
+
+#include "common/nvme_pages.h"
+#include "initiator/lib/controller.h"
+
+enum { ENTRIES_PER_READ = 4, MAX_ENTRIES = 65536, MAX_ATTEMPTS = 10 };
+
+struct search {
+    const char *name;
+    char found[NVME_NQN_FIELD_BYTES];
+    char other[NVME_NQN_FIELD_BYTES]; /* a second match */
+};
+
+static bool read_log(struct controller *controller, size_t offset, void *data, uint32_t bytes)
+{
+    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
+                                 .cdw10 = (bytes / 4 - 1) << 16 | NVME_LOG_DISCOVERY,
+                                 .cdw12 = offset};
+    return controller_admin(controller, "the discovery log", entry, data, bytes, NULL);
+}
+
+static void consider(struct search *search, struct nvme_discovery_entry *entry)
+{
+    entry->subnqn[NVME_NQN_MAX_BYTES] = '\0';
+    const char *colon = strrchr(entry->subnqn, ':');
+    /* A subsystem has an entry for each of its listeners. */
+    if (entry->subtype == NVME_SUBTYPE_NVM && colon && strcmp(colon + 1, search->name) == 0 &&
+        strcmp(entry->subnqn, search->found) != 0)
+        memcpy(search->found[0] ? search->other : search->found, entry->subnqn,
+               strlen(entry->subnqn) + 1);
+}
+
+static bool search_log(struct controller *controller, struct search *search)
+{
+    struct nvme_discovery_header before, after;
+    struct nvme_discovery_entry entries[ENTRIES_PER_READ];
+    for (unsigned attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        search->found[0] = search->other[0] = '\0';
+        if (!read_log(controller, 0, &before, sizeof(before)))
+            return false;
+        size_t total = MIN(before.numrec, MAX_ENTRIES);
+        for (size_t first = 0; first < total; first += ENTRIES_PER_READ) {
+            size_t count = MIN(ENTRIES_PER_READ, total - first);
+            if (!read_log(controller, sizeof(before) + first * sizeof(*entries), entries,
+                          count * sizeof(*entries)))
+                return false;
+            for (size_t i = 0; i < count; i++)
+                consider(search, &entries[i]);
+        }
+        if (!read_log(controller, 0, &after, sizeof(after)))
+            return false;
+        if (after.genctr == before.genctr)
+            return true;
+    }
+    return FAIL(controller->settings.why, -EAGAIN, "the discovery log keeps changing");
+}
+
+bool discovery_resolve(const struct queue_settings *settings, char nqn[NVME_NQN_FIELD_BYTES])
+{
+    const struct address *address = settings->address;
+    struct controller controller = {.settings = *settings};
+    struct search search = {.name = address->name};
+    bool searched =
+        controller_open(&controller, NVME_DISCOVERY_NQN, false) && search_log(&controller, &search);
+    controller_close(&controller, false);
+    if (!searched)
+        return false;
+    if (!search.found[0])
+        return FAIL(settings->why, -ENOENT,
+                    "the target shows host %s no volume named \"%s\"; check the name, and that the "
+                    "volume lists a tenant with this host NQN",
+                    address->host_nqn, address->name);
+    if (search.other[0])
+        return FAIL(settings->why, -EINVAL, "\"%s\" matches both %s and %s; use the whole NQN",
+                    address->name, search.found, search.other);
+    memcpy(nqn, search.found, NVME_NQN_FIELD_BYTES);
+    return true;
+}

@@ -1,0 +1,136 @@
+/* Submit and reap: moving a session's bytes, the latency lane first and the other in slices. */
+#include <errno.h>
+#include <poll.h>
+
+#include "initiator/lib/session.h"
+
+#define TIGHT_SLICE_BYTES ((size_t)60 * KIB)
+#define LATENCY_ACTIVE_NS (2 * NS_PER_S)
+/* A round trip on a fast network is shorter than a sleep and a wake-up. */
+#define SPIN_NS (50 * NS_PER_US)
+
+static size_t slice_bytes(struct laneway *session, enum lane lane)
+{
+    if (session->options.slice_bytes)
+        return session->options.slice_bytes;
+    if (lane == LANE_LATENCY || (!session->latency_used && !session->latency_until_ns))
+        return MAX_SLICE_BYTES;
+    uint64_t now_ns = monotonic_ns();
+    if (session->latency_used)
+        session->latency_until_ns = now_ns + LATENCY_ACTIVE_NS;
+    else if (now_ns > session->latency_until_ns)
+        session->latency_until_ns = 0;
+    session->latency_used = false;
+    return TIGHT_SLICE_BYTES;
+}
+
+static void send_slice(struct laneway *session, enum lane lane)
+{
+    struct channel *channel = &session->channels[lane];
+    if (!channel->queue)
+        return;
+    channel_issue(session, channel);
+    if (queue_has_output(channel->queue) && !queue_send(channel->queue, slice_bytes(session, lane)))
+        session_end(session);
+}
+
+static void receive_slice(struct laneway *session, enum lane lane)
+{
+    struct channel *channel = &session->channels[lane];
+    /* An idle queue has nothing to say, but its hanging up makes the descriptor readable. */
+    if (!channel->queue || (!channel->request_count && session->epoll_fd < 0))
+        return;
+    bool healthy = queue_receive(channel->queue, slice_bytes(session, lane));
+    channel_collect(session, channel);
+    if (channel->queue->heard)
+        session->silent_since_ns = 0;
+    channel->queue->heard = false;
+    if (!healthy)
+        session_end(session);
+}
+
+int laneway_submit(struct laneway *session)
+{
+    int count = 0;
+    if (!session_busy(session))
+        session->silent_since_ns = 0;
+    LIST_EACH (request, &session->taken, struct laneway_request, link) {
+        request_submit(session, request);
+        count++;
+    }
+    session->latency_used |= session->channels[LANE_LATENCY].request_count > 0;
+    /* A lane with nothing new is left to reap, which looks for latency completions first. */
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        if (!list_empty(&session->channels[lane].backlog))
+            send_slice(session, lane);
+    }
+    descriptor_update(session);
+    return count;
+}
+
+static void advance(struct laneway *session)
+{
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        /* Completions in hand are returned first, but not twice running. */
+        if (lane == LANE_THROUGHPUT) {
+            session->throughput_skipped =
+                !session->throughput_skipped && !list_empty(&session->done);
+            if (session->throughput_skipped)
+                return;
+        }
+        receive_slice(session, lane);
+        send_slice(session, lane);
+    }
+}
+
+static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_ns)
+{
+    struct pollfd waits[LANE_COUNT];
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        const struct channel *channel = &session->channels[lane];
+        waits[lane] = (struct pollfd){.fd = -1};
+        if (channel->request_count)
+            waits[lane] = (struct pollfd){channel->queue->fd,
+                                          POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
+    }
+    (void)poll(waits, LANE_COUNT, (int)howmany(wake_ns - now_ns, NS_PER_MS));
+}
+
+static void await_completion(struct laneway *session, int timeout_ms)
+{
+    uint64_t start_ns = 0;
+    for (advance(session); list_empty(&session->done) && session_busy(session); advance(session)) {
+        uint64_t now_ns = monotonic_ns();
+        if (!start_ns)
+            start_ns = now_ns;
+        if (!session->silent_since_ns)
+            session->silent_since_ns = now_ns;
+        uint64_t give_up_ns = session->silent_since_ns + session->options.timeout_ms * NS_PER_MS;
+        uint64_t return_ns = timeout_ms < 0 ? UINT64_MAX : start_ns + timeout_ms * NS_PER_MS;
+        if (now_ns >= give_up_ns) {
+            failure_set(&session->why, -ETIMEDOUT, "the target was silent for %u ms",
+                        session->options.timeout_ms);
+            session_end(session);
+        }
+        if (session->error || now_ns >= return_ns)
+            return;
+        if (now_ns - start_ns > SPIN_NS)
+            sleep_until(session, MIN(give_up_ns, return_ns), now_ns);
+    }
+}
+
+int laneway_reap(struct laneway *session, const struct laneway_completion **completions,
+                 unsigned count, int timeout_ms)
+{
+    await_completion(session, timeout_ms);
+    unsigned reaped = 0;
+    struct laneway_request *request;
+    while (reaped < count && (request = LIST_FRONT(&session->done, struct laneway_request, link))) {
+        session->reaped[reaped] = request->completion;
+        completions[reaped] = &session->reaped[reaped];
+        reaped++;
+        list_prepend(&session->free, &request->link);
+    }
+    descriptor_update(session);
+    return !reaped && session->error ? session_error(session) : (int)reaped;
+}

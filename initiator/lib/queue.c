@@ -1,0 +1,219 @@
+/* Opening a queue, and what it sends. */
+#include "initiator/lib/queue.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/tcp_socket.h"
+
+static int connect_within(const struct addrinfo *to, uint32_t timeout_ms)
+{
+    int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    int error = connect(fd, to->ai_addr, to->ai_addrlen) == 0 ? 0 : errno;
+    if (error == EINPROGRESS) {
+        socklen_t length = sizeof(error);
+        error = ETIMEDOUT;
+        if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLOUT, 0}, 1, (int)timeout_ms)) > 0)
+            (void)getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
+    }
+    if (!error)
+        return fd;
+    close(fd);
+    return -error;
+}
+
+static bool dial(struct queue *queue, const struct address *address)
+{
+    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    int error = getaddrinfo(address->host, address->service, &hints, &found);
+    if (error)
+        return FAIL(queue->why, -EHOSTUNREACH, "cannot find host %s: %s", address->host,
+                    gai_strerror(error));
+    for (const struct addrinfo *next = found; next && queue->fd < 0; next = next->ai_next)
+        queue->fd = connect_within(next, queue->timeout_ms);
+    freeaddrinfo(found);
+    if (queue->fd < 0)
+        return FAIL(queue->why, queue->fd, "cannot connect to %s port %s: %s", address->host,
+                    address->service, strerror(-queue->fd));
+    tcp_socket_tune(queue->fd);
+    return true;
+}
+
+static bool is_initialized(const struct queue *queue)
+{
+    return queue->max_h2c_bytes != 0;
+}
+
+static bool has_finished(const struct queue *queue)
+{
+    return !list_empty(&queue->finished);
+}
+
+static bool run_until(struct queue *queue, bool (*done)(const struct queue *))
+{
+    uint64_t deadline_ns = monotonic_ns() + queue->timeout_ms * NS_PER_MS;
+    while (queue_send(queue, MAX_SLICE_BYTES) && queue_receive(queue, MAX_SLICE_BYTES)) {
+        if (done(queue))
+            return true;
+        uint64_t now_ns = monotonic_ns();
+        if (now_ns >= deadline_ns)
+            return FAIL(queue->why, -ETIMEDOUT, "the target did not answer within %u ms",
+                        queue->timeout_ms);
+        struct pollfd wait = {queue->fd, POLLIN | (queue_has_output(queue) ? POLLOUT : 0), 0};
+        (void)poll(&wait, 1, (int)howmany(deadline_ns - now_ns, NS_PER_MS));
+    }
+    return false;
+}
+
+struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
+{
+    size_t own_bytes = sizeof(struct queue) + depth * sizeof(struct command);
+    struct queue *queue = calloc(1, own_bytes + FREIGHT_MAX_BYTES);
+    if (!queue) {
+        failure_set(settings->why, -ENOMEM, "no memory for a queue");
+        return NULL;
+    }
+    queue->fd = -1;
+    queue->workspace = settings->workspace;
+    queue->why = settings->why;
+    queue->timeout_ms = settings->timeout_ms;
+    queue->format.digests = settings->digests;
+    queue->remainder.bytes = (uint8_t *)queue + own_bytes;
+    queue->free_windows = UINT32_MAX;
+    list_init(&queue->idle);
+    list_init(&queue->unsent);
+    list_init(&queue->sending_data);
+    list_init(&queue->finished);
+    for (unsigned i = 0; i < depth; i++)
+        list_append(&queue->idle, &queue->commands[i].link);
+
+    if (dial(queue, settings->address)) {
+        struct pdu_initialize request = {.common.type = PDU_IC_REQUEST,
+                                         .digests = settings->digests};
+        freight_load(&queue->workspace->freight, queue->format, &request, NULL, 0);
+        if (run_until(queue, is_initialized))
+            return queue;
+    }
+    queue_close(queue);
+    return NULL;
+}
+
+void queue_close(struct queue *queue)
+{
+    if (queue && queue->fd >= 0)
+        close(queue->fd);
+    free(queue);
+}
+
+struct command *queue_take_command(struct queue *queue)
+{
+    struct command *command = LIST_FRONT(&queue->idle, struct command, link);
+    if (command) {
+        list_remove(&command->link);
+        *command = (struct command){0};
+        queue->outstanding++;
+    }
+    return command;
+}
+
+void queue_free_command(struct queue *queue, struct command *command)
+{
+    list_prepend(&queue->idle, &command->link);
+    queue->outstanding--;
+}
+
+void queue_start_command(struct queue *queue, struct command *command, int cid)
+{
+    struct nvme_command *entry = &command->entry;
+    bool in_capsule =
+        nvme_data_direction(&command->entry) == NVME_DATA_TO_CONTROLLER && command->data_bytes &&
+        (entry->opcode == NVME_FABRICS || command->data_bytes <= queue->capsule_data_bytes);
+    entry->flags = NVME_FLAGS_SGL;
+    entry->sgl = (struct nvme_sgl){.length = command->data_bytes,
+                                   .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT};
+    entry->cid = cid == CID_UNWINDOWED ? FIRST_UNWINDOWED_CID + (command - queue->commands) : cid;
+    queue->by_cid[entry->cid] = command;
+    command->state = COMMAND_UNSENT;
+    list_append(&queue->unsent, &command->link);
+}
+
+static void load_capsule(struct queue *queue, struct command *command)
+{
+    struct pdu_command pdu = {.common.type = PDU_COMMAND, .command = command->entry};
+    if (command->entry.sgl.type == NVME_SGL_IN_CAPSULE)
+        command->requested_bytes = command->moved_bytes = command->data_bytes;
+    freight_load(&queue->workspace->freight, queue->format, &pdu, command->data,
+                 command->moved_bytes);
+    command->state = COMMAND_SENT;
+    list_remove(&command->link);
+}
+
+static void load_data(struct queue *queue, struct command *command, size_t room_bytes)
+{
+    uint32_t owed_bytes = command->requested_bytes - command->moved_bytes;
+    uint32_t bytes = MIN(MIN(owed_bytes, queue->max_h2c_bytes), roundup(room_bytes, 4 * KIB));
+    struct pdu_transfer pdu = {.common.type = PDU_H2C_DATA,
+                               .common.flags = bytes == owed_bytes ? PDU_LAST : 0,
+                               .cid = command->entry.cid,
+                               .transfer_tag = command->transfer_tag,
+                               .offset = command->moved_bytes,
+                               .length = bytes};
+    freight_load(&queue->workspace->freight, queue->format, &pdu,
+                 command->data + command->moved_bytes, bytes);
+    command->moved_bytes += bytes;
+    if (bytes == owed_bytes)
+        list_remove(&command->link);
+}
+
+static ssize_t send_pieces(void *queue, const struct iovec *pieces, unsigned count)
+{
+    return tcp_socket_send(((struct queue *)queue)->fd, pieces, count);
+}
+
+bool queue_send(struct queue *queue, size_t slice_bytes)
+{
+    struct freight *freight = &queue->workspace->freight;
+    ssize_t result;
+    if (freight_remains(&queue->remainder)) {
+        result = freight_send_remainder(&queue->remainder, slice_bytes, send_pieces, queue);
+    } else {
+        /* Data that was asked for holds a buffer in the target: it goes before other payloads. */
+        while (freight_has_room(freight) && freight->payload_bytes < slice_bytes) {
+            struct command *command = LIST_FRONT(&queue->unsent, struct command, link);
+            struct command *asked = LIST_FRONT(&queue->sending_data, struct command, link);
+            if (command && !(asked && command->entry.sgl.type == NVME_SGL_IN_CAPSULE))
+                load_capsule(queue, command);
+            else if (asked)
+                load_data(queue, asked, slice_bytes - freight->payload_bytes);
+            else
+                break;
+        }
+        result = freight_send(freight, &queue->remainder, send_pieces, queue);
+    }
+    return result >= 0 || FAIL(queue->why, (int)result, "the connection to the target was lost: %s",
+                               strerror((int)-result));
+}
+
+int queue_execute(struct queue *queue, struct nvme_command entry, void *data, uint32_t data_bytes,
+                  uint64_t *result)
+{
+    struct command *command = queue_take_command(queue);
+    if (!command)
+        return -1; /* an earlier one never finished */
+    command->entry = entry;
+    command->data = data;
+    command->data_bytes = data_bytes;
+    queue_start_command(queue, command, CID_UNWINDOWED);
+    if (!run_until(queue, has_finished))
+        return -1;
+    queue_free_command(queue, command);
+    if (result)
+        *result = command->result;
+    return command->status;
+}

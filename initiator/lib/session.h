@@ -1,0 +1,91 @@
+#pragma once
+
+#include "initiator/lib/controller.h"
+
+enum operation {
+    OPERATION_NONE,
+    OPERATION_READ,
+    OPERATION_WRITE,
+    OPERATION_ZERO,
+    OPERATION_DISCARD,
+    OPERATION_FLUSH
+};
+
+struct laneway_request {
+    struct list link;
+    enum operation operation;
+    enum laneway_lane lane;
+    bool fua;
+    uint8_t *buffer;
+    uint64_t offset, bytes;
+    uint64_t issued_bytes;
+    unsigned unfinished; /* its commands in flight, and one more while it has more to issue */
+    struct laneway_completion completion;
+};
+
+/* A queue, and the requests that wait for room in it. */
+struct channel {
+    struct queue *queue;
+    struct list backlog;
+    unsigned request_count; /* submitted and unfinished */
+    bool watching_output;
+};
+
+struct laneway {
+    struct laneway_options options;
+    struct address address;
+    struct controller controller;
+    struct namespace_info volume;
+    struct failure why;
+    int error; /* what ended the session, or 0 */
+
+    /* With one queue, both lanes use the last. */
+    struct channel channels[LANE_COUNT];
+    struct list free, taken, done;
+    struct laneway_request *requests;
+    struct laneway_completion *reaped;
+
+    bool latency_used;         /* since the clock was last read */
+    uint64_t latency_until_ns; /* slices stay short until then */
+    uint64_t silent_since_ns;  /* 0 while the target is heard from */
+    bool throughput_skipped;
+
+    int epoll_fd, timer_fd; /* -1 until laneway_fd is called */
+    uint64_t timer_ns;
+    struct workspace workspace;
+};
+
+extern _Thread_local struct failure last_failure;
+/* Sets the thread's last error, and is its code. */
+#define REPORT(code, ...) (failure_set(&last_failure, code, __VA_ARGS__), code)
+
+/* Reports again what ended the session. */
+int session_error(const struct laneway *session);
+
+/* Closes the connections, and fails every unfinished request with `why`. */
+void session_end(struct laneway *session);
+
+/* Checks a request and queues it on its lane, or completes it with an error. */
+void request_submit(struct laneway *session, struct laneway_request *request);
+void request_fail(struct laneway *session, struct laneway_request *request, int error);
+/* Turns a channel's backlog into commands, as far as its queue has room. */
+void channel_issue(struct laneway *session, struct channel *channel);
+/* Credits finished commands to their requests. */
+void channel_collect(struct laneway *session, struct channel *channel);
+
+static inline bool session_busy(const struct laneway *session)
+{
+    return session->channels[LANE_LATENCY].request_count ||
+           session->channels[LANE_THROUGHPUT].request_count;
+}
+
+static inline bool channel_has_output(const struct channel *channel)
+{
+    return queue_has_output(channel->queue) ||
+           (!list_empty(&channel->backlog) && !list_empty(&channel->queue->idle));
+}
+
+/* Makes the session's descriptor, if it has one, match its state. */
+void descriptor_update(struct laneway *session);
+void descriptor_forget(struct laneway *session, struct channel *channel);
+void descriptor_close(struct laneway *session);

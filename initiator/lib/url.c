@@ -1,0 +1,165 @@
+#include "initiator/lib/url.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <uriparser/Uri.h>
+#include <uuid/uuid.h>
+
+#define URL_FORM "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]"
+#define HOST_NQN_FILE "/etc/nvme/hostnqn"
+
+static size_t range_length(UriTextRangeA range)
+{
+    return (size_t)(range.afterLast - range.first);
+}
+
+/* False if it is empty, does not fit, or holds an escaped NUL. */
+static bool copy_unescaped(char *into, size_t room, UriTextRangeA range)
+{
+    char *text = range_length(range) ? strndup(range.first, range_length(range)) : NULL;
+    if (!text)
+        return false;
+    size_t length = (size_t)(uriUnescapeInPlaceA(text) - text);
+    bool fits = length < room && length == strlen(text);
+    if (fits)
+        memcpy(into, text, length + 1);
+    free(text);
+    return fits;
+}
+
+static bool parse_number(const char *text, uint32_t max, uint32_t *number)
+{
+    char *end;
+    unsigned long long value = strtoull(text, &end, 10);
+    *number = (uint32_t)value;
+    return text[0] >= '0' && text[0] <= '9' && !*end && value >= 1 && value <= max;
+}
+
+static bool set_host_nqn(struct address *address, const char *nqn, struct failure *why)
+{
+    if (strncmp(nqn, "nqn.", 4) != 0 || strlen(nqn) >= sizeof(address->host_nqn))
+        return FAIL(why, -EINVAL,
+                    "host NQN \"%s\" must start with \"nqn.\" and be at most %d bytes", nqn,
+                    NVME_NQN_MAX_BYTES);
+    memcpy(address->host_nqn, nqn, strlen(nqn) + 1);
+    return true;
+}
+
+static bool set_default_host_nqn(struct address *address, struct failure *why)
+{
+    const char *from_environment = getenv("LANEWAY_HOSTNQN");
+    if (from_environment && *from_environment)
+        return set_host_nqn(address, from_environment, why);
+
+    char nqn[NVME_NQN_FIELD_BYTES] = "";
+    FILE *file = fopen(HOST_NQN_FILE, "re");
+    if (file) {
+        bool found = fscanf(file, "%255s", nqn) == 1;
+        (void)fclose(file);
+        if (found)
+            return set_host_nqn(address, nqn, why);
+    }
+    /* The same on every run, so that an operator can list it. */
+    char machine[HOST_NAME_MAX + 1] = "", text[UUID_STR_LEN];
+    uuid_t id;
+    (void)gethostname(machine, sizeof(machine) - 1);
+    uuid_generate_sha1(id, *uuid_get_template("dns"), machine, strlen(machine));
+    uuid_unparse_lower(id, text);
+    (void)snprintf(nqn, sizeof(nqn), "nqn.2014-08.org.nvmexpress:uuid:%s", text);
+    return set_host_nqn(address, nqn, why);
+}
+
+static bool check_path(const char *path, struct failure *why)
+{
+    if (!strcasecmp(path, "auto") || !strcasecmp(path, "tcp"))
+        return true;
+    if (!strcasecmp(path, "shared") || !strcasecmp(path, "mediated") || !strcasecmp(path, "direct"))
+        return FAIL(why, -EOPNOTSUPP, "path \"%s\" is not implemented; use auto or tcp", path);
+    return FAIL(why, -EINVAL, "unknown path \"%s\"; use auto or tcp", path);
+}
+
+static bool apply_parameter(struct address *address, const char *key, const char *value,
+                            const struct laneway_options *options, struct failure *why)
+{
+    if (!strcasecmp(key, "hostnqn"))
+        return set_host_nqn(address, value, why);
+    if (!strcasecmp(key, "path"))
+        return options->path || check_path(value, why);
+    if (!strcasecmp(key, "nsid"))
+        return parse_number(value, NVME_NSID_ALL - 1, &address->nsid) ||
+               FAIL(why, -EINVAL, "nsid \"%s\" must be a number from 1", value);
+    if (strcasecmp(key, "lane") != 0)
+        return FAIL(why, -EINVAL, "unknown URL parameter \"%s\"; the form is " URL_FORM, key);
+    bool latency = !strcasecmp(value, "latency");
+    address->lane = latency ? LANEWAY_LANE_LATENCY : LANEWAY_LANE_THROUGHPUT;
+    return latency || !strcasecmp(value, "throughput") ||
+           FAIL(why, -EINVAL, "unknown lane \"%s\"; use latency or throughput", value);
+}
+
+static bool apply_query(struct address *address, UriTextRangeA query,
+                        const struct laneway_options *options, struct failure *why)
+{
+    UriQueryListA *list = NULL;
+    if (range_length(query) &&
+        uriDissectQueryMallocExA(&list, NULL, query.first, query.afterLast, URI_FALSE,
+                                 URI_BR_DONT_TOUCH) != URI_SUCCESS)
+        return FAIL(why, -ENOMEM, "no memory for the URL");
+    bool valid = true;
+    for (const UriQueryListA *item = list; item && valid; item = item->next) {
+        for (const UriQueryListA *earlier = list; earlier != item; earlier = earlier->next) {
+            if (!strcasecmp(earlier->key, item->key))
+                valid = FAIL(why, -EINVAL, "the URL gives \"%s\" twice", item->key);
+        }
+        if (valid && item->value && *item->value)
+            valid = apply_parameter(address, item->key, item->value, options, why);
+        else if (valid)
+            valid = FAIL(why, -EINVAL, "the URL gives \"%s\" no value", item->key);
+    }
+    uriFreeQueryListA(list);
+    return valid;
+}
+
+static bool take_location(struct address *address, const UriUriA *uri)
+{
+    static const char scheme[] = "nvme+tcp";
+    uint32_t port;
+    if (range_length(uri->scheme) != strlen(scheme) ||
+        strncasecmp(uri->scheme.first, scheme, strlen(scheme)) != 0 || uri->userInfo.first ||
+        uri->fragment.first || !uri->pathHead)
+        return false;
+    if (range_length(uri->portText) &&
+        !(copy_unescaped(address->service, sizeof(address->service), uri->portText) &&
+          parse_number(address->service, UINT16_MAX, &port)))
+        return false;
+    UriTextRangeA name = {uri->pathHead->text.first, uri->pathHead->text.afterLast};
+    for (const UriPathSegmentA *part = uri->pathHead; part && range_length(name);
+         part = part->next) {
+        if (range_length(part->text))
+            name.afterLast = part->text.afterLast;
+    }
+    return copy_unescaped(address->host, sizeof(address->host), uri->hostText) &&
+           copy_unescaped(address->name, sizeof(address->name), name);
+}
+
+bool address_parse(struct address *address, const char *url, const struct laneway_options *options,
+                   struct failure *why)
+{
+    *address = (struct address){.service = "4420"};
+    UriUriA uri;
+    bool parsed = uriParseSingleUriA(&uri, url, NULL) == URI_SUCCESS;
+    bool valid = parsed && take_location(address, &uri)
+                     ? apply_query(address, uri.query, options, why)
+                     : FAIL(why, -EINVAL, "\"%s\" is not of the form " URL_FORM, url);
+    if (parsed)
+        uriFreeUriMembersA(&uri);
+    if (!valid || (options->path && !check_path(options->path, why)))
+        return false;
+    if (options->lane)
+        address->lane = options->lane;
+    if (options->hostnqn)
+        return set_host_nqn(address, options->hostnqn, why);
+    return address->host_nqn[0] || set_default_host_nqn(address, why);
+}

@@ -1,0 +1,54 @@
+public_include = include_directories('include')
+symbol_map = meson.current_source_dir() / 'lib/laneway.map'
+
+liblaneway = shared_library(
+  'laneway',
+  'lib/controller.c',
+  'lib/descriptor.c',
+  'lib/discovery.c',
+  'lib/progress.c',
+  'lib/queue.c',
+  'lib/queue_receive.c',
+  'lib/request.c',
+  'lib/session.c',
+  'lib/url.c',
+  include_directories: public_include,
+  dependencies: [common, uuid, dependency('liburiparser')],
+  link_args: '-Wl,--version-script=' + symbol_map,
+  link_depends: symbol_map,
+  version: meson.project_version(),
+  install: true,
+)
+laneway = declare_dependency(include_directories: public_include, link_with: liblaneway)
+install_headers('include/laneway.h')
+import('pkgconfig').generate(
+  name: 'laneway',
+  description: 'Asynchronous block I/O over NVMe/TCP',
+  libraries: ['-L${libdir}', '-llaneway'],
+)
+
+tool_dependencies = [
+  laneway,
+  common_base,
+  jansson,
+  threads,
+  dependency('blkid'),
+  meson.get_compiler('c').find_library('m'),
+]
+tools = {
+  'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/pattern.c', 'tools/workload.c'],
+  'laneway-copy': ['tools/copy.c'],
+}
+foreach name, sources : tools
+  executable(
+    name,
+    sources,
+    'tools/tool.c',
+    dependencies: tool_dependencies,
+    install: true,
+    install_dir: program_dir,
+    install_rpath: '$ORIGIN/../../' + get_option('libdir'),
+  )
+endforeach
+
+executable('hello', 'examples/hello.c', dependencies: laneway)
