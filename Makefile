@@ -1,0 +1,64 @@
+# Names the tasks. meson builds the C; everything is installed under .venv.
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
+export PATH := $(PATH):/usr/sbin:/sbin
+
+.PHONY: all demo test test-long test-tools lint format p4 bench clean packages
+.NOTPARALLEL:
+
+all: packages $(VENV)/installed build/build.ninja
+	@ninja -C build
+	@meson install -C build --no-rebuild --quiet
+
+demo: all
+	@$(BIN)/laneway demo
+
+test: test-tools lint
+	$(BIN)/pytest
+
+test-long: test-tools
+	$(BIN)/pytest -m long
+
+lint: test-tools
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $$(nproc) -n 4 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: test-tools
+	clang-format -i $(C_FILES)
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+p4:
+	python3 p4/generate.py
+
+bench: all
+	$(BIN)/python -m laneway.benchmark
+
+clean:
+	rm -rf build $(VENV)
+
+packages:
+	@scripts/install-packages build
+
+test-tools: all $(VENV)/test-installed
+	@scripts/install-packages test
+	@scripts/fetch-guest-kernel build/guest-kernel
+
+$(VENV)/installed: pyproject.toml
+	@echo "Installing the Python package and its dependencies into .venv"
+	@python3 -m venv $(VENV)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/test-installed: $(VENV)/installed
+	@echo "Installing the test tools into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
+	@touch $@
+
+build/build.ninja:
+	meson setup build --prefix $(VENV) --libdir lib

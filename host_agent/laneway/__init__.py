@@ -1,0 +1,1 @@
+"""laneway's command line, configuration and host agent."""

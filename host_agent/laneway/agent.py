@@ -1,0 +1,135 @@
+"""The host agent: a process of its own, which brings the target to the configured state.
+
+`laneway serve` starts it, and starts it again if it dies. A target that is already serving is left as
+it is, so a new agent disturbs no I/O.
+"""
+
+import errno
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import UUID
+
+from laneway import identity
+from laneway.config import ConfigError, key_of
+from laneway.errors import LanewayError
+from laneway.identity import Namespace, Subsystem
+from laneway.rpc import Rpc, RpcError
+from laneway.schema import ANYONE, DISCOVERY_NQN, Address, Config
+
+READY = "configured"
+LISTEN_REMEDIES = {
+    -errno.EADDRINUSE: "; stop what is listening there, or choose another port",
+    -errno.EADDRNOTAVAIL: "; use an address of this machine",
+    -errno.EACCES: "; choose a port from 1024 up",
+}
+
+
+class Agent:
+    def __init__(self, path: Path, config: Config, rpc: Rpc) -> None:
+        self.path = path
+        self.config = config
+        self.rpc = rpc
+        self.tenants = {tenant.name: tenant for tenant in config.tenant}
+
+    @contextmanager
+    def blaming(self, where: str) -> Iterator[None]:
+        """Reports the target's refusal against the key that asked for it."""
+        try:
+            yield
+        except RpcError as error:
+            remedy = LISTEN_REMEDIES.get(error.code, "") if where.startswith("listener") else ""
+            raise ConfigError(self.path, [(where, f"{error}{remedy}")]) from error
+
+    def add_listener(self, nqn: str, address: Address) -> None:
+        place = {"trtype": "TCP", "traddr": str(address.host), "trsvcid": str(address.port)}
+        self.rpc.call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=place)
+
+    def add_volume(self, namespace: Namespace) -> None:
+        volume = namespace.volume
+        common = {
+            "name": volume.name,
+            "block_size": volume.block_size,
+            "uuid": str(namespace.uuid),
+            "readonly": volume.read_only,
+        }
+        if volume.backend == "file":
+            with self.blaming(key_of(volume, "path")):
+                self.rpc.call(
+                    "bdev_uring_create",
+                    filename=str(volume.path),
+                    size=volume.size,
+                    device=volume.device,
+                    **common,
+                )
+        else:
+            method = "bdev_malloc_create" if volume.backend == "ram" else "bdev_null_create"
+            with self.blaming(key_of(volume, "size")):
+                self.rpc.call(method, num_blocks=(volume.size or 0) // volume.block_size, **common)
+
+    def add_subsystem(self, subsystem: Subsystem) -> None:
+        nqn = subsystem.nqn
+        self.rpc.call(
+            "nvmf_create_subsystem",
+            nqn=nqn,
+            serial_number=subsystem.serial,
+            allow_any_host=ANYONE in subsystem.tenants,
+        )
+        names = [name for name in subsystem.tenants if name != ANYONE]
+        hosts = {host.nqn: name for name in names for host in self.tenants[name].hosts}
+        for host, tenant in hosts.items():
+            self.rpc.call("nvmf_subsystem_add_host", nqn=nqn, host=host, tenant=tenant)
+        for namespace in subsystem.namespaces:
+            self.add_volume(namespace)
+            description = {
+                "bdev_name": namespace.volume.name,
+                "nsid": namespace.nsid,
+                "nguid": namespace.nguid.hex,
+            }
+            with self.blaming(key_of(namespace.volume, "uuid")):
+                self.rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace=description)
+        for listener in self.config.listener:
+            self.add_listener(nqn, listener.address)
+
+    def configure(self, target_identity: UUID) -> None:
+        # Listeners come first: a port that is taken must stop us before any file is made.
+        for number, listener in enumerate(self.config.listener, start=1):
+            with self.blaming(f"listener {number}: address"):
+                self.add_listener(DISCOVERY_NQN, listener.address)
+        for tenant in self.config.tenant:
+            self.rpc.call(
+                "laneway_tenant_create",
+                name=tenant.name,
+                lane=tenant.lane,
+                max_io_queues=tenant.max_io_queues,
+            )
+        for subsystem in identity.subsystems(self.config, target_identity):
+            with self.blaming(key_of(subsystem.namespaces[0].volume, "nqn")):
+                self.add_subsystem(subsystem)
+        self.rpc.call("laneway_start")
+
+
+def orders(path: Path, config: Config, target_identity: UUID) -> str:
+    """What an agent reads first: the file as it was checked, whatever has become of it since."""
+    settings = config.model_dump(mode="json", exclude_none=True)
+    return json.dumps({"path": str(path), "config": settings, "identity": str(target_identity)})
+
+
+def main() -> None:
+    given = json.loads(sys.stdin.readline())
+    config = Config.model_validate(given["config"])
+    try:
+        with Rpc(config.run_dir) as rpc:
+            if not rpc.call("laneway_get_status")["started"]:
+                Agent(Path(given["path"]), config, rpc).configure(UUID(given["identity"]))
+    except LanewayError as error:
+        print(json.dumps(str(error)), flush=True)
+        sys.exit(1)
+    print(json.dumps(READY), flush=True)
+    sys.stdin.read()  # until `laneway serve` ends, however it does
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""The `laneway` command."""
+
+import json
+import os
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laneway import config, load, paths, status
+from laneway.demo import demo as run_demo
+from laneway.errors import LanewayError
+from laneway.load import Client, Connection, Workload
+from laneway.rpc import Rpc
+from laneway.serve import serve as run_server
+from laneway.units import parse_size
+
+MAX_RUNTIME_S = 10**7
+
+app = typer.Typer(
+    help="An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Pattern(StrEnum):
+    RANDREAD = "randread"
+    RANDWRITE = "randwrite"
+    RANDRW = "randrw"
+    READ = "read"
+    WRITE = "write"
+
+
+class Lane(StrEnum):
+    LATENCY = "latency"
+    THROUGHPUT = "throughput"
+
+
+class DataPath(StrEnum):
+    AUTO = "auto"
+    TCP = "tcp"
+    SHARED = "shared"
+    MEDIATED = "mediated"
+    DIRECT = "direct"
+
+
+def size_of(option: str, text: str, minimum: int = 0) -> int:
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if size < minimum:
+        raise typer.BadParameter("must not be 0", param_hint=option)
+    return size
+
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML configuration file.")]
+HostNqn = Annotated[
+    str | None, typer.Option(help="Default: $LANEWAY_HOSTNQN, then /etc/nvme/hostnqn.")
+]
+LaneOption = Annotated[
+    Lane | None, typer.Option(case_sensitive=False, help="Default: the tenant's.")
+]
+PathOption = Annotated[
+    DataPath | None, typer.Option(case_sensitive=False, help="Only auto and tcp are implemented.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
+Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def serve(config_file: ConfigFile) -> None:
+    """Run the target and its agent in the foreground, until SIGTERM or Ctrl-C."""
+    run_server(config_file, config.load(config_file))
+
+
+@app.command()
+def check(config_file: ConfigFile) -> None:
+    """Check a configuration file, and change nothing."""
+    loaded = config.load(config_file)
+    print(f"{config_file}: ok")
+    for line in config.summary(loaded):
+        print(f"  {line}")
+
+
+@app.command()
+def perf(
+    url: Annotated[str, typer.Argument(help="nvme+tcp://HOST[:4420]/NAME")],
+    rw: Annotated[Pattern, typer.Option(case_sensitive=False)] = Pattern.RANDREAD,
+    bs: Annotated[str, typer.Option(help="The size of each I/O.")] = "4k",
+    iodepth: Annotated[int, typer.Option(min=1, max=65536, help="I/Os in flight, per job.")] = 1,
+    runtime: Annotated[float, typer.Option(help="Seconds.")] = 5,
+    numjobs: Annotated[
+        int, typer.Option(min=1, max=1024, help="Each has a thread and a controller.")
+    ] = 1,
+    rwmixread: Annotated[
+        int, typer.Option(min=0, max=100, help="Percent of reads in randrw.")
+    ] = 50,
+    offset: Annotated[str, typer.Option(help="Where the range that is used begins.")] = "0",
+    size: Annotated[str | None, typer.Option(help="Its length. Default: to the end.")] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Write a pattern, check reads, and read writes back.")
+    ] = False,
+    as_json: AsJson = False,
+    stock: Annotated[bool, typer.Option("--stock", help="Leave the extension off.")] = False,
+    digests: Digests = False,
+    window: Annotated[
+        int | None, typer.Option(min=1, max=32, help="Commands per completion. Default: adaptive.")
+    ] = None,
+    hostnqn: HostNqn = None,
+    lane: LaneOption = None,
+    path: PathOption = None,
+    force: Force = False,
+) -> None:
+    """Measure a volume, on laneway or any other NVMe/TCP target."""
+    if not 0 < runtime <= MAX_RUNTIME_S:
+        raise typer.BadParameter(
+            f"must be above 0, and at most {MAX_RUNTIME_S}", param_hint="--runtime"
+        )
+    connection = Connection(url, hostnqn, lane, path, stock, digests, window)
+    workloads = [
+        Workload(
+            f"job{job}",
+            random=rw.startswith("rand"),
+            read_percent=rwmixread if rw == Pattern.RANDRW else 100 * rw.endswith("read"),
+            io_bytes=size_of("--bs", bs, minimum=1),
+            depth=iodepth,
+            offset=size_of("--offset", offset),
+            size=0 if size is None else size_of("--size", size, minimum=1),
+            # Jobs that check their writes must not overwrite each other's.
+            part=job if verify else 0,
+            part_count=numjobs if verify else 1,
+            verify=verify,
+        )
+        for job in range(numjobs)
+    ]
+    report = load.run([[Client(connection, [each])] for each in workloads], runtime, force=force)
+    total = report["total"] | {"path": report["path"], "extension": report["extension"]}
+    print(json.dumps(total) if as_json else load.describe(total, verify))
+    if total["errors"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def cp(
+    source: Annotated[str, typer.Argument(help="A file or a URL.")],
+    dest: Annotated[str, typer.Argument(help="A URL or a file.")],
+    size: Annotated[str | None, typer.Option(help="How much. Default: all of the source.")] = None,
+    digests: Digests = False,
+    hostnqn: HostNqn = None,
+    lane: LaneOption = None,
+    path: PathOption = None,
+    force: Force = False,
+) -> None:
+    """Copy a file to the start of a volume, or a volume to a file."""
+    from_volume, to_volume = (bool(re.match(r"[\w+.-]+://", each)) for each in (source, dest))
+    if from_volume == to_volume:
+        raise LanewayError(
+            "one of SOURCE and DEST must be a file, and the other an nvme+tcp:// URL"
+        )
+    url, file = (dest, source) if to_volume else (source, dest)
+    connection = Connection(url, hostnqn, lane, path, digests=digests)
+    job = {"connection": connection, "to_volume": to_volume, "force": force}
+    if size is not None:
+        job["size"] = size_of("--size", size)
+    program = paths.program("laneway-copy")
+    os.execv(program, [program, load.to_json(job), file])
+
+
+@app.command("status")
+def show_status(as_json: AsJson = False) -> None:
+    """Show this machine's target: its volumes, tenants and hosts."""
+    with Rpc.find() as rpc:
+        gathered = status.gather(rpc)
+    if as_json:
+        print(json.dumps(gathered, indent=2))
+    else:
+        status.show(gathered)
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="For each of three runs.")] = 4,
+) -> None:
+    """Show a quiet tenant beside four busy ones, with lanes off and then on."""
+    run_demo(seconds)
+
+
+def main() -> None:
+    try:
+        app(prog_name="laneway")
+    except load.ToolFailedError as error:
+        sys.exit(1 if error.explained else f"laneway: {error}")
+    except LanewayError as error:
+        sys.exit("\n".join(f"laneway: {line}" for line in str(error).splitlines()))

@@ -1,0 +1,7 @@
+class LanewayError(Exception):
+    """A failure whose message is all that the user needs to see."""
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey instead of show."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

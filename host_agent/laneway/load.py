@@ -1,0 +1,124 @@
+"""Describes jobs for the C load generator, and runs it."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from laneway import paths
+from laneway.errors import LanewayError
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Connection:
+    url: str
+    hostnqn: str | None = None
+    lane: str | None = None
+    path: str | None = None
+    stock: bool = False
+    digests: bool = False
+    window_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    random: bool = True
+    read_percent: int = 100
+    io_bytes: int = 4096
+    depth: int = 1
+    offset: int = 0
+    size: int = 0  # 0 reaches the end of the volume
+    part: int = 0  # it uses this one of `part_count` equal parts of that range
+    part_count: int = 1
+    verify: bool = False
+    once: bool = False  # one pass over the range, however long that takes
+    lane: str | None = None
+
+
+@dataclass(frozen=True)
+class Client:
+    connection: Connection
+    workloads: list[Workload]
+
+
+def to_json(value: object) -> str:
+    def without_none(items: list[tuple[str, object]]) -> dict[str, object]:
+        return {key: item for key, item in items if item is not None}
+
+    return json.dumps(value, default=lambda item: asdict(item, dict_factory=without_none))
+
+
+class ToolFailedError(LanewayError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the load generator ended with status {status}")
+        self.explained = status == 1  # it has said why itself
+
+
+def run(
+    threads: list[list[Client]],
+    runtime_s: float,
+    *,
+    warmup_s: float = 0,
+    force: bool = False,
+    cpu: int | None = None,
+    on_progress: Callable[[Report], None] | None = None,
+) -> Report:
+    """Each list of clients is driven by one thread."""
+    job = {
+        "threads": threads,
+        "runtime_s": runtime_s,
+        "warmup_s": warmup_s,
+        "force": force,
+        "progress": on_progress is not None,
+    }
+    pinned = [] if cpu is None else ["taskset", "--cpu-list", str(cpu)]
+    command = [*pinned, os.fspath(paths.program("laneway-load"))]
+    report: Report = {}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as tool:
+        assert tool.stdin
+        assert tool.stdout
+        try:
+            tool.stdin.write(to_json(job))
+            tool.stdin.close()
+            for line in tool.stdout:
+                report = json.loads(line)
+                if on_progress and "elapsed_s" in report:
+                    on_progress(report)
+        except BaseException:
+            tool.kill()
+            raise
+    if tool.returncode:
+        raise ToolFailedError(tool.returncode)
+    return report
+
+
+def fill(connection: Connection, *, verify: bool = False) -> None:
+    """Writes a whole volume once."""
+    workload = Workload(
+        "fill", random=False, read_percent=0, io_bytes=128 << 10, depth=16, once=True, verify=verify
+    )
+    if run([[Client(connection, [workload])]], 0, force=True)["total"]["errors"]:
+        raise LanewayError(f"could not fill {connection.url}")
+
+
+def describe(total: Report, verified: bool) -> str:
+    protocol = "with laneway's extension" if total["extension"] else "stock NVMe/TCP"
+    latencies = {"mean": "mean_us", "p50": "p50_us", "p99": "p99_us", "p99.99": "p9999_us"}
+    lines = [
+        f"{total['iops']:,.0f} IOPS, {total['mib_s']:,.1f} MiB/s over {total['path']} ({protocol})",
+        "latency in µs: "
+        + ", ".join(f"{name} {total[key]:,.1f}" for name, key in latencies.items()),
+        f"{total['errors']:,} errors",
+    ]
+    if verified:
+        lines[-1] += f", {total['verified']:,} reads verified"
+    if total["unverified"]:
+        lines[-1] += f", {total['unverified']:,} reads of blocks that --verify has not written"
+    return "\n".join(lines)

@@ -1,0 +1,38 @@
+"""Where laneway's programs, sockets and state are."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from laneway.errors import LanewayError
+
+RPC_SOCKET_NAME = "rpc.sock"
+SYSTEM_RUN_DIR = Path("/run/laneway")
+
+
+def program(name: str) -> Path:
+    folder = os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway")
+    path = Path(folder, name)
+    if not path.exists():
+        raise LanewayError(f"{path} is missing; run `make` to build it")
+    return path
+
+
+def run_dir_candidates() -> list[Path]:
+    """In the order of search. A target takes the first that its user may write."""
+    chosen, runtime = os.environ.get("LANEWAY_RUN_DIR"), os.environ.get("XDG_RUNTIME_DIR")
+    candidates = [Path(chosen)] if chosen else []
+    if runtime:
+        candidates.append(Path(runtime, "laneway"))
+    return [*candidates, SYSTEM_RUN_DIR, Path(tempfile.gettempdir(), f"laneway-{os.geteuid()}")]
+
+
+def default_run_dir() -> Path:
+    return next(d for d in run_dir_candidates() if d != SYSTEM_RUN_DIR or os.geteuid() == 0)
+
+
+def default_state_dir() -> Path:
+    if os.geteuid() == 0 and not os.environ.get("XDG_STATE_HOME"):
+        return Path("/var/lib/laneway")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "laneway")

@@ -1,0 +1,71 @@
+"""A client for the target's JSON-RPC socket."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any, Self
+
+from laneway import paths
+from laneway.errors import LanewayError
+
+TIMEOUT_S = 60
+
+
+class RpcError(LanewayError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NoTargetError(LanewayError):
+    pass
+
+
+class Rpc:
+    def __init__(self, run_dir: Path) -> None:
+        path = run_dir / paths.RPC_SOCKET_NAME
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(TIMEOUT_S)
+            try:
+                connection.connect(str(path))
+            except (FileNotFoundError, ConnectionRefusedError) as error:
+                raise NoTargetError(f"no target answers at {path}") from error
+            except OSError as error:
+                raise LanewayError(f"cannot use {path}: {error.strerror or error}") from error
+            self._stream = connection.makefile("rwb")
+
+    @classmethod
+    def find(cls) -> Self:
+        candidates = paths.run_dir_candidates()
+        for run_dir in candidates:
+            try:
+                return cls(run_dir)
+            except NoTargetError:
+                continue
+        raise NoTargetError(
+            f"no target is running in {', '.join(map(str, candidates))}; start one with "
+            "`laneway serve`, or set LANEWAY_RUN_DIR to its run_dir"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stream.close()
+
+    def call(self, method: str, /, **params: object) -> Any:
+        """Parameters that are None are left out."""
+        given = {key: value for key, value in params.items() if value is not None}
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": given}
+        try:
+            self._stream.write(json.dumps(request).encode())
+            self._stream.flush()
+            line = self._stream.readline()
+        except OSError as error:
+            raise LanewayError(f"the target did not answer {method}: {error}") from error
+        if not line:
+            raise LanewayError(f"the target went away during {method}")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise RpcError(reply["error"]["code"], reply["error"]["message"])
+        return reply["result"]

@@ -1,0 +1,31 @@
+"""Sizes as people write them: `4k` and `4 KiB` are binary, `MB` is decimal."""
+
+import re
+from fractions import Fraction
+
+PREFIXES = "kmgtp"
+SIZE = re.compile(
+    rf"(\d[\d_]{{0,30}}(?:\.\d{{1,30}})?)\s*(?:([{PREFIXES}])(ib|i|b)?|b|bytes?)?", re.ASCII
+)
+MAX_BYTES = 2**63 - 1
+
+
+def parse_size(text: str) -> int:
+    match = SIZE.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise ValueError(f"{text!r} is not a size; write it like 4096, 4k, 1GiB or 500MB")
+    number, prefix, suffix = match.groups()
+    unit = (1000 if suffix == "b" else 1024) ** (PREFIXES.index(prefix) + 1) if prefix else 1
+    size = Fraction(number.replace("_", "")) * unit
+    if size.denominator != 1:
+        raise ValueError(f"{text!r} is not a whole number of bytes; use a smaller unit")
+    if size > MAX_BYTES:
+        raise ValueError(f"{text!r} is too large; a size is under 8192 PiB")
+    return int(size)
+
+
+def format_size(size_bytes: float) -> str:
+    for power in range(len(PREFIXES), 0, -1):
+        if size_bytes >= 1024**power:
+            return f"{size_bytes / 1024**power:.4g} {PREFIXES[power - 1].upper()}iB"
+    return f"{size_bytes:.0f} B"
