@@ -5,6 +5,8 @@
 #define PIECE_UNIT_BYTES ((size_t)4 * KIB)
 #define MIN_SEND_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
 
+static_assert(SLICE_MAX_BYTES <= (size_t)FREIGHT_MAX_PAYLOAD_BYTES, "a slice is one freight");
+
 static void load(struct connection *connection, const void *header, const void *payload,
                  uint32_t payload_bytes)
 {

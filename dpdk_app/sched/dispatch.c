@@ -8,6 +8,7 @@
 #define MAX_SOLICITED_BYTES (POOL_BYTES / 2)
 /* No less, so that a capsule's data is stored in one piece. */
 #define MIN_PIECE_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
+#define MAX_PREFETCH_BYTES (4 * KIB)
 /* Zeroing and discarding on a device go in pieces of this size, each at this cost to the core. */
 #define DEVICE_PIECE_BYTES ((size_t)4 * MIB)
 #define DEVICE_PIECE_COST_DIVISOR 64
@@ -197,7 +198,11 @@ const uint8_t *request_borrow_data(struct request *request, uint32_t bytes)
             return NULL;
         dispatcher->borrowed[dispatcher->borrowed_count++] = claim;
     }
-    return volume->backend->locate(volume, offset);
+    const uint8_t *data = volume->backend->locate(volume, offset);
+    /* The kernel copies scattered blocks one cache miss at a time; these misses overlap. */
+    for (uint32_t done = 0; bytes <= MAX_PREFETCH_BYTES && done < bytes; done += CACHE_LINE_BYTES)
+        __builtin_prefetch(data + done, 0, 2);
+    return data;
 }
 
 void dispatcher_return_borrowed(struct dispatcher *dispatcher)

@@ -10,8 +10,9 @@
 
 enum {
     COMMAND_COST_BYTES = 512,     /* what a command costs besides its data */
+    /* With their PDU headers, these just fit one and eight 64 KiB TCP segments. */
     SLICE_TIGHT_BYTES = 60 * KIB, /* while someone else is waiting on latency */
-    SLICE_MAX_BYTES = 256 * KIB,
+    SLICE_MAX_BYTES = 504 * KIB,
 };
 
 /* One tenant's standing in one lane of one core. */

@@ -120,7 +120,7 @@ def free_hugepages_mib() -> int:
 def spdk_peer() -> Iterator[Peer]:
     if free_hugepages_mib() < SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB:
         raise LanewayError(
-            f"SPDK needs hugepages to do its best; run `sysctl vm.nr_hugepages={(SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB) // 2}`"
+            f"SPDK needs hugepages to do its best; mount hugetlbfs and run `sysctl vm.nr_hugepages={(SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB) // 2}`"
         )
     port = lab.free_port()
     with running_spdk("-s", str(SPDK_MEMORY_MIB), "--huge-unlink") as (pid, rpc):

@@ -13,7 +13,7 @@
 #include "initiator/tools/workload.h"
 
 /* A thread that also drives a depth-1 client keeps the others' turns this short. */
-#define SHARED_SLICE_BYTES (60 * KIB)
+#define SHARED_SLICE_BYTES (64 * KIB)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define PROGRESS_INTERVAL_NS (200 * NS_PER_MS)
 enum { COMPLETIONS_PER_REAP = 256 };
