@@ -38,3 +38,4 @@ common = declare_dependency(
 
 subdir('dpdk_app')
 subdir('initiator')
+subdir('tests')

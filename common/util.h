@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/param.h> /* MIN and MAX */
+#include <sys/param.h> /* howmany, roundup */
 #include <time.h>
 
 #define KIB 1024U
@@ -10,6 +10,14 @@
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS (1000 * NS_PER_US)
 #define NS_PER_S (1000 * NS_PER_MS)
+
+/* Unlike the system's, these evaluate each argument once. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(<, a, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(>, a, b, __COUNTER__)
+#define CHOOSE(wins, a, b, unique) CHOOSE_AS(wins, a, b, unique)
+#define CHOOSE_AS(wins, a, b, unique) ({ __typeof__((a) + (b)) first##unique = (a), second##unique = (b); first##unique wins second##unique ? first##unique : second##unique; })
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <string.h>
-#include <sys/param.h>
+
+#include "common/util.h"
 
 /* NVMe's ASCII fields are padded with spaces, and not terminated. */
 static inline void text_field_fill(char *field, size_t field_bytes, const char *text)

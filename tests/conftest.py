@@ -1,0 +1,64 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.target import TENANTS, Target, volume
+from support.wire import Controller
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for name in marker.args:
+            if name == "root" and os.geteuid() != 0:
+                pytest.skip(f"NOT RUN: {item.name} needs root")
+            if name != "root" and not shutil.which(name):
+                pytest.skip(f"NOT RUN: {item.name} needs {name} on PATH")
+
+
+@pytest.fixture
+def folder():
+    """Short enough for a socket's path, and on a real disk where /tmp is not."""
+    with tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def serve(folder):
+    """Starts targets. Each that still runs afterwards must stop cleanly."""
+    targets = []
+
+    def start(tables=None, **options):
+        target = Target(folder / str(len(targets)), (tables or volume()) + TENANTS, **options)
+        targets.append(target)
+        return target.start()
+
+    yield start
+    failures = [target.log() for target in targets if target.process and target.stop()]
+    assert not failures
+
+
+@pytest.fixture
+def target(serve):
+    return serve()
+
+
+@pytest.fixture
+def attach():
+    """Makes controllers, and closes them afterwards."""
+    controllers = []
+
+    def make(target, name="scratch", **options):
+        nqn = name if name.startswith("nqn.") else target.nqn(name)
+        controllers.append(Controller(target.port, nqn, **options))
+        return controllers[-1]
+
+    yield make
+    for controller in controllers:
+        controller.close()

@@ -1,0 +1,13 @@
+executable(
+  'simulate',
+  'sim/disk.c',
+  'sim/host.c',
+  'sim/main.c',
+  'sim/model.c',
+  'sim/network.c',
+  'sim/world.c',
+  '../initiator/tools/pattern.c',
+  dependencies: target,
+)
+executable('turns', 'programs/turns.c', dependencies: target)
+executable('frames', 'programs/frames.c', dependencies: target)

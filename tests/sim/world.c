@@ -1,0 +1,121 @@
+#include "tests/sim/world.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "dpdk_app/core/target.h"
+#include "initiator/tools/pattern.h"
+
+struct world world;
+const struct port sim_port = {.family = AF_INET};
+
+static uint64_t random_state;
+static bool running[MAX_CORES];
+static uint32_t stalled_steps[MAX_CORES];
+
+uint32_t random_below(uint32_t limit)
+{
+    return scramble(++random_state) % limit;
+}
+
+void violation(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    printf("seed %" PRIu64 ": ", world.seed);
+    vprintf(format, arguments);
+    printf("\n");
+    va_end(arguments);
+    (void)fflush(stdout);
+    _Exit(1);
+}
+
+static bool add_tenant(struct subsystem *subsystem, unsigned index, struct failure *why)
+{
+    char nqn[32];
+    (void)snprintf(nqn, sizeof(nqn), "nqn.sim:%u", index);
+    struct tenant *tenant = tenant_create(nqn, why);
+    if (!tenant)
+        return false;
+    tenant->lane = index ? LANE_THROUGHPUT : LANE_LATENCY;
+    struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
+                                     pdu_stage_coalescing_entry(tenant->number)};
+    for (unsigned i = 0; i < core_count * ARRAY_LENGTH(changes); i++)
+        table_change_apply(cores[i / ARRAY_LENGTH(changes)]->pipeline, &changes[i % ARRAY_LENGTH(changes)]);
+    return subsystem_add_host(subsystem, nqn, tenant, why);
+}
+
+void world_create(uint64_t seed, unsigned host_count)
+{
+    static const int cpus[] = {0, 1, 2};
+    random_state = scramble(seed);
+    world.seed = seed;
+    world.now_ns = NS_PER_S;
+    world.block_bytes = random_below(2) ? 512 : 4096;
+    struct failure why;
+    struct volume_settings settings = {
+        .name = "sim", .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes, .block_bytes = world.block_bytes};
+    struct subsystem *subsystem = NULL;
+    bool made = target_create(cpus, 1 + random_below(ARRAY_LENGTH(cpus)), &why) &&
+                (world.volume = volume_create(random_below(2) ? sim_memory_open : sim_device_open,
+                                              &settings, &why)) &&
+                (subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
+                subsystem_add_namespace(subsystem, (struct namespace_entry){1, world.volume, {1}, {1}}, &why);
+    for (unsigned i = 0; made && i < host_count; i++)
+        made = add_tenant(subsystem, i, &why);
+    if (!made)
+        violation("%s", why.text);
+    subsystem_add_port(subsystem, &sim_port);
+    for (unsigned i = 0; i < core_count; i++) {
+        stalled_steps[i] = 0;
+        cores[i]->now_ns = world.now_ns;
+    }
+}
+
+void world_settle(void)
+{
+    for (unsigned steps = 0; connections_count(); steps++) {
+        if (steps > 1000000)
+            violation("%u connections outlived their hosts", connections_count());
+        world.now_ns += NS_PER_MS;
+        world_step();
+    }
+}
+
+void world_destroy(void)
+{
+    wires_destroy();
+    target_destroy();
+}
+
+static void run_a_core(void)
+{
+    unsigned index = random_below(core_count);
+    if (running[index] || stalled_steps[index])
+        return;
+    running[index] = true;
+    wires_notify(cores[index]);
+    disk_complete(cores[index]);
+    core_step(cores[index], world.now_ns);
+    running[index] = false;
+}
+
+void world_preempt(void)
+{
+    world.preemptions++;
+    run_a_core();
+}
+
+void world_step(void)
+{
+    world.now_ns += random_below(20 * NS_PER_US);
+    for (unsigned i = 0; i < core_count; i++) {
+        if (stalled_steps[i])
+            stalled_steps[i]--;
+        else if (!random_below(600))
+            stalled_steps[i] = random_below(800);
+    }
+    wires_deliver();
+    disk_advance();
+    run_a_core();
+}

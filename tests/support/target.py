@@ -1,0 +1,126 @@
+"""Runs `laneway` as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from laneway.lab import free_port
+from laneway.rpc import Rpc
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LANEWAY_BUILD_DIR", ROOT / "build"))
+LANEWAY = Path(sys.prefix, "bin", "laneway")
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+
+DB = "nqn.2026-12.com.example:db"
+ETL = "nqn.2026-12.com.example:etl"
+STRANGER = "nqn.2026-12.com.example:stranger"
+TENANTS = f"""
+[[tenant]]
+name = "db"
+hosts = ["{DB}"]
+lane = "latency"
+
+[[tenant]]
+name = "etl"
+hosts = ["{ETL}"]
+"""
+
+
+def volume(name="scratch", backend="ram", **keys):
+    """A [[volume]] table. A key that is None is left out."""
+    defaults = {"size": "64MiB", "tenants": ["db", "etl"]}
+    if backend == "file":
+        defaults["path"] = f"{name}.img"
+    keys = {"name": name, "backend": backend} | defaults | keys
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None)
+    return "\n[[volume]]\n" + "".join(lines)
+
+
+def laneway(*arguments, check=True, env=None, **options):
+    result = subprocess.run(
+        [LANEWAY, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"LANEWAY_HOSTNQN": ETL} | (env or {}),
+        timeout=120,
+        **options,
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def perf(url, *arguments, runtime=0.3, **options):
+    return json.loads(laneway("perf", url, "--json", "--runtime", runtime, *arguments, **options).stdout)
+
+
+def wait_until(condition, timeout_s=20):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+class Target:
+    def __init__(self, folder, tables, cores=None, hosts=("127.0.0.1",)):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.port = free_port()
+        self.config = folder / "laneway.toml"
+        self.run_dir = folder / "run"
+        self.process = None
+        self.preamble = f'run_dir = "run"\nstate_dir = "state"\ncores = {cores or CPUS[:1]}\n'
+        self.preamble += "".join(f'[[listener]]\naddress = "{host}:{self.port}"\n' for host in hosts)
+        self.configure(tables)
+
+    def configure(self, tables):
+        self.config.write_text(self.preamble + tables)
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                [LANEWAY, "serve", self.config], stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        assert self.process.stdout.readline().startswith("ready"), self.log()
+        return self
+
+    def stop(self):
+        """Returns the exit status."""
+        process, self.process = self.process, None
+        process.terminate()
+        process.stdout.close()
+        return process.wait(60)
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def child(self, name):
+        children = psutil.Process(self.process.pid).children()
+        live = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
+        return next((child for child in live if name in " ".join(child.cmdline())), None)
+
+    def url(self, name="scratch", query=""):
+        return f"nvme+tcp://127.0.0.1:{self.port}/{name}{query}"
+
+    def call(self, method, /, **params):
+        with Rpc(self.run_dir) as rpc:
+            return rpc.call(method, **params)
+
+    def status(self):
+        return json.loads(laneway("status", "--json", env={"LANEWAY_RUN_DIR": str(self.run_dir)}).stdout)
+
+    def tenant(self, name):
+        return next(t for t in self.call("laneway_get_status")["tenants"] if t["name"] == name)
+
+    def nqn(self, name="scratch"):
+        for subsystem in self.call("nvmf_get_subsystems"):
+            if any(space["name"] == name for space in subsystem.get("namespaces", [])):
+                return subsystem["nqn"]
+        raise KeyError(name)
