@@ -23,7 +23,7 @@ test-long: test-tools
 lint: test-tools
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
-		xargs -P $$(nproc) -n 4 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+		xargs -P $$(nproc) -n 1 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

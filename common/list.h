@@ -34,20 +34,23 @@ static inline void list_remove(struct list *node)
     node->next = node->previous = NULL;
 }
 
-/* Moves the node from whichever list it is in. */
+static inline void list_link_between(struct list *previous, struct list *node, struct list *next)
+{
+    *node = (struct list){next, previous};
+    previous->next = next->previous = node;
+}
+
+/* These two move the node from whichever list it is in. */
 static inline void list_append(struct list *head, struct list *node)
 {
     list_remove(node);
-    node->next = head;
-    node->previous = head->previous;
-    head->previous->next = node;
-    head->previous = node;
+    list_link_between(head->previous, node, head);
 }
 
 static inline void list_prepend(struct list *head, struct list *node)
 {
     list_remove(node);
-    list_append(head->next, node);
+    list_link_between(head, node, head->next);
 }
 
 #define LIST_FRONT(head, type, member) \

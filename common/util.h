@@ -17,7 +17,11 @@
 #define MIN(a, b) CHOOSE(<, a, b, __COUNTER__)
 #define MAX(a, b) CHOOSE(>, a, b, __COUNTER__)
 #define CHOOSE(wins, a, b, unique) CHOOSE_AS(wins, a, b, unique)
-#define CHOOSE_AS(wins, a, b, unique) ({ __typeof__((a) + (b)) first##unique = (a), second##unique = (b); first##unique wins second##unique ? first##unique : second##unique; })
+#define CHOOSE_AS(wins, a, b, unique)                                       \
+    ({                                                                      \
+        __typeof__((a) + (b)) first##unique = (a), second##unique = (b);    \
+        first##unique wins second##unique ? first##unique : second##unique; \
+    })
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

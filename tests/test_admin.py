@@ -6,7 +6,18 @@ import uuid
 
 from support import wire
 from support.target import CPUS, DB, ETL, STRANGER, TENANTS, perf, volume, wait_until
-from support.wire import AER, CC, CSTS, DISCOVERY, DNR, ENABLE, GET_FEATURES, SET_FEATURES, Queue, entry
+from support.wire import (
+    AER,
+    CC,
+    CSTS,
+    DISCOVERY,
+    DNR,
+    ENABLE,
+    GET_FEATURES,
+    SET_FEATURES,
+    Queue,
+    entry,
+)
 
 
 def discover(controller):
@@ -14,14 +25,22 @@ def discover(controller):
     count = struct.unpack_from("<Q", controller.log(0x70, 20, retain=True).data, 8)[0]
     log = controller.log(0x70, 1024 * count + 1024).data
     fields = (struct.unpack_from("32x32s192x256s256s", log, 1024 * (n + 1)) for n in range(count))
-    return {(nqn.rstrip(b"\0").decode(), host.decode().strip(), int(port)) for port, nqn, host in fields}
+    return {
+        (nqn.rstrip(b"\0").decode(), host.decode().strip(), int(port)) for port, nqn, host in fields
+    }
 
 
 def test_a_host_sees_and_attaches_only_what_lists_it(serve, attach):
-    target = serve(volume("private", tenants=["db"]) + volume("open", tenants=["*", "db"]) + volume("shut", tenants=None))
+    target = serve(
+        volume("private", tenants=["db"])
+        + volume("open", tenants=["*", "db"])
+        + volume("shut", tenants=None)
+    )
 
     def visible(host):
-        return {nqn.rpartition(":")[2] for nqn, *_ in discover(attach(target, DISCOVERY, host=host))}
+        return {
+            nqn.rpartition(":")[2] for nqn, *_ in discover(attach(target, DISCOVERY, host=host))
+        }
 
     assert visible(DB) == {"private", "open"}
     assert visible(ETL) == visible(STRANGER) == {"open"}
@@ -32,14 +51,19 @@ def test_a_host_sees_and_attaches_only_what_lists_it(serve, attach):
     attach(target, "open", host=STRANGER)
     attach(target, "open", host=DB)
     controllers = target.call("laneway_get_status")["controllers"]
-    assert {c["hostnqn"]: c["tenant"] for c in controllers if c["tenant"]} == {STRANGER: "guest", DB: "db"}
+    assert {c["hostnqn"]: c["tenant"] for c in controllers if c["tenant"]} == {
+        STRANGER: "guest",
+        DB: "db",
+    }
 
 
 def test_a_shared_host_is_the_tenant_that_the_volume_admits(serve, attach):
     pod = f'[[tenant]]\nname = "pod"\nhosts = [{{ nqn = "{DB}" }}]\n'
     target = serve(volume("a", tenants=["db"]) + volume("b", tenants=["pod"]) + pod)
     for name, tenant in [("a", "db"), ("b", "pod")]:
-        assert attach(target, name, host=DB, extension=True).tenant == target.tenant(tenant)["number"]
+        assert (
+            attach(target, name, host=DB, extension=True).tenant == target.tenant(tenant)["number"]
+        )
 
 
 def test_connect_refusals(target, attach):
@@ -98,7 +122,9 @@ def test_enable_reset_and_shutdown(target, attach):
 
 def test_identify(serve, attach):
     nqn, own = "nqn.2026-12.com.example:pair", uuid.uuid4()
-    first = volume("a", nqn=nqn, nsid=7, uuid=str(own), nguid="ab" * 16, serial="SN 1", block_size="4k")
+    first = volume(
+        "a", nqn=nqn, nsid=7, uuid=str(own), nguid="ab" * 16, serial="SN 1", block_size="4k"
+    )
     controller = attach(serve(first + volume("b", nqn=nqn, nsid=2)), nqn)
     page = controller.identify(1).data
     assert page[4:24] == b"SN 1".ljust(20)
@@ -110,8 +136,14 @@ def test_identify(serve, attach):
     assert struct.unpack_from("<2I", controller.identify(2, 2).data) == (7, 0)
 
     page = controller.identify(0, 7).data
-    assert (struct.unpack_from("<Q", page)[0], page[130], page[104:120]) == (16384, 12, b"\xab" * 16)
-    assert controller.identify(3, 7).data.startswith(b"\3\x10\0\0" + own.bytes + b"\2\x10\0\0" + b"\xab" * 16)
+    assert (struct.unpack_from("<Q", page)[0], page[130], page[104:120]) == (
+        16384,
+        12,
+        b"\xab" * 16,
+    )
+    assert controller.identify(3, 7).data.startswith(
+        b"\3\x10\0\0" + own.bytes + b"\2\x10\0\0" + b"\xab" * 16
+    )
     assert controller.identify(0, 3).data == bytes(4096)
     assert controller.identify(0, 0).status == controller.identify(3, 3).status == 0x0B | DNR
     assert controller.identify(8, 7).status == 2 | DNR
@@ -132,7 +164,7 @@ def test_identifiers_outlive_restarts_reordering_and_neighbours(serve):
 
 
 def test_features(serve, attach):
-    small = '[[tenant]]\nname = "small"\nhosts = ["nqn.2026-12.com.example:stranger"]\nmax_io_queues = 3\n'
+    small = f'[[tenant]]\nname = "small"\nhosts = ["{STRANGER}"]\nmax_io_queues = 3\n'
     controller = attach(serve(volume(tenants=["small"]) + small), host=STRANGER, kato=60000)
     run = controller.admin.run
     assert run(entry(GET_FEATURES, 0x0F)).dw0 == 60000
@@ -141,9 +173,15 @@ def test_features(serve, attach):
     assert [run(entry(GET_FEATURES, 6 | select << 8)).dw0 for select in (0, 1, 3)] == [0, 1, 4]
     assert run(entry(GET_FEATURES, 0x81, 1, length=16)).data == b"0123456789abcdef"
     assert run(entry(SET_FEATURES, 6 | 1 << 31, 0)).status == 0x10D | DNR
-    assert run(entry(GET_FEATURES, 0x7B)).status == run(entry(SET_FEATURES, 0xC0, 2)).status == 2 | DNR
+    assert (
+        run(entry(GET_FEATURES, 0x7B)).status == run(entry(SET_FEATURES, 0xC0, 2)).status == 2 | DNR
+    )
     controller.io_queue()
-    assert run(entry(SET_FEATURES, 7, 0)).status == run(entry(SET_FEATURES, 0xC0, 1)).status == 0x0C | DNR
+    assert (
+        run(entry(SET_FEATURES, 7, 0)).status
+        == run(entry(SET_FEATURES, 0xC0, 1)).status
+        == 0x0C | DNR
+    )
     assert run(entry(0x80)).status == 1 | DNR
 
 
@@ -157,7 +195,9 @@ def test_logs(target, attach):
     assert [opcode for opcode in range(256) if effects[256 + opcode]] == [0, 1, 2, 8, 9]
     assert controller.log(1, 1 << 20).data == bytes(1 << 20)
     assert controller.log(3, 8, offset=8).data == controller.identify(1).data[64:72]
-    assert controller.log(2, 4, offset=2).status == controller.log(2, 4, offset=516).status == 2 | DNR
+    assert (
+        controller.log(2, 4, offset=2).status == controller.log(2, 4, offset=516).status == 2 | DNR
+    )
     assert controller.log(0x70, 4).status == 0x109 | DNR
 
 

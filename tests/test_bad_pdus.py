@@ -55,11 +55,17 @@ def test_on_an_io_queue(target, attach):
         "data digest not agreed": (patched(A_WRITE, 1, "B", 2), (HEADER_FIELD, 1)),
         "header length": (patched(A_READ, 2, "B", 24), (HEADER_FIELD, 2)),
         "data inside the header": (patched(A_WRITE, 3, "B", 8), (HEADER_FIELD, 3)),
-        "data after the end": (patched(patched(A_WRITE, 3, "B", 200), 4, "<I", 99), (HEADER_FIELD, 4)),
+        "data after the end": (
+            patched(patched(A_WRITE, 3, "B", 200), 4, "<I", 99),
+            (HEADER_FIELD, 4),
+        ),
         "too short": (patched(A_READ, 4, "<I", 8), (HEADER_FIELD, 4)),
         "4 GiB long": (patched(A_WRITE, 4, "<I", 2**32 - 1), (LIMIT, 0)),
         "capsule too large": (pdu(COMMAND, io(WRITE, 0, 17, sgl=1), bytes(17 * BLOCK)), (LIMIT, 0)),
-        "data nobody asked for": (pdu(wire.H2C_DATA, struct.pack("<HHII4x", 0, 0, 0, 4), b"data"), (HEADER_FIELD, 10)),
+        "data nobody asked for": (
+            pdu(wire.H2C_DATA, struct.pack("<HHII4x", 0, 0, 0, 4), b"data"),
+            (HEADER_FIELD, 10),
+        ),
         "overfull queue": (pdu(COMMAND, io(WRITE, 0, 64)) * 200, (SEQUENCE, 0)),
     }
     controller = attach(target)
@@ -70,7 +76,9 @@ def test_on_an_io_queue(target, attach):
         queue.send(bad)
         assert termination(queue) == expected, name
         assert bystander.read(0, 1) == data
-    assert "more commands are outstanding" in wait_until(lambda: "outstanding" in target.log() and target.log())
+    assert "more commands are outstanding" in wait_until(
+        lambda: "outstanding" in target.log() and target.log()
+    )
 
 
 def test_in_a_transfer(target, attach):
@@ -82,7 +90,10 @@ def test_in_a_transfer(target, attach):
         "out of order": (lambda q, tag: q.data_pdu(7, tag, BLOCK, whole[BLOCK:]), (RANGE, 0)),
         "too much": (lambda q, tag: q.data_pdu(7, tag, 0, whole + b"more"), (RANGE, 0)),
         "last too soon": (lambda q, tag: q.data_pdu(7, tag, 0, whole[:BLOCK]), (HEADER_FIELD, 1)),
-        "wrong length": (lambda q, tag: patched(q.data_pdu(7, tag, 0, whole), 16, "<I", 4), (HEADER_FIELD, 16)),
+        "wrong length": (
+            lambda q, tag: patched(q.data_pdu(7, tag, 0, whole), 16, "<I", 4),
+            (HEADER_FIELD, 16),
+        ),
     }
     for name, (make, expected) in cases.items():
         queue = controller.io_queue()
@@ -114,9 +125,16 @@ def test_mangled_traffic_harms_no_other_volume(serve, attach, rounds):
         controller = wire.Controller(target.port, nqn, extension=chance.random() < 0.5)
         queue = chance.choice([controller.admin, controller.io_queue()])
         length = chance.choice([0, 16, 4096])
-        fields = {"nsid": 1, "length": length, "tag": chance.randrange(16), "cid": chance.randrange(64)}
+        fields = {
+            "nsid": 1,
+            "length": length,
+            "tag": chance.randrange(16),
+            "cid": chance.randrange(64),
+        }
         words = [chance.choice([0, 1, 2, 7, chance.getrandbits(32)]) for _ in range(4)]
-        stream = bytearray(pdu(COMMAND, wire.entry(chance.randrange(13), *words, **fields)) * 4 + A_WRITE)
+        stream = bytearray(
+            pdu(COMMAND, wire.entry(chance.randrange(13), *words, **fields)) * 4 + A_WRITE
+        )
         for _ in range(chance.randrange(4)):
             stream[chance.randrange(360)] = chance.getrandbits(8)
         with contextlib.suppress(EOFError, ConnectionError):

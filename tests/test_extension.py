@@ -13,7 +13,15 @@ def window(queue, tenant, number, size, drain=True, opcode=WRITE, failing=()):
         tag = VALID | WINDOWED | DRAIN * (drain and slot == size - 1)
         block = 2**40 if slot in failing else slot
         writing = opcode == WRITE
-        command = io(opcode, block, 1, cid=number << 5 | slot, tenant=tenant, tag=tag, sgl=1 if writing else 0x5A)
+        command = io(
+            opcode,
+            block,
+            1,
+            cid=number << 5 | slot,
+            tenant=tenant,
+            tag=tag,
+            sgl=1 if writing else 0x5A,
+        )
         capsules.append(queue.capsule(command, bytes([slot + 1]) * 512 * writing))
     return b"".join(capsules)
 
@@ -96,7 +104,9 @@ def test_a_queue_number_is_clean_for_its_next_owner(target, attach):
         queue = controller.io_queue()
         queue.send(window(queue, controller.tenant, 0, 2))
         assert responses(queue, 1) == [(0, 1, 0b11, 0)]
-        queue.send(queue.capsule(io(WRITE, 0, 64, cid=9, tenant=controller.tenant, tag=VALID | WINDOWED)))
+        queue.send(
+            queue.capsule(io(WRITE, 0, 64, cid=9, tenant=controller.tenant, tag=VALID | WINDOWED))
+        )
         queue.r2t()
         controller.close()
 
@@ -121,7 +131,9 @@ def test_a_tag_is_only_a_claim(target, attach):
         queue.read(0, 1, cid=1024, tenant=db.tenant, tag=tag)
     assert lanes(target, "db") == (2, 1)
     # Only a CID below 1024 can name a window.
-    assert queue.run(io(READ, 0, 1, cid=1024, tenant=db.tenant, tag=VALID | WINDOWED | DRAIN)).dw1 == 0
+    assert (
+        queue.run(io(READ, 0, 1, cid=1024, tenant=db.tenant, tag=VALID | WINDOWED | DRAIN)).dw1 == 0
+    )
 
 
 def test_a_table_entry_changes_a_live_tenants_lane(target, attach):

@@ -54,7 +54,9 @@ def test_a_file_holds_the_raw_bytes(serve, attach):
     assert queue.write(100, data, control=1 << 30) == 0
     for nsid in (1, 0xFFFFFFFF):
         assert queue.run(entry(FLUSH, nsid=nsid)).status == 0
-    assert (target.folder / "scratch.img").read_bytes() == (bytes(100 * BLOCK) + data).ljust(64 << 20, b"\0")
+    assert (target.folder / "scratch.img").read_bytes() == (bytes(100 * BLOCK) + data).ljust(
+        64 << 20, b"\0"
+    )
 
 
 @pytest.mark.parametrize("place", ["disk", "tmpfs"])
@@ -131,7 +133,10 @@ BAD_COMMANDS = {
 def test_a_bad_command_gets_its_status_and_changes_nothing(target, attach):
     queue = attach(target).io_queue()
     assert queue.write(0, data := noise(4096)) == 0
-    statuses = {name: queue.run(command, payload).status for name, (command, payload, _) in BAD_COMMANDS.items()}
+    statuses = {
+        name: queue.run(command, payload).status
+        for name, (command, payload, _) in BAD_COMMANDS.items()
+    }
     assert statuses == {name: status | DNR for name, (*_, status) in BAD_COMMANDS.items()}
     assert queue.read(0, 8) == data
 
@@ -156,7 +161,9 @@ def test_queue_head_advances_or_success_replaces_the_response(target, attach):
     controller = attach(target)
     queue = controller.io_queue(entries=4)
     replies = [queue.run(io(READ, 0, 1, cid=0xF00F)) for _ in range(5)]
-    assert [(r.sq_head, r.sq_id, r.cid, r.dw1) for r in replies] == [(h, 1, 0xF00F, 0) for h in (2, 3, 0, 1, 2)]
+    assert [(r.sq_head, r.sq_id, r.cid, r.dw1) for r in replies] == [
+        (h, 1, 0xF00F, 0) for h in (2, 3, 0, 1, 2)
+    ]
     assert not any(reply.pieces[0].flags & wire.SUCCESS for reply in replies)
 
     queue = controller.io_queue(attributes=4)
@@ -227,7 +234,18 @@ def test_a_write_cut_off_by_a_disconnect_never_lands(serve, attach, backend, clo
 def test_many_queues_on_two_cores_verify(serve, backend):
     target = serve(volume(backend=backend, block_size=4096), cores=CPUS)
     for size in ("4k", "192k"):
-        report = perf(target.url(), "--rw", "randrw", "--bs", size, "--iodepth", 32, "--numjobs", 4, "--verify")
+        report = perf(
+            target.url(),
+            "--rw",
+            "randrw",
+            "--bs",
+            size,
+            "--iodepth",
+            32,
+            "--numjobs",
+            4,
+            "--verify",
+        )
         assert report["errors"] == 0
         assert report["verified"] > 0
 
@@ -255,4 +273,7 @@ def test_a_block_device_is_served_whole(serve, attach, folder, sector, direct):
         assert target.stop() == 0
     finally:
         subprocess.run(["losetup", "--detach", device], check=True)
-    assert image.read_bytes()[BLOCK : 21 * BLOCK] == data[:BLOCK] + bytes(3 * BLOCK) + data[4 * BLOCK :]
+    assert (
+        image.read_bytes()[BLOCK : 21 * BLOCK]
+        == data[:BLOCK] + bytes(3 * BLOCK) + data[4 * BLOCK :]
+    )

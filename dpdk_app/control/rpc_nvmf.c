@@ -28,6 +28,8 @@ static json_t *create_subsystem(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{ss s?s s?s s?b}", "nqn", &nqn, "serial_number", &serial,
                     "model_number", &model, "allow_any_host", &allow_any))
         return NULL;
+    if (!subsystem_check_new(nqn, serial, model, why))
+        return NULL;
     struct tenant *guest = allow_any ? find_or_create_tenant(GUEST_TENANT, why) : NULL;
     if (allow_any && !guest)
         return NULL;

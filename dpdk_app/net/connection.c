@@ -95,6 +95,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
         received_bytes = connection_receive(connection, budget_bytes);
     if (!is_open(connection))
         return received_bytes;
+    mark_stream(connection);
     size_t run_bytes = lane_queue_run(&lane->queue, budget_bytes);
     if (received_bytes)
         connection_keep_borrowed_data(connection);
@@ -107,7 +108,6 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
         return cost_bytes;
 
     connection->behind = !list_empty(&stream_queue(connection)->sending);
-    mark_stream(connection);
     schedule(connection);
     if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
         list_append(&core->holding, &connection->holding_link);
@@ -163,6 +163,7 @@ static void arrive_on_data_core(struct message *message, struct core *core)
     struct connection *connection = CONTAINER_OF(message, struct connection, message);
     struct tenant *tenant = connection->queue.controller->tenant;
     settle(connection, core, tenant);
+    connection->next_mark_ns = 0;
     connection->stream_lane = pdu_stage_tenant_lane(core->pipeline, tenant->number);
     pdu_stage_bind(&connection->stage, core->pipeline, connection->number, tenant->number,
                    connection->queue.extension);

@@ -12,8 +12,8 @@
 #include "dpdk_app/net/connection.h"
 
 static struct listener {
-    struct port port;
     struct watcher watcher;
+    struct port port;
     int fd;
 } listeners[MAX_PORTS];
 static unsigned listener_count;

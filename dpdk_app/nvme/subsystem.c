@@ -58,16 +58,18 @@ struct subsystem *subsystem_by_nqn(const char *nqn)
     return NULL;
 }
 
+bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
+                         struct failure *why)
+{
+    if (subsystem_by_nqn(nqn))
+        return FAIL(why, -EEXIST, "subsystem %s already exists", nqn);
+    return check_nqn(nqn, why) && check_label("a serial number", serial, SERIAL_BYTES, why) &&
+           check_label("a model number", model, MODEL_BYTES, why);
+}
+
 struct subsystem *subsystem_create(const char *nqn, const char *serial, const char *model,
                                    struct failure *why)
 {
-    if (!check_nqn(nqn, why) || !check_label("a serial number", serial, SERIAL_BYTES, why) ||
-        !check_label("a model number", model, MODEL_BYTES, why))
-        return NULL;
-    if (subsystem_by_nqn(nqn)) {
-        failure_set(why, -EEXIST, "subsystem %s already exists", nqn);
-        return NULL;
-    }
     struct subsystem *subsystem = calloc(1, sizeof(*subsystem));
     if (!subsystem) {
         failure_set(why, -ENOMEM, "no memory for subsystem %s", nqn);

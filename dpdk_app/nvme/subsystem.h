@@ -52,7 +52,9 @@ extern uint64_t discovery_generation;
 /* Whether a name is fit to store, log and compare. */
 bool nqn_valid(const char *nqn);
 
-/* `serial` and `model` are printable ASCII. */
+bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
+                         struct failure *why);
+/* The three must have passed that check. */
 struct subsystem *subsystem_create(const char *nqn, const char *serial, const char *model,
                                    struct failure *why);
 struct subsystem *subsystem_by_nqn(const char *nqn);

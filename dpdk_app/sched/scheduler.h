@@ -9,7 +9,7 @@
 #include "dpdk_app/core/limits.h"
 
 enum {
-    COMMAND_COST_BYTES = 512,     /* what a command costs besides its data */
+    COMMAND_COST_BYTES = 512, /* what a command costs besides its data */
     /* With their PDU headers, these just fit one and eight 64 KiB TCP segments. */
     SLICE_TIGHT_BYTES = 60 * KIB, /* while someone else is waiting on latency */
     SLICE_MAX_BYTES = 504 * KIB,

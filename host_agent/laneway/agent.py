@@ -1,7 +1,7 @@
 """The host agent: a process of its own, which brings the target to the configured state.
 
-`laneway serve` starts it, and starts it again if it dies. A target that is already serving is left as
-it is, so a new agent disturbs no I/O.
+`laneway serve` starts it, and starts it again if it dies. A target that is already serving is
+left as it is, so a new agent disturbs no I/O.
 """
 
 import errno

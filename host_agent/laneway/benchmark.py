@@ -1,4 +1,4 @@
-"""`make bench`: laneway beside SPDK's target, under the same load. docs/performance.md has the method."""
+"""`make bench`: laneway beside SPDK's target. docs/performance.md has the method."""
 
 import itertools
 import os
@@ -120,7 +120,8 @@ def free_hugepages_mib() -> int:
 def spdk_peer() -> Iterator[Peer]:
     if free_hugepages_mib() < SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB:
         raise LanewayError(
-            f"SPDK needs hugepages to do its best; mount hugetlbfs and run `sysctl vm.nr_hugepages={(SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB) // 2}`"
+            "SPDK needs hugepages to do its best; mount hugetlbfs and run "
+            f"`sysctl vm.nr_hugepages={(SPDK_MEMORY_MIB + SPDK_HOST_MEMORY_MIB) // 2}`"
         )
     port = lab.free_port()
     with running_spdk("-s", str(SPDK_MEMORY_MIB), "--huge-unlink") as (pid, rpc):
@@ -144,7 +145,7 @@ def only_running(peer: Peer, peers: list[Peer]) -> Iterator[None]:
 def clients(case: Case, url: str) -> list[Client]:
     tenants = {lab.QUIET_TENANT: case.quiet} if case.quiet else {}
     if case.busy:
-        tenants |= {name: case.busy for name in lab.BUSY_TENANTS[: case.busy_count]}
+        tenants |= dict.fromkeys(lab.BUSY_TENANTS[: case.busy_count], case.busy)
     workloads = [replace(workload, name=name) for name, workload in tenants.items()]
     if case.one_client:
         return [Client(Connection(url, lab.host_nqn(lab.QUIET_TENANT)), workloads)]

@@ -171,7 +171,7 @@ def cp(
     if size is not None:
         job["size"] = size_of("--size", size)
     program = paths.program("laneway-copy")
-    os.execv(program, [program, load.to_json(job), file])
+    os.execv(program, [str(program), load.to_json(job), file])
 
 
 @app.command("status")

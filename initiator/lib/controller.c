@@ -118,6 +118,8 @@ static bool learn_limits(struct controller *controller, uint64_t capabilities, b
     unsigned transfer_shift = 12 + (capabilities >> 48 & 0xf) + page.mdts;
     controller->max_transfer_bytes =
         page.mdts && transfer_shift < 20 ? 1U << transfer_shift : MAX_COMMAND_BYTES;
+    if (controller->settings.digests & PDU_DATA_DIGEST) /* one PDU for each: see load_data */
+        controller->max_transfer_bytes = MIN(controller->max_transfer_bytes, MAX_SLICE_BYTES);
     controller->max_queue_entries = MIN((capabilities & 0xffff) + 1, QUEUE_MAX_ENTRIES);
     if (page.maxcmd)
         controller->max_queue_entries = MIN(controller->max_queue_entries, page.maxcmd + 1U);

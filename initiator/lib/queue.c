@@ -157,6 +157,9 @@ static void load_capsule(struct queue *queue, struct command *command)
 static void load_data(struct queue *queue, struct command *command, size_t room_bytes)
 {
     uint32_t owed_bytes = command->requested_bytes - command->moved_bytes;
+    /* SPDK checks a data digest in the background, and meanwhile refuses the command's next PDU. */
+    if (!queue->extension && (queue->format.digests & PDU_DATA_DIGEST))
+        room_bytes = MAX_SLICE_BYTES;
     uint32_t bytes = MIN(MIN(owed_bytes, queue->max_h2c_bytes), roundup(room_bytes, 4 * KIB));
     struct pdu_transfer pdu = {.common.type = PDU_H2C_DATA,
                                .common.flags = bytes == owed_bytes ? PDU_LAST : 0,

@@ -41,6 +41,7 @@ int main(int argc, char **argv)
     for (turn = 1; turn <= strtoul(argv[1], NULL, 10); turn++)
         scheduler_run_turn(&scheduler, turn * NS_PER_US);
     for (int i = 0; i + 2 < argc; i++)
-        printf("%zu %zu %zu\n", flows[i].served_bytes, flows[i].largest_budget_bytes, flows[i].longest_gap);
+        printf("%zu %zu %zu\n", flows[i].served_bytes, flows[i].largest_budget_bytes,
+               flows[i].longest_gap);
     return 0;
 }

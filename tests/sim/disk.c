@@ -1,4 +1,5 @@
-/* Two backends that make no write atomic: memory whose copies are interrupted, and a slow device. */
+/* Two backends that make no write atomic: memory whose copies are interrupted, and a slow device.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,7 +75,8 @@ static void disk_close(struct volume *volume)
     free(world.disk);
 }
 
-bool sim_memory_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+bool sim_memory_open(struct volume *volume, const struct volume_settings *settings,
+                     struct failure *why)
 {
     static const struct backend backend = {"memory", memory_submit, memory_locate, disk_close};
     volume->backend = &backend;
@@ -82,7 +84,8 @@ bool sim_memory_open(struct volume *volume, const struct volume_settings *settin
     return world.disk || FAIL(why, -1, "out of memory");
 }
 
-bool sim_device_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+bool sim_device_open(struct volume *volume, const struct volume_settings *settings,
+                     struct failure *why)
 {
     static const struct backend backend = {"device", device_submit, NULL, disk_close};
     bool opened = sim_memory_open(volume, settings, why);

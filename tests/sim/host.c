@@ -22,19 +22,24 @@ static void send_command(const struct host *host, const struct host_queue *queue
     command.flags = NVME_FLAGS_SGL;
     command.sgl = (struct nvme_sgl){.length = data_bytes,
                                     .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT};
-    send_pdu(host, queue, &(struct pdu_command){{PDU_COMMAND}, command}, data, in_capsule ? data_bytes : 0);
+    send_pdu(host, queue, &(struct pdu_command){{PDU_COMMAND}, command}, data,
+             in_capsule ? data_bytes : 0);
 }
 
 static void connect_queue(struct host *host, struct host_queue *queue, uint16_t qid)
 {
     *queue = (struct host_queue){wire_open(), {.digests = host->format.digests}};
-    send_pdu(host, queue, &(struct pdu_initialize){{PDU_IC_REQUEST}, .digests = host->format.digests}, NULL, 0);
-    struct nvme_connect_data data = {.cntlid = qid ? host->cntlid : NVME_CNTLID_DYNAMIC, .subsystem_nqn = SIM_NQN};
+    send_pdu(host, queue,
+             &(struct pdu_initialize){{PDU_IC_REQUEST}, .digests = host->format.digests}, NULL, 0);
+    struct nvme_connect_data data = {.cntlid = qid ? host->cntlid : NVME_CNTLID_DYNAMIC,
+                                     .subsystem_nqn = SIM_NQN};
     (void)snprintf(data.host_nqn, sizeof(data.host_nqn), "nqn.sim:%u", host->index);
-    struct nvme_command command = {.opcode = NVME_FABRICS,
-                                   .fabrics_type = NVME_FABRICS_CONNECT,
-                                   .connect = {.qid = qid, .last_entry = HOST_DEPTH,
-                                               .attributes = random_below(2) * NVME_CONNECT_NO_FLOW_CONTROL}};
+    struct nvme_command command = {
+        .opcode = NVME_FABRICS,
+        .fabrics_type = NVME_FABRICS_CONNECT,
+        .connect = {.qid = qid,
+                    .last_entry = HOST_DEPTH,
+                    .attributes = random_below(2) * NVME_CONNECT_NO_FLOW_CONTROL}};
     send_command(host, queue, command, &data, sizeof(data));
 }
 
@@ -53,8 +58,10 @@ static void continue_handshake(struct host *host, const struct nvme_completion *
     if (host->phase == HOST_ADMIN_CONNECT)
         host->cntlid = completion->result;
     host->phase += host->phase == HOST_ENABLE && !host->extension ? 2 : 1;
-    struct nvme_command enable = {.opcode = NVME_FABRICS, .property = {.offset = NVME_PROPERTY_CC, .value = NVME_CC_ENABLE}};
-    struct nvme_command extend = {.opcode = NVME_ADMIN_SET_FEATURES, .cdw10 = EXTENSION_FEATURE, .cdw11 = EXTENSION_VERSION};
+    struct nvme_command enable = {
+        .opcode = NVME_FABRICS, .property = {.offset = NVME_PROPERTY_CC, .value = NVME_CC_ENABLE}};
+    struct nvme_command extend = {
+        .opcode = NVME_ADMIN_SET_FEATURES, .cdw10 = EXTENSION_FEATURE, .cdw11 = EXTENSION_VERSION};
     if (host->phase == HOST_IO_CONNECT)
         connect_queue(host, &host->io, 1);
     else if (host->phase != HOST_READY)
@@ -83,7 +90,8 @@ static void finish(struct host_command *command, uint16_t status)
     } else {
         if (command->moved_bytes != command->block_count * world.block_bytes)
             violation("a read was reported before its data");
-        model_check_read(command->first_block, command->block_count, command->data, &command->floors);
+        model_check_read(command->first_block, command->block_count, command->data,
+                         &command->floors);
         host_totals.reads++;
     }
 }
@@ -107,8 +115,10 @@ static void send_data(struct host *host, struct pdu_transfer pdu)
     const struct host_command *command = find_command(host, pdu.cid);
     uint32_t end = pdu.offset + pdu.length;
     for (; pdu.offset < end; pdu.offset += pdu.length) {
-        pdu.length = random_below(2) ? end - pdu.offset : 4 + 4 * random_below((end - pdu.offset) / 4);
-        pdu.common = (struct pdu_common){PDU_H2C_DATA, pdu.offset + pdu.length == end ? PDU_LAST : 0};
+        pdu.length =
+            random_below(2) ? end - pdu.offset : 4 + 4 * random_below((end - pdu.offset) / 4);
+        pdu.common =
+            (struct pdu_common){PDU_H2C_DATA, pdu.offset + pdu.length == end ? PDU_LAST : 0};
         send_pdu(host, &host->io, &pdu, command->data + pdu.offset, pdu.length);
     }
 }
@@ -170,13 +180,19 @@ static void submit_one(struct host *host, struct host_command *command, uint16_t
     command->first_block = random_below(SIM_BLOCKS - command->block_count + 1);
     command->doomed = !random_below(20);
     command->floors = model_floors;
-    command->write_number = writing && !command->doomed
-        ? model_begin_write(command->first_block, command->block_count, command->data) : 0;
-    struct nvme_command entry = {.opcode = writing ? NVME_IO_WRITE : NVME_IO_READ, .cid = cid, .nsid = 1,
-                                 .tenant = host->index + 1, .tag = tag,
+    command->write_number =
+        writing && !command->doomed
+            ? model_begin_write(command->first_block, command->block_count, command->data)
+            : 0;
+    struct nvme_command entry = {.opcode = writing ? NVME_IO_WRITE : NVME_IO_READ,
+                                 .cid = cid,
+                                 .nsid = 1,
+                                 .tenant = host->index + 1,
+                                 .tag = tag,
                                  .cdw10 = command->doomed ? SIM_BLOCKS : command->first_block,
                                  .cdw12 = command->block_count - 1};
-    send_command(host, &host->io, entry, writing ? command->data : NULL, command->block_count * world.block_bytes);
+    send_command(host, &host->io, entry, writing ? command->data : NULL,
+                 command->block_count * world.block_bytes);
 }
 
 static bool window_is_free(const struct host *host, unsigned window)
@@ -200,7 +216,8 @@ void host_submit(struct host *host)
         uint8_t tag = TAG_VALID | random_below(2) * TAG_LATENCY;
         if (windowed)
             tag |= TAG_WINDOWED | (drains && slot == size - 1 ? TAG_DRAIN : 0);
-        submit_one(host, &host->commands[i], windowed ? window * WINDOW_SLOTS + slot : FIRST_UNWINDOWED_CID + i, tag);
+        submit_one(host, &host->commands[i],
+                   windowed ? window * WINDOW_SLOTS + slot : FIRST_UNWINDOWED_CID + i, tag);
         slot++;
     }
 }

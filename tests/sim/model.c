@@ -26,8 +26,8 @@ uint32_t model_begin_write(uint32_t first_block, uint32_t block_count, uint8_t *
     if (write_count == MAX_WRITES)
         violation("the model is full");
     writes[write_count] = (struct write){first_block, block_count, ++ticks, UINT64_MAX};
-    pattern_fill(data, (size_t)block_count * world.block_bytes, (uint64_t)first_block * world.block_bytes,
-                 write_count);
+    pattern_fill(data, (size_t)block_count * world.block_bytes,
+                 (uint64_t)first_block * world.block_bytes, write_count);
     return write_count++;
 }
 
@@ -50,7 +50,8 @@ void model_check_read(uint32_t first_block, uint32_t block_count, const uint8_t 
         enum pattern_verdict verdict =
             pattern_check(data, world.block_bytes, (uint64_t)block * world.block_bytes, number);
         static const uint8_t blank[4096];
-        if (number >= write_count || (number ? verdict != PATTERN_GOOD : memcmp(data, blank, world.block_bytes) != 0))
+        if (number >= write_count ||
+            (number ? verdict != PATTERN_GOOD : memcmp(data, blank, world.block_bytes) != 0))
             violation("block %u is torn", block);
         if (writes[number].ended < floors->ticks[block])
             violation("block %u is stale: write %u came back", block, (unsigned)number);

@@ -27,7 +27,8 @@ static size_t pipe_put(struct pipe *pipe, const struct iovec *pieces, unsigned c
         memcpy(pipe->bytes + pipe->end, pieces[i].iov_base, first);
         if (preemptible)
             world_preempt();
-        memcpy(pipe->bytes + pipe->end + first, (uint8_t *)pieces[i].iov_base + first, bytes - first);
+        memcpy(pipe->bytes + pipe->end + first, (uint8_t *)pieces[i].iov_base + first,
+               bytes - first);
         pipe->end += bytes;
     }
     return pipe->end - before;
@@ -160,7 +161,8 @@ void wires_notify(struct core *core)
             continue;
         wire->news = false;
         connection_ready(wire->stream.connection, wire->to_target.start < wire->to_target.arrived,
-                         wire->to_host.end - wire->to_host.start < wire->window_bytes, wire->host_closed);
+                         wire->to_host.end - wire->to_host.start < wire->window_bytes,
+                         wire->host_closed);
     }
 }
 

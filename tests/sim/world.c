@@ -41,7 +41,8 @@ static bool add_tenant(struct subsystem *subsystem, unsigned index, struct failu
     struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
                                      pdu_stage_coalescing_entry(tenant->number)};
     for (unsigned i = 0; i < core_count * ARRAY_LENGTH(changes); i++)
-        table_change_apply(cores[i / ARRAY_LENGTH(changes)]->pipeline, &changes[i % ARRAY_LENGTH(changes)]);
+        table_change_apply(cores[i / ARRAY_LENGTH(changes)]->pipeline,
+                           &changes[i % ARRAY_LENGTH(changes)]);
     return subsystem_add_host(subsystem, nqn, tenant, why);
 }
 
@@ -53,14 +54,16 @@ void world_create(uint64_t seed, unsigned host_count)
     world.now_ns = NS_PER_S;
     world.block_bytes = random_below(2) ? 512 : 4096;
     struct failure why;
-    struct volume_settings settings = {
-        .name = "sim", .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes, .block_bytes = world.block_bytes};
+    struct volume_settings settings = {.name = "sim",
+                                       .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes,
+                                       .block_bytes = world.block_bytes};
     struct subsystem *subsystem = NULL;
     bool made = target_create(cpus, 1 + random_below(ARRAY_LENGTH(cpus)), &why) &&
                 (world.volume = volume_create(random_below(2) ? sim_memory_open : sim_device_open,
                                               &settings, &why)) &&
                 (subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
-                subsystem_add_namespace(subsystem, (struct namespace_entry){1, world.volume, {1}, {1}}, &why);
+                subsystem_add_namespace(subsystem,
+                                        (struct namespace_entry){1, world.volume, {1}, {1}}, &why);
     for (unsigned i = 0; made && i < host_count; i++)
         made = add_tenant(subsystem, i, &why);
     if (!made)

@@ -57,7 +57,9 @@ def laneway(*arguments, check=True, env=None, **options):
 
 
 def perf(url, *arguments, runtime=0.3, **options):
-    return json.loads(laneway("perf", url, "--json", "--runtime", runtime, *arguments, **options).stdout)
+    return json.loads(
+        laneway("perf", url, "--json", "--runtime", runtime, *arguments, **options).stdout
+    )
 
 
 def wait_until(condition, timeout_s=20):
@@ -77,7 +79,9 @@ class Target:
         self.run_dir = folder / "run"
         self.process = None
         self.preamble = f'run_dir = "run"\nstate_dir = "state"\ncores = {cores or CPUS[:1]}\n'
-        self.preamble += "".join(f'[[listener]]\naddress = "{host}:{self.port}"\n' for host in hosts)
+        self.preamble += "".join(
+            f'[[listener]]\naddress = "{host}:{self.port}"\n' for host in hosts
+        )
         self.configure(tables)
 
     def configure(self, tables):
@@ -114,7 +118,9 @@ class Target:
             return rpc.call(method, **params)
 
     def status(self):
-        return json.loads(laneway("status", "--json", env={"LANEWAY_RUN_DIR": str(self.run_dir)}).stdout)
+        return json.loads(
+            laneway("status", "--json", env={"LANEWAY_RUN_DIR": str(self.run_dir)}).stdout
+        )
 
     def tenant(self, name):
         return next(t for t in self.call("laneway_get_status")["tenants"] if t["name"] == name)

@@ -29,7 +29,9 @@ def pdu(kind, header, data=b"", flags=0, digests=0):
     flags |= digests & (HDGST | (DDGST if data else 0))
     offset = header_bytes + 4 * bool(flags & HDGST)
     tail = data + (digest(data) if flags & DDGST else b"")
-    head = struct.pack("<BBBBI", kind, flags, header_bytes, offset if data else 0, offset + len(tail))
+    head = struct.pack(
+        "<BBBBI", kind, flags, header_bytes, offset if data else 0, offset + len(tail)
+    )
     head += header
     return head + (digest(head) if flags & HDGST else b"") + tail
 
@@ -39,7 +41,9 @@ def ic_request(version=0, alignment=0, digests=0):
 
 
 def entry(opcode, *cdws, cid=0, nsid=0, length=0, sgl=0x5A, address=0, flags=0x40, tenant=0, tag=0):
-    fixed = struct.pack("<BBHIHBB12xQI3xB", opcode, flags, cid, nsid, 0, tenant, tag, address, length, sgl)
+    fixed = struct.pack(
+        "<BBHIHBB12xQI3xB", opcode, flags, cid, nsid, 0, tenant, tag, address, length, sgl
+    )
     return fixed + struct.pack("<6I", *cdws, *[0] * (6 - len(cdws)))
 
 
@@ -142,7 +146,11 @@ class Queue:
             if got.kind == R2T:
                 for at in range(offset, offset + length, chunk):
                     end = min(at + chunk, offset + length)
-                    self.send(self.data_pdu(cid, tag, at, outgoing[at:end], LAST * (end == offset + length)))
+                    self.send(
+                        self.data_pdu(
+                            cid, tag, at, outgoing[at:end], LAST * (end == offset + length)
+                        )
+                    )
                 continue
             assert got.kind == C2H_DATA
             assert (offset, length) == (sum(len(piece.data) for piece in pieces), len(got.data))
@@ -151,7 +159,9 @@ class Queue:
                 break
         reply = Reply.parse(got) if got.kind == RESPONSE else Reply(0, 0, 0, 0, cid, 0)
         reply.pieces, reply.data = pieces, b"".join(piece.data for piece in pieces)
-        assert [bool(piece.flags & LAST) for piece in pieces] == [piece is pieces[-1] for piece in pieces]
+        assert [bool(piece.flags & LAST) for piece in pieces] == [
+            piece is pieces[-1] for piece in pieces
+        ]
         return reply
 
     def run(self, command, data=b""):
@@ -159,8 +169,12 @@ class Queue:
         self.send(self.capsule(command, data if in_capsule else b""))
         return self.reply(data)
 
-    def connect(self, nqn, host=ETL, qid=0, cntlid=0xFFFF, entries=32, kato=0, attributes=0, record=0):
-        data = struct.pack("<16sH238x256s256s256x", b"0123456789abcdef", cntlid, nqn.encode(), host.encode())
+    def connect(
+        self, nqn, host=ETL, qid=0, cntlid=0xFFFF, entries=32, kato=0, attributes=0, record=0
+    ):
+        data = struct.pack(
+            "<16sH238x256s256s256x", b"0123456789abcdef", cntlid, nqn.encode(), host.encode()
+        )
         words = qid << 16 | record, attributes << 16 | entries - 1, kato
         return self.run(entry(0x7F, *words, nsid=1, length=len(data), sgl=1), data)
 

@@ -1,0 +1,185 @@
+"""Configuration files, as people write and save them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from laneway import config, identity
+from laneway.units import parse_size
+from support.target import DB, ROOT, TENANTS, laneway, volume
+
+LISTENER = '[[listener]]\naddress = "127.0.0.1:4420"\n'
+GOOD = LISTENER + volume() + TENANTS
+PAIR = "nqn.2026-12.com.example:pair"
+UUID = "6f1c0e6e-5a55-4d7c-9d65-0123456789ab"
+
+
+def load(folder, content):
+    path = folder / "my.toml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return config.load(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("4k", 4096),
+        ("1G", 2**30),
+        (" 1 GiB ", 2**30),
+        ("1\N{NO-BREAK SPACE}gib", 2**30),
+        ("1Gi", 2**30),
+        ("500MB", 500_000_000),
+        ("1.5 MiB", 1_572_864),
+        ("512B", 512),
+        ("1_048_576", 2**20),
+    ],
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-1", "1,5G", "1,024", "0.3k", "1e9", "G", "1 GiB/s", "9000P", "True"]
+)
+def test_what_is_not_a_size(text):
+    with pytest.raises(ValueError, match=r"size|whole number"):
+        parse_size(text)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        GOOD.replace("\n", "\r\n"),
+        "\ufeff" + GOOD,
+        GOOD.replace('"ram"', '"RAM"').replace('"latency"', '" Latency"'),
+        GOOD.replace("size =", "Size =").replace("[[volume]]", "[[Volume]]"),
+        GOOD.replace('"64MiB"', "67108864"),
+        GOOD.replace(":4420", ""),
+        GOOD.replace(f'["{DB}"]', f'[{{ nqn = "{DB} " }}]'),
+    ],
+    ids=range(7),
+)
+def test_spelling_makes_no_difference(folder, variant):
+    assert variant != GOOD
+    assert load(folder, variant) == load(folder, GOOD)
+
+
+def with_volume(*arguments, **keys):
+    return LISTENER + volume("first", "null") + volume(*arguments, **keys) + TENANTS
+
+
+def pair(first=None, **keys):
+    return LISTENER + volume("a", nqn=PAIR, nsid=1, **first or {}) + volume("b", **keys) + TENANTS
+
+
+MISTAKES = {
+    "colour = 1\n" + GOOD: "colour: is an unknown key; remove it",
+    GOOD + "cores = [0]\n": "cores: is a top-level key; move it",
+    GOOD + "weight = 2\n": 'tenant "etl": weight: is not implemented',
+    GOOD + "max_iops = 2\n": "max_iops: is not implemented",
+    GOOD + "max_io_queues = 0\n": "max_io_queues: must be greater",
+    GOOD + 'lane = "fast"\n': "lane: 'fast' is not available; use 'latency' or 'throughput'",
+    GOOD + 'Name = "x"\n': "name is given twice",
+    GOOD + '[[tenant]]\nname = "db"\n': "name: is used twice",
+    GOOD + '[[tenant]]\nname = "x"\nhosts = ["db"]\n': "hosts 1: nqn: 'db' is not a usable NQN",
+    GOOD + f'[[tenant]]\nname = "x"\nhosts = [{{nqn="{DB}", psk_file="k"}}]\n': "psk_file: is not",
+    GOOD.replace(":etl", ":db"): f'tenants: host {DB} is in both "db" and "etl"',
+    GOOD.replace(
+        "[[listener]]", "[listener]"
+    ): "listener: must be a list of tables; write [[listener]]",
+    GOOD.replace("127.0.0.1", "myhost"): "listener 1: address: 'myhost:4420' is not an address",
+    GOOD.replace("4420", "70000"): "port 70000 is out of range",
+    GOOD.replace(LISTENER, ""): "listener: is missing; add",
+    GOOD.replace(LISTENER, LISTENER * 2): "listener 2: address: 127.0.0.1:4420 overlaps",
+    GOOD.replace('"ram"', "ram"): "is not valid TOML: Invalid value (at line 6",
+    GOOD.encode("utf-16"): "is not UTF-8 text; save it as UTF-8",
+    "cores = [9999]\n" + GOOD: "cores: this machine has no CPU 9999",
+    "cores = [0, 0]\n" + GOOD: "cores: CPU 0 is listed twice",
+    f'run_dir = "/{"x" * 120}"\n' + GOOD: "run_dir: is too long",
+    with_volume(szie="1G"): 'volume "scratch": szie: is an unknown key; did you mean size?',
+    with_volume(size=None): "size: is missing",
+    with_volume(size="lots"): "size: 'lots' is not a size",
+    with_volume(size="1MB"): "use 999936",
+    with_volume(size=0): "size: 0 bytes is not",
+    with_volume(size="1PiB"): "size: ram volumes need more than",
+    with_volume(block_size=520): "block_size: must be 512",
+    with_volume(read_only="yes"): "read_only: must be true or false",
+    with_volume(backend="rbd"): "backend: 'rbd' is not available",
+    with_volume(path="x.img"): 'path: needs backend = "file"',
+    with_volume(backend="file", path=None): "path: is missing",
+    with_volume(backend="file", size=None): "does not exist; set size",
+    with_volume(backend="file", path="no/such/x.img"): "path: cannot create a file in",
+    with_volume(backend="file", path="."): "neither a file nor a block device",
+    with_volume(
+        backend="file", path="my.toml", size=None
+    ): "not a whole number of blocks; set size to 512",
+    with_volume(tenants=["nobody"]): 'tenants: there is no tenant "nobody"',
+    with_volume(tenants="db"): "tenants: must be a list",
+    with_volume("first"): "name: is also that of",
+    with_volume("a:b"): "name: ends the volume's NQN",
+    with_volume("\x1b[2J"): 'volume "\\x1b[2J": name: must be',
+    with_volume(uuid="123"): "uuid: must be 32 hexadecimal digits",
+    pair(nqn=PAIR): 'volume "b": nsid: is missing',
+    pair(nqn=PAIR, nsid=1): 'nsid: is that of "a"',
+    pair(nqn=PAIR, nsid=2, tenants=["db"]): 'tenants: must be those of "a"',
+    pair({"serial": "1"}, nqn=PAIR, nsid=2, serial="2"): 'serial: must be that of "a"',
+    pair({"uuid": UUID}, uuid=UUID.upper()): 'uuid: is also that of volume "a"',
+    pair({"backend": "file"}, backend="file", path="./a.img"): 'path: is also that of volume "a"',
+}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), MISTAKES.items(), ids=[m[:40] for m in MISTAKES.values()]
+)
+def test_a_mistake_names_the_file_the_key_and_the_remedy(folder, content, words):
+    with pytest.raises(config.ConfigError) as caught:
+        load(folder, content)
+    assert str(caught.value).startswith(f"{folder}/my.toml: ")
+    assert words in str(caught.value)
+
+
+VALUES = [
+    "1",
+    "-1",
+    "1.5",
+    "true",
+    '""',
+    '"x"',
+    '"\\u0000"',
+    "[]",
+    "[1]",
+    '[["a"]]',
+    "{}",
+    "[{}]",
+    "2026-12-25",
+]
+
+
+@given(st.data())
+def test_no_value_crashes_the_reader(tmp_path_factory, data):
+    lines = ('run_dir = "r"\ncores = [0]\n' + pair({"uuid": UUID}, backend="file")).splitlines()
+    index = data.draw(st.sampled_from([n for n, line in enumerate(lines) if "=" in line]))
+    key = lines[index].split()[0]
+    lines[index] = f"{key} = {data.draw(st.sampled_from(VALUES))}"
+    try:
+        outcome = config.summary(load(tmp_path_factory.mktemp("config"), "\n".join(lines)))
+    except config.ConfigError as error:
+        outcome = [line for line in str(error).splitlines() if "my.toml: " in line]
+    assert outcome
+
+
+def test_default_identifiers_are_a_stored_format(folder):
+    (folder / "identity").write_text(UUID + "\n")
+    (subsystem,) = identity.subsystems(load(folder, GOOD), identity.load_identity(folder))
+    assert subsystem.nqn == "nqn.2026-12.io.laneway:6f1c0e6e5a554d7c9d650123456789ab:scratch"
+    assert (subsystem.serial, str(subsystem.namespaces[0].uuid)) == (
+        "0d731ea666405833b355",
+        "5f1482a3-c55d-5080-b73a-db97a0322478",
+    )
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name
+)
+def test_the_examples_pass_the_check(path):
+    assert laneway("check", path).stdout.startswith(f"{path}: ok")

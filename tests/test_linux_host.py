@@ -1,0 +1,185 @@
+"""Linux's own nvme-tcp host against laneway, and liblaneway against Linux's nvmet."""
+
+import hashlib
+import json
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from support.capture import capture
+from support.guest import HOST_LOOPBACK, KERNEL, OWN_ADDRESS, PROGRAMS, Guest
+from support.library import exercise
+from support.target import CPUS, DB, ROOT, STRANGER, perf, volume
+
+pytestmark = [
+    pytest.mark.needs("qemu-system-x86_64", "cpio", "modprobe", *PROGRAMS),
+    pytest.mark.skipif(
+        not KERNEL.exists(), reason="NOT RUN: the Linux tests need `make test-tools`"
+    ),
+]
+HOST_ID = "--hostid 3f1a1c0e-7d0b-4a55-9d3c-0123456789ab"
+DIGESTS = "--hdr-digest --data-digest"
+DISK = "/dev/nvme0n1"
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    """Real files, small and large: kernel headers, our own sources, and two programs."""
+    tree = tmp_path_factory.mktemp("tree")
+    shutil.copytree("/usr/include/linux/netfilter", tree / "netfilter")
+    shutil.copytree(ROOT / "dpdk_app", tree / "dpdk_app")
+    shutil.copy(KERNEL / "vmlinuz", tree)
+    shutil.copy(shutil.which("busybox"), tree)
+    return tree
+
+
+@pytest.fixture(scope="module")
+def booted(tmp_path_factory, tree):
+    guest = Guest(tmp_path_factory.mktemp("guest"), {"tree": tree})
+    try:
+        guest.wait()
+        yield guest
+    finally:
+        guest.close()
+
+
+@pytest.fixture
+def guest(booted, serve):
+    """Asks for `serve` so that it lets go of a target before that stops."""
+    booted.run("dmesg -c")
+    yield booted
+    booted.attempt("umount /mnt || true; nvme disconnect-all")
+
+
+def place(target, host=DB):
+    host_id = HOST_ID if host == DB else HOST_ID[:-1] + "c"
+    return f"-t tcp -a {HOST_LOOPBACK} -s {target.port} -q {host} {host_id}"
+
+
+def connect(guest, target, options=""):
+    guest.run(f"nvme connect {place(target)} -n {target.nqn()} {options}")
+    guest.run(f"for i in $(seq 200); do [ -b {DISK} ] && break; sleep 0.1; done; [ -b {DISK} ]")
+
+
+def checksums(tree):
+    files = (path for path in tree.rglob("*") if path.is_file())
+    return {f"./{p.relative_to(tree)}": hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
+
+
+def guest_checksums(guest):
+    lines = guest.run("cd /mnt/tree; find . -type f | xargs sha256sum").splitlines()
+    return {name: digest for digest, name in map(str.split, lines)}
+
+
+def assert_kernel_is_content(guest):
+    complaints = guest.attempt("dmesg | grep -iE 'error|fail|timeout|invalid|bad|warn'")[1]
+    assert not complaints
+
+
+@pytest.mark.parametrize("options", ["", DIGESTS], ids=["plain", "digests"])
+def test_files_survive_a_restart(guest, serve, tree, options):
+    target = serve(volume(backend="file", size="256MiB"), cores=CPUS)
+    log = json.loads(guest.run(f"nvme discover {place(target)} {options} -o json"))
+    assert [(r["subnqn"], int(r["trsvcid"])) for r in log["records"]] == [
+        (target.nqn(), target.port)
+    ]
+
+    connect(guest, target, options)
+    identity = guest.run("cat /sys/block/nvme0n1/wwid /sys/block/nvme0n1/nguid")
+    guest.run(f"mkfs.ext4 -q {DISK}; mount {DISK} /mnt; cp -a /tree /mnt; fstrim /mnt; umount /mnt")
+    guest.run("nvme disconnect-all")
+    assert target.stop() == 0
+    subprocess.run(
+        ["e2fsck", "-fn", target.folder / "scratch.img"], check=True, capture_output=True
+    )
+
+    connect(guest, target.start(), options)
+    assert guest.run("cat /sys/block/nvme0n1/wwid /sys/block/nvme0n1/nguid") == identity
+    guest.run(f"e2fsck -fn {DISK}; mount {DISK} /mnt")
+    assert guest_checksums(guest) == checksums(tree)
+    assert target.tenant("db")["errors"] == 0
+    assert_kernel_is_content(guest)
+
+
+def test_a_mounted_filesystem_rides_out_a_killed_target(guest, serve, tree):
+    target = serve(volume(backend="file", size="256MiB"))
+    connect(guest, target, "--reconnect-delay 1")
+    guest.run(f"mkfs.ext4 -q {DISK}; mount {DISK} /mnt; cp -a /tree /mnt")
+    target.child("laneway-target").kill()
+    assert target.process.wait(30) == 1
+    target.stop()
+    target.start()
+    guest.run(
+        f"umount /mnt; echo 3 >/proc/sys/vm/drop_caches; e2fsck -fn {DISK}; mount {DISK} /mnt"
+    )
+    assert guest_checksums(guest) == checksums(tree)
+
+
+def test_nvme_cli_can_manage_the_controller(guest, serve):
+    target = serve(volume(block_size=4096))
+    assert guest.attempt(f"nvme connect {place(target, STRANGER)} -n {target.nqn()}")[0] != 0
+    assert target.nqn() not in guest.attempt(f"nvme discover {place(target, STRANGER)}")[1]
+    guest.run("dmesg -c")
+    connect(guest, target)
+    described = json.loads(guest.run("nvme id-ctrl /dev/nvme0 -o json"))
+    assert (described["mdts"], described["mn"].strip()) == (8, "laneway")
+    for command in (
+        "smart-log",
+        "error-log",
+        "fw-log",
+        "effects-log",
+        "list-ns",
+        "get-feature -f 7",
+    ):
+        guest.run(f"nvme {command} /dev/nvme0")
+    guest.run(
+        f"head -c 1048576 /tree/vmlinuz >/tmp/in; nvme write {DISK} -c 255 -z 1048576 -d /tmp/in -f"
+    )
+    guest.run("nvme reset /dev/nvme0")
+    guest.run(f"nvme read {DISK} -c 255 -z 1048576 -d /tmp/out; cmp /tmp/in /tmp/out")
+    guest.run(f"nvme write-zeroes {DISK} -c 1; nvme flush {DISK}; cmp -n 8192 {DISK} /dev/zero")
+
+    target.call("bdev_null_create", name="late", num_blocks=4096, block_size=512)
+    target.call("nvmf_subsystem_add_ns", nqn=target.nqn(), namespace={"bdev_name": "late"})
+    guest.run("for i in $(seq 200); do [ -b /dev/nvme0n2 ] && exit; sleep 0.1; done; false")
+    assert_kernel_is_content(guest)
+
+
+@pytest.mark.needs("root", "dumpcap", "tshark")
+@pytest.mark.parametrize("options", ["", DIGESTS], ids=["plain", "digests"])
+def test_tshark_finds_no_fault_in_linux_traffic(guest, target, folder, options):
+    with capture(folder, target.port) as captured:
+        guest.run(f"nvme discover {place(target)} {options}")
+        connect(guest, target, options)
+        guest.run(f"mkfs.ext4 -q {DISK}; mount {DISK} /mnt; cp /tree/busybox /mnt; umount /mnt")
+        guest.run(
+            f"mount {DISK} /mnt; cmp /tree/busybox /mnt/busybox; umount /mnt; nvme disconnect-all"
+        )
+    assert captured.pdu_types() == {0, 1, 4, 5, 6, 7, 9}
+    assert captured.faults() == []
+
+
+def test_liblaneway_works_against_nvmet(guest):
+    nqn = "nqn.2026-12.com.example:nvmet"
+    guest.run(
+        f"truncate -s 64M /tmp/disk; cd /sys/kernel/config/nvmet; mkdir subsystems/{nqn} ports/1; "
+        f"cd subsystems/{nqn}; echo 1 >attr_allow_any_host; mkdir namespaces/1; cd namespaces/1; "
+        "echo -n /tmp/disk >device_path; echo 1 >buffered_io; echo 1 >enable; "
+        f"cd /sys/kernel/config/nvmet/ports/1; echo {OWN_ADDRESS} >addr_traddr; "
+        "echo tcp >addr_trtype; echo 4420 >addr_trsvcid; echo ipv4 >addr_adrfam; "
+        f"ln -s ../../subsystems/{nqn} subsystems/{nqn}"
+    )
+    url = f"nvme+tcp://127.0.0.1:{guest.forwarded_port}/nvmet"
+    for size, more in [("4k", []), ("256k", ["--digests"])]:
+        report = perf(
+            url, "--rw", "randrw", "--bs", size, "--iodepth", 16, "--verify", *more, runtime=1
+        )
+        assert (report["errors"], report["extension"], report["verified"] > 0) == (0, False, True)
+    data = random.Random(0).randbytes(3 << 20)
+    exercise(url, data, zeroes=False)
+    assert (
+        guest.run(f"head -c {len(data)} /tmp/disk | sha256sum").split()[0]
+        == hashlib.sha256(data).hexdigest()
+    )
