@@ -1,8 +1,10 @@
 """`laneway serve`: its processes, its files, and its RPC socket."""
 
 import json
+import os
 import re
 import shlex
+import signal
 import socket
 import stat
 import subprocess
@@ -213,3 +215,21 @@ def test_rpc_refusals_change_nothing(target):
         ([1], "latency"),
         ([2], "throughput"),
     ]
+
+
+def test_two_targets_never_share_a_volumes_identifiers(target, folder):
+    second = Target(folder / "second", volume("other") + TENANTS)
+    (second.folder / "state").symlink_to(target.folder / "state")
+    assert second.start().stop() == 0
+    second.configure(volume() + TENANTS)
+    result = laneway("serve", second.config, check=False)
+    assert re.search('volume "scratch": name: .*same state_dir', result.stderr)
+
+
+def test_ctrl_c_stops_it_quietly(folder):
+    command = [LANEWAY, "serve", Target(folder, volume() + TENANTS).config]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, process_group=0, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate()[1], process.returncode) == ("", 0)

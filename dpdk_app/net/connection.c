@@ -107,7 +107,10 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     if (!is_open(connection))
         return cost_bytes;
 
-    connection->behind = !list_empty(&stream_queue(connection)->sending);
+    /* Unless the next command to come may be one that overtakes. */
+    connection->behind =
+        !list_empty(&stream_queue(connection)->sending) &&
+        !(connection->queue.extension && connection->queue.placed_lane == LANE_LATENCY);
     schedule(connection);
     if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
         list_append(&core->holding, &connection->holding_link);

@@ -34,7 +34,7 @@ struct connection {
     enum connection_state state;
     uint16_t number; /* unique among live connections: the pipeline's queue number */
     bool readable, writable, peer_closed;
-    bool behind; /* its last turn left data unsent */
+    bool behind; /* its last turn left data unsent, so reading more can wait */
 
     /* Reading the stream is work of the lane that its latest commands were steered to. */
     enum lane stream_lane, marked_lane;

@@ -101,7 +101,7 @@ void subsystems_destroy(void)
 
 struct namespace_entry *subsystem_namespace_after(const struct subsystem *subsystem, uint32_t nsid)
 {
-    while (nsid < MAX_NSID) {
+    while (nsid < subsystem->highest_nsid) {
         struct namespace_entry *entry = subsystem->namespaces[++nsid];
         if (entry)
             return entry;
@@ -149,6 +149,8 @@ const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsyste
     *entry = wanted;
     entry->volume->claimed = true;
     subsystem->namespaces[entry->nsid] = entry;
+    if (entry->nsid > subsystem->highest_nsid)
+        subsystem->highest_nsid = entry->nsid;
     controllers_notify(subsystem, entry->nsid);
     return entry;
 }

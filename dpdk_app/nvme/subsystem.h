@@ -40,6 +40,7 @@ struct subsystem {
     const struct port *ports[MAX_PORTS];
     struct list controllers;
     uint16_t last_cntlid;
+    atomic_uint highest_nsid;
     _Atomic(struct namespace_entry *) namespaces[MAX_NSID + 1];
 };
 

@@ -198,5 +198,5 @@ def main() -> None:
         app(prog_name="laneway")
     except load.ToolFailedError as error:
         sys.exit(1 if error.explained else f"laneway: {error}")
-    except LanewayError as error:
+    except (LanewayError, OSError) as error:
         sys.exit("\n".join(f"laneway: {line}" for line in str(error).splitlines()))

@@ -37,12 +37,15 @@ class Rpc:
     @classmethod
     def find(cls) -> Self:
         candidates = paths.run_dir_candidates()
+        refusal = None  # another user's target must not hide our own
         for run_dir in candidates:
             try:
                 return cls(run_dir)
             except NoTargetError:
                 continue
-        raise NoTargetError(
+            except LanewayError as error:
+                refusal = refusal or error
+        raise refusal or NoTargetError(
             f"no target is running in {', '.join(map(str, candidates))}; start one with "
             "`laneway serve`, or set LANEWAY_RUN_DIR to its run_dir"
         )

@@ -1,6 +1,7 @@
 """Runs the target and its agent as child processes."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shlex
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from laneway import agent, identity, paths
-from laneway.config import ConfigError
+from laneway.config import ConfigError, key_of
 from laneway.errors import LanewayError, printable
 from laneway.rpc import NoTargetError, Rpc
 from laneway.schema import ANYONE, Address, Config
@@ -45,6 +46,25 @@ def claim_run_dir(path: Path, run_dir: Path) -> Iterator[int]:
         os.close(folder)
 
 
+@contextmanager
+def claim_identifiers(path: Path, config: Config) -> Iterator[None]:
+    """Two targets with one identity and one volume name would look like two paths to one disk."""
+    with (config.state_dir / "volumes.lock").open("ab") as locks:
+        for volume in config.volume:
+            place = int.from_bytes(hashlib.sha256(volume.name.encode()).digest()[:7])
+            try:
+                if not (volume.nqn and volume.uuid):
+                    fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+            except (BlockingIOError, PermissionError) as error:
+                problem = (
+                    f"is in use by another target with the same state_dir, {config.state_dir}, "
+                    f"so hosts would take {volume.path or 'this'} for that target's volume; "
+                    "stop it, rename the volume, or set another state_dir"
+                )
+                raise ConfigError(path, [(key_of(volume, "name"), problem)]) from error
+        yield
+
+
 class Server:
     """A context in which the target serves `config`."""
 
@@ -60,6 +80,7 @@ class Server:
                 self.identity = identity.load_identity(self.config.state_dir)
             except LanewayError as error:
                 raise ConfigError(self.path, [("state_dir", str(error))]) from error
+            cleanup.enter_context(claim_identifiers(self.path, self.config))
             self.target = self._spawn_target(lock)
             cleanup.callback(self._stop_target)
             self.agent = self._spawn_agent()  # now, so that the two start up side by side
@@ -104,6 +125,7 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            process_group=0,  # Ctrl-C is ours to act on
         )
 
     def _instruct_agent(self) -> None:
