@@ -7,7 +7,9 @@
 /* From this size, a system call for each payload is cheaper than copying it out of scratch. */
 #define DIRECT_PAYLOAD_BYTES (32 * KIB)
 /* Enough for the headers between two payloads. */
-#define BETWEEN_PAYLOADS_BYTES (4 * KIB)
+#define BETWEEN_PAYLOADS_BYTES 256U
+/* Another large payload is expected until this many PDUs have come without one. */
+#define DIRECT_PDUS 4
 
 static size_t available(const struct pdu_input *input)
 {
@@ -55,6 +57,7 @@ static enum pdu_event measure_payload(struct pdu_reader *reader, uint32_t header
 {
     const struct pdu_common *common = &reader->header.common;
     reader->padding_bytes = reader->payload_bytes = 0;
+    reader->direct_pdus -= reader->direct_pdus > 0;
     if (common->total_bytes == header_end)
         return PDU_HEADER_READ;
 
@@ -82,6 +85,8 @@ static enum pdu_event measure_payload(struct pdu_reader *reader, uint32_t header
         return BAD_FIELD(total_bytes, "PDU ends before its data begins");
     reader->padding_bytes = common->data_offset - header_end;
     reader->payload_bytes = common->total_bytes - framing;
+    if (reader->payload_bytes >= DIRECT_PAYLOAD_BYTES)
+        reader->direct_pdus = DIRECT_PDUS;
     return PDU_HEADER_READ;
 }
 
@@ -162,12 +167,14 @@ void pdu_reader_plan(const struct pdu_reader *reader, void *scratch, size_t limi
 {
     plan[0] = (struct iovec){NULL, 0};
     plan[1] = (struct iovec){scratch, limit_bytes};
-    if (reader->part != PDU_IN_PAYLOAD || !reader->sink ||
-        reader->payload_bytes < DIRECT_PAYLOAD_BYTES)
+    if (!reader->direct_pdus)
         return;
 
-    size_t rest = reader->payload_bytes - reader->part_done_bytes;
-    plan[0] = (struct iovec){reader->sink + reader->part_done_bytes, MIN(rest, limit_bytes)};
+    size_t rest = reader->part == PDU_IN_PAYLOAD && reader->sink
+                      ? reader->payload_bytes - reader->part_done_bytes
+                      : 0;
+    if (rest)
+        plan[0] = (struct iovec){reader->sink + reader->part_done_bytes, MIN(rest, limit_bytes)};
     plan[1].iov_len = rest <= limit_bytes ? MIN(limit_bytes, BETWEEN_PAYLOADS_BYTES) : 0;
 }
 

@@ -21,7 +21,8 @@ struct pdu_reader {
         union pdu_header header;
         uint8_t header_raw[PDU_MAX_HEADER_BYTES + PDU_DIGEST_BYTES];
     };
-    uint8_t digests; /* as negotiated */
+    uint8_t digests;     /* as negotiated */
+    uint8_t direct_pdus; /* nonzero while payloads are large */
     bool payload_damaged;
     enum pdu_part part;
     uint32_t part_done_bytes;

@@ -126,19 +126,9 @@ static bool begin_pdu(struct queue *queue)
     }
 }
 
-bool queue_receive(struct queue *queue, size_t slice_bytes)
+static bool parse(struct queue *queue, struct pdu_input input)
 {
     struct pdu_reader *reader = &queue->reader;
-    struct iovec plan[2];
-    pdu_reader_plan(reader, queue->workspace->scratch, slice_bytes, plan);
-    ssize_t received = tcp_socket_receive(queue->fd, plan);
-    if (received <= 0)
-        return !received ||
-               FAIL(queue->why, (int)received, "the connection to the target was lost: %s",
-                    strerror((int)-received));
-    queue->heard = true;
-
-    struct pdu_input input = pdu_reader_received(reader, plan, (size_t)received);
     for (bool healthy = true; healthy;) {
         switch (pdu_reader_step(reader, &input)) {
         case PDU_NEEDS_BYTES:
@@ -155,4 +145,24 @@ bool queue_receive(struct queue *queue, size_t slice_bytes)
         }
     }
     return false;
+}
+
+bool queue_receive(struct queue *queue, size_t slice_bytes)
+{
+    /* The last quarter of a slice is not worth another system call. */
+    for (size_t moved_bytes = 0; moved_bytes < slice_bytes / 4 * 3;) {
+        struct iovec plan[2];
+        pdu_reader_plan(&queue->reader, queue->workspace->scratch, slice_bytes - moved_bytes, plan);
+        ssize_t received = tcp_socket_receive(queue->fd, plan);
+        if (received < 0)
+            return FAIL(queue->why, (int)received, "the connection to the target was lost: %s",
+                        strerror((int)-received));
+        queue->heard |= received > 0;
+        if (!parse(queue, pdu_reader_received(&queue->reader, plan, (size_t)received)))
+            return false;
+        moved_bytes += (size_t)received;
+        if ((size_t)received < plan[0].iov_len + plan[1].iov_len)
+            break;
+    }
+    return true;
 }
