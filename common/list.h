@@ -53,14 +53,20 @@ static inline void list_prepend(struct list *head, struct list *node)
     list_link_between(head, node, head->next);
 }
 
-#define LIST_FRONT(head, type, member) \
-    (list_empty(head) ? NULL : CONTAINER_OF((head)->next, type, member))
+/* The item whose link follows `node`, or NULL at the end. */
+static inline void *list_item_after(const struct list *head, const struct list *node,
+                                    size_t link_offset)
+{
+    return node->next == head ? NULL : (char *)node->next - link_offset;
+}
+
+#define LIST_FRONT(head, type, member) ((type *)list_item_after(head, head, offsetof(type, member)))
 
 /* The body may unlink `item`, and no other node. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `item` form a declaration */
-#define LIST_EACH(item, head, type, member)                                   \
-    for (type *item = CONTAINER_OF((head)->next, type, member), *item##_next; \
-         &item->member != (head) &&                                           \
-         (item##_next = CONTAINER_OF(item->member.next, type, member), true); \
+#define LIST_EACH(item, head, type, member)                                                  \
+    for (type *item = LIST_FRONT(head, type, member), *item##_next;                          \
+         item &&                                                                             \
+         (item##_next = list_item_after(head, &item->member, offsetof(type, member)), true); \
          item = item##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
