@@ -1,13 +1,16 @@
 """The NVM command set, on each backend."""
 
+import ctypes
 import os
 import random
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import wire
+from support.library import STOCK, Session
 from support.target import CPUS, DB, perf, volume, wait_until
 from support.wire import BLOCK, DNR, DSM, FLUSH, READ, WRITE, WRITE_ZEROES, entry, io
 
@@ -277,3 +280,26 @@ def test_a_block_device_is_served_whole(serve, attach, folder, sector, direct):
         image.read_bytes()[BLOCK : 21 * BLOCK]
         == data[:BLOCK] + bytes(3 * BLOCK) + data[4 * BLOCK :]
     )
+
+
+@storing_backends
+def test_overlapping_io_on_two_real_cores_tears_no_block(serve, backend):
+    target, size = serve(volume(backend=backend, block_size=4096), cores=CPUS), 128 << 10
+    fills = [bytes([value]) * size for value in range(1, 9)]
+
+    def torn_blocks(_):
+        buffers, torn = [ctypes.create_string_buffer(size) for _ in fills], 0
+        with Session(target.url(), flags=STOCK) as session:
+            for _ in range(100):
+                for fill, buffer in zip(fills, buffers, strict=True):
+                    session.prepare("write", fill, size, 0)
+                    session.prepare("read", buffer, size, 0)
+                assert {result for _, result, _ in session.finish()} == {0}
+                for data in (buffer.raw for buffer in buffers):
+                    torn += sum(
+                        data.count(data[at], at, at + 4096) != 4096 for at in range(0, size, 4096)
+                    )
+        return torn
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(torn_blocks, range(4))) == [0] * 4

@@ -34,6 +34,10 @@ def test_a_seed_replays_exactly():
     assert simulate(7, 3).stdout == simulate(7, 3).stdout != simulate(8, 3).stdout
 
 
+def test_a_device_is_kept_shallow_only_while_the_latency_lane_uses_it():
+    assert simulate(0, 1, "depths").stdout.split() == ["16", "16", "4", "16"]
+
+
 def turns(*flows):
     """For flows of (tenant, lane, cost): bytes served, largest budget, longest wait in turns."""
     arguments = (",".join(map(str, flow)) for flow in flows)

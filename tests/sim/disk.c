@@ -49,9 +49,14 @@ static void device_submit(struct backend_io *io, struct uring *uring)
     flights[flight_count++] = (struct flight){io, uring};
 }
 
+unsigned disk_in_flight(void)
+{
+    return flight_count;
+}
+
 void disk_advance(void)
 {
-    if (!flight_count)
+    if (!flight_count || world.disk_frozen)
         return;
     struct backend_io *io = flights[random_below(flight_count)].io;
     uint32_t rest = io->bytes - io->done_bytes;

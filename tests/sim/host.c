@@ -170,15 +170,13 @@ void host_receive(struct host *host)
     receive_on(host, &host->io);
 }
 
-static void submit_one(struct host *host, struct host_command *command, uint16_t cid, uint8_t tag)
+/* The command's blocks are chosen already. */
+static void start(struct host *host, struct host_command *command, bool writing, uint16_t cid,
+                  uint8_t tag)
 {
-    bool writing = random_below(2);
     command->live = true;
     command->cid = cid;
     command->moved_bytes = 0;
-    command->block_count = 1 + random_below(random_below(4) ? 3 : MAX_IO_BLOCKS);
-    command->first_block = random_below(SIM_BLOCKS - command->block_count + 1);
-    command->doomed = !random_below(20);
     command->floors = model_floors;
     command->write_number =
         writing && !command->doomed
@@ -193,6 +191,24 @@ static void submit_one(struct host *host, struct host_command *command, uint16_t
                                  .cdw12 = command->block_count - 1};
     send_command(host, &host->io, entry, writing ? command->data : NULL,
                  command->block_count * world.block_bytes);
+}
+
+static void submit_one(struct host *host, struct host_command *command, uint16_t cid, uint8_t tag)
+{
+    command->block_count = 1 + random_below(random_below(4) ? 3 : MAX_IO_BLOCKS);
+    command->first_block = random_below(SIM_BLOCKS - command->block_count + 1);
+    command->doomed = !random_below(20);
+    start(host, command, random_below(2), cid, tag);
+}
+
+void host_read(struct host *host, unsigned count, uint32_t block_count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        host->commands[i].first_block = 0;
+        host->commands[i].block_count = block_count;
+        host->commands[i].doomed = false;
+        start(host, &host->commands[i], false, FIRST_UNWINDOWED_CID + i, 0);
+    }
 }
 
 static bool window_is_free(const struct host *host, unsigned window)

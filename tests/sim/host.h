@@ -40,7 +40,10 @@ extern struct host_totals {
 
 void host_connect(struct host *host);
 void host_receive(struct host *host);
+/* A few commands, all chosen by the seed. */
 void host_submit(struct host *host);
+/* For an idle host: untagged reads. */
+void host_read(struct host *host, unsigned count, uint32_t block_count);
 bool host_idle(const struct host *host);
 /* Gives up on all that is unfinished. With `partly`, one of its connections may stay up a while. */
 void host_disconnect(struct host *host, bool partly);

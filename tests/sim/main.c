@@ -1,6 +1,6 @@
 /*
- * simulate FIRST_SEED COUNT [unlocked|blind]: hosts read, write and hang up over one small volume.
- * The last word takes a safeguard away, to show that the model notices.
+ * simulate FIRST_SEED COUNT [unlocked|blind|depths]: hosts read, write and hang up over one small
+ * volume. The first two words each take a safeguard away, to show that the model notices.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,15 +27,30 @@ static void drain(void)
     }
 }
 
-static void simulate(uint64_t seed, bool unlocked)
+static void begin(uint64_t seed, struct world_shape shape)
 {
-    world_create(seed, HOST_COUNT);
-    world.volume->lock.needed &= !unlocked;
+    world_create(seed, HOST_COUNT, shape);
     model_reset();
     for (unsigned i = 0; i < HOST_COUNT; i++) {
         hosts[i].index = i;
         host_connect(&hosts[i]);
     }
+}
+
+static void end(void)
+{
+    drain();
+    for (unsigned i = 0; i < HOST_COUNT; i++)
+        host_disconnect(&hosts[i], false);
+    world_settle();
+    model_check_read(0, SIM_BLOCKS, world.disk, &model_floors);
+    world_destroy();
+}
+
+static void simulate(uint64_t seed, bool unlocked)
+{
+    begin(seed, (struct world_shape){0});
+    world.volume->lock.needed &= !unlocked;
     for (unsigned step = 0; step < BUSY_STEPS; step++) {
         world_step();
         struct host *host = &hosts[random_below(HOST_COUNT)];
@@ -47,22 +62,46 @@ static void simulate(uint64_t seed, bool unlocked)
             host_connect(host);
         }
     }
+    end();
+}
+
+/* Prints how many of a host's 128 KiB reads a device that has stopped is given. */
+static void print_depth(struct host *host)
+{
+    host_read(host, HOST_DEPTH, 32);
+    world.disk_frozen = true;
+    for (unsigned step = 0; step < BUSY_STEPS; step++)
+        world_step();
+    printf("%u\n", disk_in_flight());
+    world.disk_frozen = false;
     drain();
-    for (unsigned i = 0; i < HOST_COUNT; i++)
-        host_disconnect(&hosts[i], false);
-    world_settle();
-    model_check_read(0, SIM_BLOCKS, world.disk, &model_floors);
-    world_destroy();
+}
+
+/* A throughput tenant's depth, the latency tenant's, then the first's again, soon and late. */
+static void show_depths(uint64_t seed)
+{
+    begin(seed, (struct world_shape){1, 4096, sim_device_open});
+    drain();
+    print_depth(&hosts[1]);
+    print_depth(&hosts[0]);
+    print_depth(&hosts[1]);
+    world.now_ns += LATENCY_ACTIVE_NS;
+    print_depth(&hosts[1]);
+    end();
 }
 
 int main(int argc, char **argv)
 {
-    struct failure why = {.text = "usage: simulate FIRST_SEED COUNT [unlocked|blind]"};
+    struct failure why = {.text = "usage: simulate FIRST_SEED COUNT [unlocked|blind|depths]"};
     if (argc < 3 || !eal_start(NULL, 0, &why))
         violation("%s", why.text);
     const char *control = argc > 3 ? argv[3] : "";
     world.blind = strcmp(control, "blind") == 0;
     uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
+    if (strcmp(control, "depths") == 0) {
+        show_depths(first);
+        return 0;
+    }
     for (uint64_t seed = first; seed < first + count; seed++)
         simulate(seed, strcmp(control, "unlocked") == 0);
     printf("{\"reads\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"failures\": %" PRIu64

@@ -46,21 +46,22 @@ static bool add_tenant(struct subsystem *subsystem, unsigned index, struct failu
     return subsystem_add_host(subsystem, nqn, tenant, why);
 }
 
-void world_create(uint64_t seed, unsigned host_count)
+void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
 {
     static const int cpus[] = {0, 1, 2};
     random_state = scramble(seed);
     world.seed = seed;
     world.now_ns = NS_PER_S;
-    world.block_bytes = random_below(2) ? 512 : 4096;
+    world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
+    unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
+    volume_open_fn *backend = shape.backend ?: random_below(2) ? sim_memory_open : sim_device_open;
     struct failure why;
     struct volume_settings settings = {.name = "sim",
                                        .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes,
                                        .block_bytes = world.block_bytes};
     struct subsystem *subsystem = NULL;
-    bool made = target_create(cpus, 1 + random_below(ARRAY_LENGTH(cpus)), &why) &&
-                (world.volume = volume_create(random_below(2) ? sim_memory_open : sim_device_open,
-                                              &settings, &why)) &&
+    bool made = target_create(cpus, data_cores, &why) &&
+                (world.volume = volume_create(backend, &settings, &why)) &&
                 (subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
                 subsystem_add_namespace(subsystem,
                                         (struct namespace_entry){1, world.volume, {1}, {1}}, &why);

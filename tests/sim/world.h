@@ -35,6 +35,7 @@ extern struct world {
     uint8_t *disk;
     uint32_t block_bytes;
     bool blind; /* a control: hang-ups cannot be probed for */
+    bool disk_frozen;
     uint64_t fenced_probes, preemptions;
 } world;
 
@@ -43,8 +44,15 @@ extern const struct port sim_port;
 uint32_t random_below(uint32_t limit);
 PRINTF_LIKE(1) noreturn void violation(const char *format, ...);
 
+/* The seed chooses what is left zero. */
+struct world_shape {
+    unsigned data_cores;
+    uint32_t block_bytes;
+    volume_open_fn *backend;
+};
+
 /* Hosts are named "nqn.sim:N"; each is a tenant, and the first is in the latency lane. */
-void world_create(uint64_t seed, unsigned host_count);
+void world_create(uint64_t seed, unsigned host_count, struct world_shape shape);
 /* Runs until every connection is gone. */
 void world_settle(void);
 void world_destroy(void);
@@ -62,5 +70,6 @@ void wires_notify(struct core *core);
 void wires_destroy(void);
 
 volume_open_fn sim_memory_open, sim_device_open;
+unsigned disk_in_flight(void);
 void disk_advance(void);
 void disk_complete(struct core *core);
