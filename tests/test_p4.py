@@ -1,18 +1,28 @@
 """The P4 sources, p4c's output, the translator, and the lowered program against a model."""
 
+import os
 import random
 import struct
 import subprocess
+import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
 import generate
 import lower_spec
-from support.target import BUILD
+from support.target import BUILD, ROOT
 from support.wire import COMMAND, DRAIN, LATENCY, READ, RESPONSE, VALID, WINDOWED, io, pdu
 
 GENERATED = generate.SOURCE_DIR / "generated"
+LOWERED = [BUILD / "tests/frames"]
+INTERPRETED = [
+    sys.executable,
+    "-P",
+    ROOT / "tests/support/interpreter.py",
+    GENERATED / "laneway.spec",
+]
 PDU, TICK, RESET = range(3)
 TO_HOST, TO_LATENCY, TO_THROUGHPUT = range(3)
 # Queue to tenant and extension. Tenant 1 is in the latency lane; 3 has no entries.
@@ -102,9 +112,10 @@ class Model:
         return self.release(queue, event, cid) if over else None
 
 
-def test_the_lowered_program_agrees_with_a_model():
+def random_traffic(count):
+    """Returns frames, and what the model makes of each."""
     chance, model, frames, expected = random.Random(0), Model(), [], []
-    for _ in range(20000):
+    for _ in range(count):
         queue = chance.choice(list(QUEUES))
         cid = chance.choice([0, 1, 31, 32, 63]) << 5 | chance.choice([0, 9, 31])
         if chance.random() < 0.4:
@@ -120,13 +131,11 @@ def test_the_lowered_program_agrees_with_a_model():
             )
             frames.append(frame(queue, event, response(cid, status)))
             expected.append(model.response(queue, event, cid, status))
-    whole = frame(0, PDU, command(0, 0, 0))
-    strays = [
-        frame(2, PDU, command(0, 0, 0)),
-        whole[:12] + b"\x08\x00" + whole[14:],
-        *(whole[:n] for n in range(38)),
-    ]
+    assert sum(bool(each and each[0] == TO_HOST and each[1][30]) for each in expected) > count / 100
+    return frames, [f"{each[0]} {each[1].hex()}" if each else "drop" for each in expected]
 
+
+def run(engine, frames):
     lines = [
         f"entry queue_tenant {queue} bind {tenant} {int(on)}"
         for queue, (tenant, on) in QUEUES.items()
@@ -136,14 +145,21 @@ def test_the_lowered_program_agrees_with_a_model():
         "entry coalescing 1 coalesce",
         "entry coalescing 2 coalesce",
     ]
-    lines += [f"frame {each.hex()}" for each in frames + strays]
-    output = subprocess.check_output(
-        BUILD / "tests/frames", input="\n".join(lines), text=True
+    lines += [f"frame {each.hex()}" for each in frames]
+    environment = os.environ | {"PYTHONPATH": str(Path(lower_spec.__file__).parent)}
+    return subprocess.check_output(
+        engine, input="\n".join(lines), text=True, env=environment
     ).splitlines()
-    wanted = [f"{each[0]} {each[1].hex()}" if each else "drop" for each in expected] + [
-        "drop"
-    ] * len(strays)
-    assert [
-        n for n, (got, want) in enumerate(zip(output, wanted, strict=True)) if got != want
-    ] == []
-    assert sum(bool(each and each[0] == TO_HOST and each[1][30]) for each in expected) > 200
+
+
+@pytest.mark.parametrize("engine", [LOWERED, INTERPRETED], ids=["lowered", "DPDK's interpreter"])
+def test_the_program_agrees_with_a_model(engine):
+    frames, expected = random_traffic(10000)
+    pairs = enumerate(zip(run(engine, frames), expected, strict=True))
+    assert [number for number, (got, wanted) in pairs if got != wanted] == []
+
+
+def test_unbound_foreign_and_cut_frames_are_dropped():
+    whole = frame(0, PDU, command(0, 0, 0))
+    strays = [frame(2, PDU, command(0, 0, 0)), whole[:12] + b"\x08\x00" + whole[14:]]
+    assert set(run(LOWERED, strays + [whole[:length] for length in range(38)])) == {"drop"}

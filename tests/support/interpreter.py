@@ -1,0 +1,170 @@
+"""Runs a `.spec` in DPDK's own interpreter, as a process: the same input and output as `frames`.
+
+Debian's DPDK cannot load a `.spec` file, so the program is built through the public calls.
+"""
+
+import ctypes as c
+import struct
+import sys
+from ctypes.util import find_library
+from pathlib import Path
+
+import lower_spec
+
+eal, swx = (c.CDLL(find_library(f"rte_{name}"), c.RTLD_GLOBAL) for name in ("eal", "pipeline"))
+swx.rte_swx_ctl_pipeline_create.restype = c.c_void_p
+swx.rte_swx_ctl_pipeline_table_entry_read.restype = c.c_void_p
+MATCH_EXACT = 2
+OUTPUT_PORTS = 3
+HEADROOM = 256
+# The drop port frees a frame's mbuf. This one has two references, so that only counts down.
+SHARED_MBUF = struct.pack("18xHH106x", 2, 1)
+# Enough for the longest path, although its idle threads take a step between our table lookups.
+INSTRUCTIONS_PER_FRAME = 400
+
+
+class Packet(c.Structure):
+    _fields_ = (
+        ("handle", c.c_void_p),
+        ("bytes", c.c_void_p),
+        ("offset", c.c_uint32),
+        ("length", c.c_uint32),
+    )
+
+
+class Named(c.Structure):
+    """A struct's field with its width, or a key with its kind of match."""
+
+    _fields_ = (("name", c.c_char_p), ("value", c.c_uint32))
+
+
+class TableParams(c.Structure):
+    _fields_ = (
+        ("keys", c.POINTER(Named)),
+        ("key_count", c.c_uint32),
+        ("actions", c.POINTER(c.c_char_p)),
+        ("for_entries", c.c_void_p),
+        ("for_default", c.c_void_p),
+        ("action_count", c.c_uint32),
+        ("default", c.c_char_p),
+        ("default_arguments", c.c_char_p),
+        ("default_is_const", c.c_int),
+        ("hash", c.c_char_p),
+    )
+
+
+def texts(items):
+    return (c.c_char_p * len(items))(*(item.encode() for item in items))
+
+
+def named(values):
+    return (Named * len(values))(*((name.encode(), value) for name, value in values.items()))
+
+
+def instructions(body):
+    return texts([" ".join(words) for words in body]), len(body)
+
+
+class Interpreter:
+    def __init__(self, program):
+        self.program, self.pipeline = program, c.c_void_p()
+        self.buffer, self.waiting_bytes, self.output = c.create_string_buffer(2048), 0, None
+        self.mbuf = c.create_string_buffer(len(SHARED_MBUF))
+        assert swx.rte_swx_pipeline_config(c.byref(self.pipeline), b"oracle", 0) == 0
+        self.add_ports()
+        self.add_program()
+        self.call("build")
+        self.control = c.c_void_p(swx.rte_swx_ctl_pipeline_create(self.pipeline))
+
+    def call(self, name, *arguments):
+        encoded = (each.encode() if isinstance(each, str) else each for each in arguments)
+        assert getattr(swx, f"rte_swx_pipeline_{name}")(self.pipeline, *encoded) == 0, (
+            name,
+            arguments,
+        )
+
+    def receive(self, _, packet):
+        if not self.waiting_bytes:
+            return 0
+        self.mbuf.raw = SHARED_MBUF
+        packet[0] = Packet(
+            c.addressof(self.mbuf), c.addressof(self.buffer), HEADROOM, self.waiting_bytes
+        )
+        self.waiting_bytes = 0
+        return 1
+
+    def transmit(self, port, packet):
+        self.output = f"{port - 1} {self.buffer[packet[0].offset :][: packet[0].length].hex()}"
+        return 0
+
+    def add_ports(self):
+        create = c.CFUNCTYPE(c.c_void_p, c.c_void_p)(lambda port: port)
+        nothing = c.CFUNCTYPE(None)(lambda: None)
+        move = c.CFUNCTYPE(c.c_int, c.c_void_p, c.POINTER(Packet))
+        self.callbacks = {  # kept, for as long as DPDK may call them
+            "in": [create, nothing, move(self.receive), nothing],
+            "out": [create, nothing, move(self.transmit), *[nothing] * 4],
+        }
+        for side, functions in self.callbacks.items():
+            operations = (c.c_void_p * len(functions))(
+                *(c.cast(each, c.c_void_p) for each in functions)
+            )
+            self.call(f"port_{side}_type_register", "test", operations)
+            for port in range(1 if side == "in" else OUTPUT_PORTS):
+                self.call(f"port_{side}_config", port, "test", c.c_void_p(port + 1))
+
+    def add_struct(self, name, fields):
+        self.call("struct_type_register", f"{name}_t", named(fields), len(fields), 0)
+        return f"{name}_t"
+
+    def add_program(self):
+        program = self.program
+        for name, fields in program.headers.items():
+            self.call("packet_header_register", name, self.add_struct(name, fields))
+        self.call("packet_metadata_register", self.add_struct("metadata", program.metadata))
+        for name, (size, first) in program.arrays.items():
+            self.call("regarray_config", name, size, c.c_uint64(first))
+        for name, action in program.actions.items():
+            parameters = self.add_struct(name, action.parameters) if action.parameters else None
+            self.call("action_config", name, parameters, *instructions(action.body))
+        for name, table in program.tables.items():
+            keys, actions = named(dict.fromkeys(table.keys, MATCH_EXACT)), texts(table.actions)
+            params = TableParams(
+                keys, len(keys), actions, None, None, len(actions), table.default.encode()
+            )
+            self.call("table_config", name, c.byref(params), None, None, table.size)
+        self.call("instructions_config", *instructions(program.body))
+
+    def add_entry(self, table, key, action, *arguments):
+        table = next(name for name in self.program.tables if lower_spec.source_name(name) == table)
+        action = next(
+            name for name in self.program.actions if lower_spec.source_name(name) == action
+        )
+        pairs = map(" ".join, zip(self.program.actions[action].parameters, arguments, strict=True))
+        text = f"match {key} action {action} {' '.join(pairs)}".encode()
+        entry = swx.rte_swx_ctl_pipeline_table_entry_read(self.control, table.encode(), text, None)
+        assert (
+            swx.rte_swx_ctl_pipeline_table_entry_add(
+                self.control, table.encode(), c.c_void_p(entry)
+            )
+            == 0
+        )
+        assert swx.rte_swx_ctl_pipeline_commit(self.control, 1) == 0
+
+    def run(self, frame):
+        """One frame at a time, because the interpreter reorders those that take different paths."""
+        self.buffer[HEADROOM : HEADROOM + len(frame)] = frame
+        self.waiting_bytes, self.output = len(frame), "drop"
+        swx.rte_swx_pipeline_run(self.pipeline, INSTRUCTIONS_PER_FRAME)
+        return self.output
+
+
+if __name__ == "__main__":
+    options = "oracle --no-huge --no-pci --no-shconf --no-telemetry -m 128 --log-level=lib.*:error"
+    assert eal.rte_eal_init(len(options.split()), texts(options.split())) >= 0
+    interpreter = Interpreter(lower_spec.parse(Path(sys.argv[1]).read_text()))
+    for kind, *words in map(str.split, sys.stdin):
+        if kind == "entry":
+            interpreter.add_entry(*words)
+        else:
+            print(interpreter.run(bytes.fromhex(words[0])))
