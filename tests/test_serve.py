@@ -15,7 +15,7 @@ import pytest
 
 from laneway.rpc import RpcError
 from support.target import DB, LANEWAY, TENANTS, Target, laneway, perf, volume, wait_until
-from support.wire import Controller
+from support.wire import Controller, Queue
 
 
 def gone(process):
@@ -233,3 +233,15 @@ def test_ctrl_c_stops_it_quietly(folder):
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)
         assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+def test_a_log_that_nobody_reads_stops_nothing(folder):
+    target = Target(folder, volume() + TENANTS)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 4096}
+    with subprocess.Popen([LANEWAY, "serve", target.config], **pipes) as process:
+        try:
+            process.stdout.readline()
+            for _ in range(40):
+                assert Queue(target.port).connect("nqn." + "x" * 200).status == 0x182
+        finally:
+            process.terminate()

@@ -18,13 +18,9 @@ static inline uint64_t device_cost_bytes(const struct backend_io *io)
     return DEVICE_COMMAND_COST_BYTES + MIN(io->bytes, MAX_TRANSFER_BYTES);
 }
 
-/* Memory has no depth: a request there is in flight only while it waits for its range. */
-static inline bool device_has_room(const struct volume *volume, enum lane lane, unsigned core_index,
+static inline bool device_has_room(const struct device *device, enum lane lane, unsigned core_index,
                                    uint64_t now_ns)
 {
-    const struct device *device = volume ? volume->device : NULL;
-    if (!device)
-        return false;
     bool tight = now_ns < atomic_load_explicit(&device->latency_until_ns, memory_order_relaxed);
     return lane == LANE_LATENCY || device->throughput_in_flight[core_index].cost_bytes <
                                        (tight ? DEVICE_TIGHT_DEPTH_BYTES : DEVICE_FULL_DEPTH_BYTES);

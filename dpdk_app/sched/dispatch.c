@@ -228,6 +228,7 @@ static void piece_done(struct backend_io *io, int error)
     range_release(&request->claim);
     device_depth_leave(io, queue->lane, queue->dispatcher->core_index);
     queue->in_flight--;
+    queue->copy_in_flight &= !volume_is_memory(io->volume);
     request->extent_offset += io->bytes;
     request->extent_bytes -= io->bytes;
     if (error) {
@@ -269,6 +270,7 @@ static size_t start_piece(struct request *request, size_t budget_bytes)
     size_t cost_bytes = memory || moves_data ? io->bytes : io->bytes / DEVICE_PIECE_COST_DIVISOR;
 
     queue->in_flight++;
+    queue->copy_in_flight |= memory;
     device_depth_enter(io, queue->lane, dispatcher->core_index, dispatcher->now_ns);
     request->claim = range_claim(&io->volume->lock, io->offset, io->bytes,
                                  io->operation != IO_READ && io->operation != IO_FLUSH);
@@ -300,8 +302,13 @@ bool lane_queue_can_run(const struct lane_queue *queue)
     const struct request *request = LIST_FRONT(&queue->runnable, struct request, link);
     if (!request)
         return false;
-    return request->handler || !queue->in_flight ||
-           device_has_room(request->io.volume, queue->lane, queue->dispatcher->core_index,
+    const struct volume *volume = request->io.volume;
+    if (request->handler || !volume || !queue->in_flight)
+        return true;
+    /* Copies that wait for a range run outside any slice, so a queue gets one. */
+    if (volume_is_memory(volume))
+        return !queue->copy_in_flight;
+    return device_has_room(volume->device, queue->lane, queue->dispatcher->core_index,
                            queue->dispatcher->now_ns);
 }
 

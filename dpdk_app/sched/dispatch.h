@@ -28,6 +28,7 @@ struct lane_queue {
     struct list pool_link;
     struct io_counters *counters; /* the tenant's; NULL on an admin queue */
     unsigned in_flight;           /* waiting for a range, or in a backend */
+    bool copy_in_flight;          /* one of those is for a memory volume */
     size_t solicited_bytes;       /* of buffers that wait for a host's data */
     struct list needing_buffers;
     struct list runnable;
