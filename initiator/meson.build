@@ -35,16 +35,22 @@ tool_dependencies = [
   dependency('blkid'),
   meson.get_compiler('c').find_library('m'),
 ]
+tool_library = static_library(
+  'tool',
+  'tools/pattern.c',
+  'tools/tool.c',
+  dependencies: tool_dependencies,
+)
 tools = {
-  'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/pattern.c', 'tools/workload.c'],
+  'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/workload.c'],
   'laneway-copy': ['tools/copy.c'],
 }
 foreach name, sources : tools
   executable(
     name,
     sources,
-    'tools/tool.c',
     dependencies: tool_dependencies,
+    link_with: tool_library,
     install: true,
     install_dir: program_dir,
     install_rpath: '$ORIGIN/../../' + get_option('libdir'),

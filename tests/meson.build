@@ -6,7 +6,7 @@ executable(
   'sim/model.c',
   'sim/network.c',
   'sim/world.c',
-  '../initiator/tools/pattern.c',
+  objects: tool_library.extract_objects('tools/pattern.c'),
   dependencies: target,
 )
 executable('turns', 'programs/turns.c', dependencies: target)
