@@ -166,4 +166,4 @@ def test_large_reads_are_sliced_only_while_a_latency_tenant_is_active(target, at
     bulk, quiet = attach(target).io_queue(), attach(target, host=DB).io_queue()
     assert largest_piece() > 256 << 10
     quiet.read(0, 1)
-    assert largest_piece() <= 64 << 10
+    assert largest_piece() <= 124 << 10

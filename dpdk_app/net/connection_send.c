@@ -3,6 +3,11 @@
 
 /* Pieces of a read end on a block boundary, and every turn may send one. */
 #define PIECE_UNIT_BYTES ((size_t)4 * KIB)
+/*
+ * A latency command between every two TCP segments costs long reads a quarter of their bandwidth.
+ * A second segment for each turn wins back half of that.
+ */
+#define LONG_READ_EXTRA_BYTES ((size_t)64 * KIB)
 #define MIN_SEND_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
 
 static_assert(SLICE_MAX_BYTES <= (size_t)FREIGHT_MAX_PAYLOAD_BYTES, "a slice is one freight");
@@ -125,7 +130,9 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         return send_remainder(connection, budget_bytes);
 
     const struct freight *freight = &connection->core->freight;
-    struct request *request;
+    struct request *request = LIST_FRONT(&queue->sending, struct request, link);
+    if (request && request->data_bytes > SLICE_TIGHT_BYTES)
+        budget_bytes = MIN(budget_bytes + LONG_READ_EXTRA_BYTES, SLICE_MAX_BYTES);
     while (connection->stalled_windows && freight_has_room(freight)) {
         unsigned window = (unsigned)__builtin_ctz(connection->stalled_windows);
         connection->stalled_windows &= connection->stalled_windows - 1;

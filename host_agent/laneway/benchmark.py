@@ -218,7 +218,7 @@ def results_table(
 
 def main(
     rounds: Annotated[int, typer.Option(min=1)] = 5,
-    seconds: Annotated[float, typer.Option(min=0.1)] = 3,
+    seconds: Annotated[float, typer.Option(min=0.1)] = 2,
     only: Annotated[str, typer.Option(help="Run the loads whose names match this pattern.")] = "",
 ) -> None:
     samples: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
