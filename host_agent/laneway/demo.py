@@ -12,7 +12,7 @@ from laneway.load import Client, Connection, Report, Workload
 from laneway.rpc import Rpc
 
 VOLUME_BYTES = 256 << 20
-BUSY_IO_BYTES = 128 << 10
+BUSY_IO_BYTES = 4 << 10
 BUSY_DEPTH = 128
 WARMUP_S = 0.5
 
@@ -25,7 +25,8 @@ class Phase:
 
 
 PHASES = (
-    Phase("alone", "latency", ()),
+    # Not in the latency lane, or slices would stay short for the start of the next run.
+    Phase("alone", "throughput", ()),
     Phase("lanes off", "throughput", lab.BUSY_TENANTS),
     Phase("lanes on", "latency", lab.BUSY_TENANTS),
 )
@@ -70,7 +71,7 @@ def demo(seconds: float) -> None:
     console = Console(highlight=False)
     console.print(
         "A quiet tenant reads 4 KiB at a time, one after another. Four busy tenants each keep\n"
-        f"{BUSY_DEPTH} reads of 128 KiB in flight. All share one RAM volume and one target core.\n"
+        f"{BUSY_DEPTH} such reads in flight. All share one RAM volume and one target core.\n"
         "Between the last two runs, one entry in the P4 table changes: the quiet tenant's lane.\n",
         soft_wrap=True,
     )
