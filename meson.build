@@ -36,6 +36,8 @@ common = declare_dependency(
   ),
 )
 
+install_data('p4/generated/laneway.json', 'p4/generated/laneway.p4info.txtpb')
+
 subdir('dpdk_app')
 subdir('initiator')
 subdir('tests')

@@ -9,7 +9,7 @@
 #define MIB (KIB * KIB)
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS (1000 * NS_PER_US)
-#define NS_PER_S (1000 * NS_PER_MS)
+#define NS_PER_SECOND (1000 * NS_PER_MS) /* DPDK's NS_PER_S is an int, whose multiples overflow */
 
 /* Unlike the system's, these evaluate each argument once. */
 #undef MIN
@@ -31,5 +31,5 @@ static inline uint64_t monotonic_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }

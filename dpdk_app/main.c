@@ -19,7 +19,7 @@
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/net/listener.h"
 
-#define STOP_TIMEOUT_NS (20 * NS_PER_S)
+#define STOP_TIMEOUT_NS (20 * NS_PER_SECOND)
 
 static const char usage[] =
     "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"

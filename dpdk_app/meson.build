@@ -2,7 +2,8 @@ lower_spec = files('pipeline/lower_spec.py')
 lowered_program = custom_target(
   input: [lower_spec, '../p4/generated/laneway.spec'],
   output: 'laneway_p4.c',
-  command: [python, '@INPUT@', '@OUTPUT@'],
+  depend_files: 'pipeline/spec_file.py',
+  command: [python, '-B', '@INPUT@', '@OUTPUT@'],
 )
 
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
@@ -36,6 +37,7 @@ target = declare_dependency(
         'control/rpc_bdev.c',
         'control/rpc_nvmf.c',
         'control/rpc_pipeline.c',
+        'control/rpc_port.c',
         'control/rpc_server.c',
         'control/rpc_status.c',
         'control/rpc_tenant.c',
@@ -44,10 +46,14 @@ target = declare_dependency(
         'core/eal.c',
         'core/log.c',
         'core/target.c',
+        'net/af_packet_fanout.c',
         'net/connection.c',
         'net/connection_receive.c',
         'net/connection_send.c',
+        'net/connection_steer.c',
         'net/listener.c',
+        'net/ports.c',
+        'net/raw_port.c',
         'net/socket_stream.c',
         'nvme/admin.c',
         'nvme/commands.c',
@@ -58,6 +64,8 @@ target = declare_dependency(
         'nvme/io_command.c',
         'nvme/log_pages.c',
         'nvme/subsystem.c',
+        'pipeline/engine.c',
+        'pipeline/outside_stage.c',
         'pipeline/pdu_stage.c',
         'sched/buffer_pool.c',
         'sched/dispatch.c',
@@ -74,6 +82,8 @@ executable(
   'laneway-target',
   'main.c',
   dependencies: target,
+  link_args: '-Wl,--export-dynamic-symbol=setsockopt',
   install: true,
   install_dir: program_dir,
 )
+executable('stage-costs', 'pipeline/stage_costs.c', dependencies: target)

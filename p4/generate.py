@@ -3,11 +3,16 @@
 import hashlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 SOURCE_DIR = Path(__file__).resolve().parent
 DIGEST_NAME = "sources.sha256"
 OUTPUT_NAMES = ("laneway.spec", "laneway.json", "laneway.p4info.txtpb")
+# p4c-dpdk 1.2.5 miscompiles the repeated expressions that copy propagation makes, and their
+# temporaries take the metadata past the 256 bytes that DPDK's interpreter can address.
+DPDK_OPTIONS = ("--excludeMidendPasses", "P4::LocalCopyPropagation", "--Wdisable=mismatch")
 
 
 def sources_digest() -> str:
@@ -22,13 +27,18 @@ def generate(output_dir: Path) -> None:
     spec, bmv2_json, p4info = (output_dir.resolve() / name for name in OUTPUT_NAMES)
     # Sources are named relative to their folder, which keeps its path out of the output.
     commands: list[list[str | Path]] = [
-        ["p4c-dpdk", "--arch", "pna", "laneway_pna.p4", "-o", spec],
+        ["p4c-dpdk", "--arch", "pna", *DPDK_OPTIONS, "laneway_pna.p4", "-o", spec],
         ["p4c-bm2-ss", "laneway_v1model.p4", "-o", bmv2_json, "--p4runtime-files", p4info],
     ]
-    for command in commands:
-        subprocess.run(command, cwd=SOURCE_DIR, check=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(partial(subprocess.run, cwd=SOURCE_DIR, check=True), commands))
     (output_dir / DIGEST_NAME).write_text(sources_digest() + "\n")
 
 
 if __name__ == "__main__":
-    generate(Path(sys.argv[1]) if len(sys.argv) > 1 else SOURCE_DIR / "generated")
+    try:
+        generate(Path(sys.argv[1]) if len(sys.argv) > 1 else SOURCE_DIR / "generated")
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.cmd[0]} failed")
+    except FileNotFoundError as error:
+        sys.exit(f"{error.filename} is not on PATH; see https://github.com/p4lang/p4c")

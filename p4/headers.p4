@@ -1,11 +1,16 @@
 // Headers and metadata. Fields are whole bytes, at most 64 bits, as p4c-dpdk needs.
 
+const bit<16> ETHERTYPE_IPV4 = 0x0800;
+const bit<16> ETHERTYPE_VLAN = 0x8100;
+const bit<16> ETHERTYPE_IPV6 = 0x86DD;
 const bit<16> ETHERTYPE_PDU = 0x88B5; // IEEE 802 local experimental
+const bit<8> PROTOCOL_TCP = 6;
 
 // What the target asks of the PDU stage.
 const bit<8> EVENT_PDU = 0;
 const bit<8> EVENT_TICK = 1;  // release what the window named by the CID holds
 const bit<8> EVENT_RESET = 2; // forget that window: the queue's number has a new owner
+const bit<8> EVENT_PROBE = 3; // say whose the queue is: the tenant in DW0, the extension in DW1
 
 // What the stage answers, in the shim.
 const bit<8> NOTE_RELEASE_DUE = 1; // this response ended a window that still holds others
@@ -18,17 +23,34 @@ const bit<8> TAG_LATENCY = 2;
 const bit<8> TAG_WINDOWED = 4;
 const bit<8> TAG_DRAIN = 8;
 
-// Where a frame goes. The wrappers turn a verdict into a port.
+// What a stage makes of a frame. Steering turns a verdict into a port.
 const bit<8> VERDICT_DROP = 0;
 const bit<8> VERDICT_HOST = 1;
 const bit<8> VERDICT_LATENCY = 2;
 const bit<8> VERDICT_THROUGHPUT = 3;
+const bit<8> VERDICT_OTHER = 4; // not NVMe/TCP
 
+// A wire frame's lane is the verdict that it gets.
+const bit<8> LANE_LATENCY = VERDICT_LATENCY;
+const bit<8> LANE_THROUGHPUT = VERDICT_THROUGHPUT;
+
+#define COLOUR_GREEN 0
+#define COLOUR_YELLOW 1
+#define COLOUR_RED 2
+
+// What is at the other end of a port.
+const bit<8> ROLE_HOSTS = 1;
+const bit<8> ROLE_TARGET = 2;
+const bit<8> ROLE_PDUS = 3;
+
+// Port 0 is the TCP engine beside the pipeline. These are the ways back to it.
 #define PORT_HOST 0
 #define PORT_LATENCY 1
 #define PORT_THROUGHPUT 2
 
+#define MAX_PORTS 512
 #define MAX_QUEUES 4096
+#define MAX_RULES 1024
 #define MAX_TENANTS 256
 #define WINDOWS_PER_QUEUE 32
 
@@ -36,6 +58,46 @@ header ethernet_t {
     bit<48> destination;
     bit<48> source;
     bit<16> ethertype;
+}
+
+header vlan_t {
+    bit<16> priority_id; // 3 bits of priority, 1 of drop eligibility, 12 of VLAN
+    bit<16> ethertype;
+}
+
+header ipv4_t {
+    bit<8> version_length;
+    bit<8> dscp_ecn;
+    bit<16> total_length;
+    bit<16> identification;
+    bit<16> flags_offset;
+    bit<8> time_to_live;
+    bit<8> protocol;
+    bit<16> checksum;
+    bit<32> source;
+    bit<32> destination;
+}
+
+header ipv4_options_t {
+    varbit<320> bytes;
+}
+
+header ipv6_t {
+    bit<16> version_class; // 4 bits of version, 6 of DSCP, 2 of ECN, 4 of flow label
+    bit<16> flow_label_low;
+    bit<16> payload_length;
+    bit<8> next_header;
+    bit<8> hop_limit;
+    bit<64> source_high;
+    bit<64> source_low;
+    bit<64> destination_high;
+    bit<64> destination_low;
+}
+
+// A TCP header as far as its ports. The rest passes untouched.
+header tcp_t {
+    bit<16> source;
+    bit<16> destination;
 }
 
 header shim_t {
@@ -77,6 +139,11 @@ header response_t {
 
 struct headers_t {
     ethernet_t ethernet;
+    vlan_t vlan;
+    ipv4_t ipv4;
+    ipv4_options_t ipv4_options;
+    ipv6_t ipv6;
+    tcp_t tcp;
     shim_t shim;
     pdu_common_t pdu;
     command_t command;
@@ -84,9 +151,30 @@ struct headers_t {
 }
 
 struct metadata_t {
+    bit<16> port; // on which the frame came
+    bit<8> role;
     bit<8> verdict;
     bit<8> tenant;
+    port_t egress_port;
+    queue_t egress_queue;
+
+    // The PDU stage's.
     bit<8> extension; // 1 once the queue's controller has enabled it
     bit<8> best_lane; // TAG_LATENCY or 0
     bit<8> coalesce;
+
+    // The wire stage's. A flow is named by its host's and its target's ends, whichever sends.
+    bit<32> host_v4;
+    bit<32> target_v4;
+    bit<64> host_high;
+    bit<64> host_low;
+    bit<64> target_high;
+    bit<64> target_low;
+    bit<16> host_tcp;
+    bit<16> target_tcp;
+    bit<16> vlan;
+    bit<8> dscp;
+    bit<8> lane;
+    bit<8> colour;
+    bit<32> frame_bytes;
 }

@@ -6,9 +6,16 @@
 #define REGISTER(cells) register<bit<32>>(cells)
 #define REGISTER_READ(name, into, index) name.read(into, index)
 #define COUNTER(cells) counter(cells, CounterType.packets)
+#define BYTE_COUNTER(cells) counter(cells, CounterType.packets_and_bytes)
+#define COUNT_BYTES(name, index, bytes) name.count(index)
+#define BYTE_METER(cells) meter(cells, MeterType.bytes)
+#define METER_EXECUTE(name, index, bytes, into) name.execute_meter(index, into)
+#define SEND(port, queue) meta.egress_port = port; meta.egress_queue = queue
 
-#include "headers.p4"
-#include "pdu_stage.p4"
+typedef bit<9> port_t;
+typedef bit<3> queue_t;
+
+#include "stages.p4"
 
 parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
              inout standard_metadata_t standard) {
@@ -16,17 +23,18 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
 }
 
 control Laneway(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
-    PduStage() pdu;
+    Stages() stages;
     apply {
-        pdu.apply(hdr, meta);
-        if (meta.verdict == VERDICT_THROUGHPUT) {
-            standard.egress_spec = PORT_THROUGHPUT;
-        } else if (meta.verdict == VERDICT_LATENCY) {
-            standard.egress_spec = PORT_LATENCY;
-        } else if (meta.verdict == VERDICT_HOST) {
-            standard.egress_spec = PORT_HOST;
-        } else {
+        meta.port = (bit<16>)standard.ingress_port;
+        meta.verdict = VERDICT_DROP;
+        if (standard.parser_error == error.NoError) {
+            stages.apply(hdr, meta);
+        }
+        if (meta.verdict == VERDICT_DROP) {
             mark_to_drop(standard);
+        } else {
+            standard.egress_spec = meta.egress_port;
+            standard.priority = meta.egress_queue;
         }
     }
 }

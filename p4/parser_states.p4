@@ -4,8 +4,56 @@ state start {
     packet.extract(hdr.ethernet);
     transition select(hdr.ethernet.ethertype) {
         ETHERTYPE_PDU: parse_pdu;
+        ETHERTYPE_IPV4: parse_ipv4;
+        ETHERTYPE_IPV6: parse_ipv6;
+        ETHERTYPE_VLAN: parse_vlan;
         default: accept;
     }
+}
+
+state parse_vlan {
+    packet.extract(hdr.vlan);
+    transition select(hdr.vlan.ethertype) {
+        ETHERTYPE_IPV4: parse_ipv4;
+        ETHERTYPE_IPV6: parse_ipv6;
+        default: accept;
+    }
+}
+
+// Only a fragment's first piece has ports, so every piece is left as other traffic, in order.
+state parse_ipv4 {
+    packet.extract(hdr.ipv4);
+    transition select(hdr.ipv4.protocol, hdr.ipv4.flags_offset & 0x3FFF) {
+        (PROTOCOL_TCP, 0): check_ipv4_length;
+        default: accept;
+    }
+}
+
+state check_ipv4_length {
+    transition select(hdr.ipv4.version_length) {
+        0x45: parse_tcp;
+        0x46 &&& 0xFE: parse_ipv4_options;
+        0x48 &&& 0xF8: parse_ipv4_options;
+        default: accept;
+    }
+}
+
+state parse_ipv4_options {
+    packet.extract(hdr.ipv4_options, ((bit<32>)hdr.ipv4.version_length - 0x45) << 5);
+    transition parse_tcp;
+}
+
+state parse_ipv6 {
+    packet.extract(hdr.ipv6);
+    transition select(hdr.ipv6.next_header, hdr.ipv6.version_class >> 12) {
+        (PROTOCOL_TCP, 6): parse_tcp;
+        default: accept;
+    }
+}
+
+state parse_tcp {
+    packet.extract(hdr.tcp);
+    transition accept;
 }
 
 state parse_pdu {

@@ -1,5 +1,4 @@
 // The PDU stage: tags and steers commands, and holds or releases their completions.
-// The wrapper supplies REGISTER, REGISTER_READ and COUNTER.
 
 #define MAX_WINDOWS (MAX_QUEUES * WINDOWS_PER_QUEUE)
 #define DW1_COALESCED 0x01000000 // 1, little-endian
@@ -55,20 +54,14 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
     }
 
     bit<32> tenant_index;
+    bit<8> cid_low = 0;
+    bit<8> cid_high = 0;
     bit<8> cid_excess; // 0 if the CID can name a window
     bit<32> window;
     bit<32> slot_bit;
     bit<32> running_slots;
     bit<32> held_slots;
     bit<32> is_filling;
-
-    // A windowed CID is window << 5 | slot, so it is below 1024. That is tested with a mask
-    // because p4c-dpdk 1.2.5 silently drops a `<` that is the right operand of `&&`.
-    action locate(in bit<8> low, in bit<8> high) {
-        cid_excess = high & 0xFC;
-        window = ((bit<32>)hdr.shim.queue << 5) | ((bit<32>)high << 3) | ((bit<32>)low >> 5);
-        slot_bit = (bit<32>)1 << ((low & 31) ^ 24);
-    }
 
     action release() {
         hdr.response.dw0 = held_slots;
@@ -81,13 +74,32 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
-        meta.verdict = VERDICT_DROP;
-        if (!hdr.shim.isValid()) {
+        meta.extension = 0;
+        bool bound = queue_tenant.apply().hit;
+        if (hdr.shim.event == EVENT_PROBE && hdr.response.isValid()) {
+            hdr.response.dw0 = (bit<32>)meta.tenant << 24;
+            hdr.response.dw1 = (bit<32>)meta.extension << 24;
+            meta.verdict = VERDICT_HOST;
             return;
         }
-        if (!queue_tenant.apply().hit) {
+        if (!bound) {
             return;
         }
+        if (hdr.command.isValid()) {
+            cid_low = hdr.command.cid_low;
+            cid_high = hdr.command.cid_high;
+        } else if (hdr.response.isValid()) {
+            cid_low = hdr.response.cid_low;
+            cid_high = hdr.response.cid_high;
+        } else {
+            return;
+        }
+        // A windowed CID is window << 5 | slot, so it is below 1024. That is tested with a mask
+        // because p4c-dpdk 1.2.5 silently drops a `<` that is the right operand of `&&`.
+        cid_excess = cid_high & 0xFC;
+        window = ((bit<32>)hdr.shim.queue << 5) | ((bit<32>)cid_high << 3);
+        window = window | ((bit<32>)cid_low >> 5);
+        slot_bit = (bit<32>)1 << ((cid_low & 31) ^ 24);
         tenant_index = (bit<32>)meta.tenant;
         hdr.shim.notes = 0;
 
@@ -103,7 +115,6 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
                     lowered_lanes.count(tenant_index);
                 }
                 tag = tag & hdr.command.tag;
-                locate(hdr.command.cid_low, hdr.command.cid_high);
                 if ((hdr.command.tag & TAG_WINDOWED) != 0 && cid_excess == 0) {
                     tag = tag | (hdr.command.tag & (TAG_WINDOWED | TAG_DRAIN));
                     REGISTER_READ(running, running_slots, window);
@@ -127,13 +138,9 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
             return;
         }
 
-        if (!hdr.response.isValid()) {
-            return;
-        }
         if (hdr.shim.event == EVENT_PDU) {
             meta.verdict = VERDICT_HOST;
         }
-        locate(hdr.response.cid_low, hdr.response.cid_high);
         if (cid_excess != 0) {
             return;
         }

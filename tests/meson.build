@@ -1,5 +1,6 @@
 executable(
   'simulate',
+  'sim/device.c',
   'sim/disk.c',
   'sim/host.c',
   'sim/main.c',

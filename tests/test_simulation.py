@@ -24,6 +24,14 @@ def test_no_block_is_torn_and_no_dead_write_comes_back(seeds):
     assert min(json.loads(result.stdout).values()) > seeds  # each kind of event did happen
 
 
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("seeds", [200, pytest.param(3000, marks=pytest.mark.long)])
+def test_each_command_completes_once_whatever_an_outside_engine_does(seeds):
+    result = simulate(0, seeds, "engine")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert min(map(int, result.stderr.splitlines()[-4:])) > seeds  # the engine's four counters
+
+
 @pytest.mark.parametrize(("control", "fault"), [("unlocked", "torn"), ("blind", "stale")])
 def test_the_model_notices_a_missing_safeguard(control, fault):
     result = simulate(0, 500, control)

@@ -24,7 +24,11 @@ struct rpc_method {
 
 /* Each ends with an empty entry. */
 extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenant_methods[],
-    rpc_pipeline_methods[], rpc_status_methods[];
+    rpc_pipeline_methods[], rpc_port_methods[], rpc_status_methods[];
+
+/* Parts of the status. The second is NULL without an outside engine. */
+json_t *rpc_describe_ports(void);
+json_t *rpc_describe_engine(void);
 
 #define RPC_ERROR(why, ...) (failure_set(why, __VA_ARGS__), (json_t *)NULL)
 

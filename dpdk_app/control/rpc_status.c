@@ -1,4 +1,4 @@
-/* What the target is doing now: its cores, tenants and controllers. */
+/* What the target is doing now: its cores, tenants, controllers and ports. */
 #include <unistd.h>
 
 #include "dpdk_app/control/identifiers.h"
@@ -87,9 +87,10 @@ static json_t *get_status(json_t *params, struct failure *why)
                 json_array_append_new(controllers, describe_controller(controller));
         }
     }
-    return json_pack("{ss si sb so so so}", "version", LANEWAY_VERSION, "pid", getpid(), "started",
-                     listeners_started(), "cores", core_list, "tenants", list_tenants(),
-                     "controllers", controllers);
+    return json_pack("{ss si sb so so so so so?}", "version", LANEWAY_VERSION, "pid", getpid(),
+                     "started", listeners_started(), "cores", core_list, "tenants", list_tenants(),
+                     "controllers", controllers, "ports", rpc_describe_ports(), "engine",
+                     rpc_describe_engine());
 }
 
 const struct rpc_method rpc_status_methods[] = {{"laneway_get_status", get_status}, {0}};

@@ -2,6 +2,13 @@
 
 #include "dpdk_app/core/core.h"
 
+static unsigned version;
+
+unsigned tables_version(void)
+{
+    return version;
+}
+
 static void apply_on_core(struct core *core, void *change)
 {
     (void)table_change_apply(core->pipeline, change);
@@ -14,6 +21,7 @@ bool tables_change(struct table_change change)
         return false;
     for (unsigned i = 1; i < core_count; i++)
         core_call(cores[i], apply_on_core, &change);
+    version++;
     /* The table has the last word, however it was changed. */
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
         struct tenant *tenant = tenant_by_number(number);
@@ -21,6 +29,59 @@ bool tables_change(struct table_change change)
             tenant->lane = pdu_stage_tenant_lane(master, number);
     }
     return true;
+}
+
+static void apply_on_ports(struct core *core, void *change)
+{
+    (void)table_change_apply(core->port_pipeline, change);
+}
+
+bool tables_change_on_ports(struct table_change change)
+{
+    if (!table_change_apply(CONTROL_CORE->port_pipeline, &change))
+        return false;
+    core_call(PORT_CORE, apply_on_ports, &change);
+    return true;
+}
+
+struct meter_change {
+    unsigned meter;
+    uint32_t index;
+    struct p4_rates rates;
+};
+
+static void set_meter(struct core *core, void *argument)
+{
+    const struct meter_change *change = argument;
+    (void)p4_meter_set(core->port_pipeline, change->meter, change->index, change->rates);
+}
+
+bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates)
+{
+    if (!p4_meter_set(CONTROL_CORE->port_pipeline, meter, index, rates))
+        return false;
+    core_call(PORT_CORE, set_meter, &(struct meter_change){meter, index, rates});
+    return true;
+}
+
+struct array_sum {
+    unsigned array;
+    bool on_ports;
+    uint64_t *totals;
+};
+
+static void add_cells(struct core *core, void *argument)
+{
+    const struct array_sum *sum = argument;
+    const struct p4_pipeline *pipeline = sum->on_ports ? core->port_pipeline : core->pipeline;
+    for (uint32_t i = 0; pipeline && i < p4_program.arrays[sum->array].size; i++)
+        sum->totals[i] += pipeline->arrays[sum->array][i];
+}
+
+void tables_add_array(unsigned array, bool on_ports, uint64_t *totals)
+{
+    for (unsigned i = 1; i < core_count; i++)
+        core_call(cores[i], add_cells, &(struct array_sum){array, on_ports, totals});
 }
 
 struct tenant *tables_create_tenant(const char *name, enum lane lane, struct failure *why)

@@ -7,5 +7,15 @@
 /* Returns once every core has the change. False if the table is full, or had no such entry. */
 bool tables_change(struct table_change change);
 
+/* Grows with each such change. */
+unsigned tables_version(void);
+
+/* As tables_change, for the pipeline of the raw ports, which must exist. */
+bool tables_change_on_ports(struct table_change change);
+bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates);
+
+/* Adds the cells of a counter or register to `totals`: the ports', or every data core's. */
+void tables_add_array(unsigned array, bool on_ports, uint64_t *totals);
+
 /* Creates a tenant with its entries: its lane, and coalescing. */
 struct tenant *tables_create_tenant(const char *name, enum lane lane, struct failure *why);

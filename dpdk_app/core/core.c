@@ -40,6 +40,7 @@ bool core_add(int cpu, struct failure *why)
     list_init(&core->connections);
     list_init(&core->leaving);
     list_init(&core->holding);
+    list_init(&core->pollers);
     scheduler_init(&core->scheduler);
 
     char name[RTE_RING_NAMESIZE];
@@ -66,6 +67,7 @@ void cores_destroy(void)
         close(core->epoll_fd);
         memory_release(core->scratch, SLICE_MAX_BYTES);
         p4_pipeline_destroy(core->pipeline);
+        p4_pipeline_destroy(core->port_pipeline);
         rte_ring_free(core->inbox);
         memory_release(core, sizeof(*core));
     }
@@ -82,7 +84,7 @@ void core_unwatch(struct core *core, int fd)
     (void)epoll_ctl(core->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
-static void wake(struct core *core)
+void core_wake(struct core *core)
 {
     /* Orders our news before the look at `asleep`; sleep_for has the matching fence. */
     atomic_thread_fence(memory_order_seq_cst);
@@ -93,19 +95,19 @@ static void wake(struct core *core)
 void core_post(struct core *core, struct message *message)
 {
     RTE_VERIFY(rte_ring_enqueue(core->inbox, message) == 0);
-    wake(core);
+    core_wake(core);
 }
 
 void core_request_sweep(struct core *core)
 {
     core->sweep_due = true;
-    wake(core);
+    core_wake(core);
 }
 
 void core_stop(struct core *core)
 {
     core->stopping = true;
-    wake(core);
+    core_wake(core);
 }
 
 struct call {
@@ -144,6 +146,8 @@ bool core_step(struct core *core, uint64_t now_ns)
     if (core->sweep_due && atomic_exchange(&core->sweep_due, false))
         connections_sweep(core);
     worked |= dispatcher_poll(&core->dispatcher);
+    LIST_EACH (poller, &core->pollers, struct poller, link)
+        worked |= poller->poll(poller, core);
     connections_check_windows(core);
     worked |= scheduler_run_turn(&core->scheduler, now_ns);
     dispatcher_flush(&core->dispatcher);
@@ -169,6 +173,8 @@ static void sleep_for(struct core *core)
     core->asleep = true;
     bool needs_polling = dispatcher_doze(&core->dispatcher, true);
     atomic_thread_fence(memory_order_seq_cst);
+    LIST_EACH (poller, &core->pollers, struct poller, link)
+        needs_polling |= poller->expecting;
     if (needs_polling || !list_empty(&core->holding))
         timeout_ms = SHORT_SLEEP_MS;
     if (!rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)

@@ -21,6 +21,13 @@ struct watcher {
     void (*ready)(struct watcher *watcher, uint32_t epoll_events);
 };
 
+/* Work that no descriptor announces. `poll` is bounded, and true if it did any. */
+struct poller {
+    struct list link;
+    bool (*poll)(struct poller *poller, struct core *core);
+    bool expecting; /* the core may then sleep only briefly */
+};
+
 struct core {
     unsigned index;
     int cpu; /* -1 for the control core, which is not pinned */
@@ -28,6 +35,8 @@ struct core {
     struct scheduler scheduler;
     struct dispatcher dispatcher;
     struct p4_pipeline *pipeline;
+    struct p4_pipeline *port_pipeline; /* on the port and control cores, once there is a port */
+    struct list pollers;
 
     struct list connections;
     struct list leaving; /* connections on their way to another core */
@@ -48,6 +57,7 @@ struct core {
 extern struct core *cores[MAX_CORES];
 extern unsigned core_count;
 #define CONTROL_CORE (cores[0])
+#define PORT_CORE (cores[1]) /* the data core that also polls raw ports */
 
 /* Adds the next core; the first is the control core. */
 bool core_add(int cpu, struct failure *why);
@@ -62,7 +72,8 @@ void core_run(struct core *core);
 bool core_watch(struct core *core, int fd, uint32_t epoll_events, struct watcher *watcher);
 void core_unwatch(struct core *core, int fd);
 
-/* These three may be called from any core. */
+/* These four may be called from any core. */
+void core_wake(struct core *core);
 void core_post(struct core *core, struct message *message);
 void core_request_sweep(struct core *core); /* to close its cancelled connections */
 void core_stop(struct core *core);

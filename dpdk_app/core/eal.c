@@ -7,7 +7,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
-enum { HEAP_BASE_MIB = 16, HEAP_PER_CORE_MIB = 2 };
+/* Address space: only what tables, rings and ports use of it becomes memory. */
+enum { HEAP_BASE_MIB = 64, HEAP_PER_CORE_MIB = 4 };
 
 /* The control lcore may run wherever the process may. The caller frees the result. */
 static char *describe_lcores(const cpu_set_t *allowed, const int *cpus, unsigned cpu_count)

@@ -15,7 +15,7 @@ void log_line(const char *format, ...)
         return;
     static uint64_t second;
     static unsigned lines;
-    uint64_t now_s = monotonic_ns() / NS_PER_S;
+    uint64_t now_s = monotonic_ns() / NS_PER_SECOND;
     if (now_s != second) {
         if (lines > MAX_LINES_PER_S)
             RTE_LOG(NOTICE, USER1, "laneway: %u lines left out\n", lines - MAX_LINES_PER_S);

@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #include "dpdk_app/net/connection.h"
+#include "dpdk_app/net/ports.h"
+#include "dpdk_app/pipeline/engine.h"
 
 bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
 {
@@ -16,6 +18,8 @@ bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
 
 void target_destroy(void)
 {
+    ports_close();
+    engine_destroy();
     subsystems_destroy();
     volumes_destroy();
     tenants_destroy();

@@ -4,8 +4,8 @@
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
 
-#define CONNECT_TIMEOUT_NS (30 * NS_PER_S)
-#define LINGER_NS (2 * NS_PER_S)
+#define CONNECT_TIMEOUT_NS (30 * NS_PER_SECOND)
+#define LINGER_NS (2 * NS_PER_SECOND)
 #define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
 #define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
 #define MARK_INTERVAL_NS (100 * NS_PER_MS)
@@ -32,7 +32,8 @@ static bool has_output(const struct connection *connection, const struct lane_qu
 {
     return !list_empty(&queue->replies) || !list_empty(&queue->sending) ||
            (queue->lane == connection->stream_lane &&
-            (freight_remains(&connection->remainder) || connection->stalled_windows));
+            (freight_remains(&connection->remainder) || connection->stalled_windows ||
+             connection->outside.due_windows));
 }
 
 static bool has_work(const struct connection *connection, const struct lane_queue *queue)
@@ -164,12 +165,9 @@ static void attach(struct connection *connection)
 static void arrive_on_data_core(struct message *message, struct core *core)
 {
     struct connection *connection = CONTAINER_OF(message, struct connection, message);
-    struct tenant *tenant = connection->queue.controller->tenant;
-    settle(connection, core, tenant);
+    settle(connection, core, connection->queue.controller->tenant);
     connection->next_mark_ns = 0;
-    connection->stream_lane = pdu_stage_tenant_lane(core->pipeline, tenant->number);
-    pdu_stage_bind(&connection->stage, core->pipeline, connection->number, tenant->number,
-                   connection->queue.extension);
+    connection_bind_stages(connection);
     attach(connection);
 }
 
@@ -181,6 +179,7 @@ void connection_close(struct connection *connection, const char *reason)
     connection->queue.cancelled = true;
     connection->close_reason = reason;
     connection_keep_borrowed_data(connection);
+    outside_stage_unbind(&connection->outside);
     list_remove(&connection->holding_link);
     list_append(&connection->core->leaving, &connection->core_link);
 }
@@ -365,6 +364,11 @@ void connections_cancel_all(void)
         connection_close(connection, NULL);
     LIST_EACH (connection, &ended, struct connection, control_link)
         connection->deadline_ns = 0;
+}
+
+const struct connection *connection_by_number(unsigned number)
+{
+    return by_number[number];
 }
 
 unsigned connections_count(void)

@@ -9,7 +9,7 @@
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/net/stream.h"
 #include "dpdk_app/nvme/controller.h"
-#include "dpdk_app/pipeline/pdu_stage.h"
+#include "dpdk_app/pipeline/outside_stage.h"
 
 /* Some hosts post their event requests on top of a full admin queue. */
 enum { MAX_REQUESTS = MAX_QUEUE_ENTRIES + MAX_ASYNC_EVENTS };
@@ -37,11 +37,13 @@ struct connection {
     bool behind; /* its last turn left data unsent, so reading more can wait */
 
     /* Reading the stream is work of the lane that its latest commands were steered to. */
-    enum lane stream_lane, marked_lane;
+    enum lane stream_lane;
+    _Atomic enum lane marked_lane;
     uint64_t next_mark_ns;
     struct connection_lane lanes[LANE_COUNT];
     struct pdu_stage stage;
     uint32_t stalled_windows;
+    struct outside_stage outside;
 
     struct pdu_reader reader;
     struct request *arriving; /* whose capsule or data PDU is being read */
@@ -78,11 +80,19 @@ void connections_expire(uint64_t now_ns);
 /* Control core. */
 void connections_cancel_all(void);
 unsigned connections_count(void);
+const struct connection *connection_by_number(unsigned number); /* or NULL */
 
 /* Within net/. The first two return their cost in bytes. */
 size_t connection_receive(struct connection *connection, size_t budget_bytes);
 size_t connection_send(struct connection *connection, struct lane_queue *queue,
                        size_t budget_bytes);
+/* For an I/O queue that has reached its core. */
+void connection_bind_stages(struct connection *connection);
+/* Takes a command whose capsule has all come. */
+void connection_steer(struct connection *connection, struct request *request,
+                      struct pdu_command *pdu);
+/* Moves the stream to the lane of the commands steered since the last call. */
+void connection_follow_commands(struct connection *connection);
 /* Copies out whatever requests still use of the core's scratch buffer. */
 void connection_keep_borrowed_data(struct connection *connection);
 /* Sends a PDU that belongs to no request, behind all that is in the stream. */

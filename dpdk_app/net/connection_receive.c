@@ -87,23 +87,6 @@ static uint16_t check_data_pointer(const struct request *request, uint32_t capsu
     return NVME_SUCCESS;
 }
 
-/* Passes an I/O command through the pipeline, which tags it and picks its lane. */
-static void steer(struct connection *connection, struct request *request, struct pdu_command *pdu)
-{
-    enum lane lane = connection->stream_lane;
-    if (connection->stage.pipeline && pdu->command.opcode != NVME_FABRICS) {
-        lane = pdu_stage_command(&connection->stage, pdu);
-        connection->steered_lanes |= 1U << lane;
-        if (pdu->command.tag & TAG_WINDOWED) {
-            request->windowed = pdu_stage_claim_slot(&connection->stage, pdu->command.cid);
-            if (!request->windowed)
-                request->status = REFUSE(NVME_COMMAND_ID_CONFLICT);
-        }
-    }
-    request->command = pdu->command;
-    request->lane_queue = &connection->lanes[lane].queue;
-}
-
 static void begin_command(struct connection *connection, const struct pdu_input *input)
 {
     struct pdu_reader *reader = &connection->reader;
@@ -119,9 +102,8 @@ static void begin_command(struct connection *connection, const struct pdu_input 
     struct nvme_queue *queue = &connection->queue;
     queue->sq_head = queue->sq_head + 1 >= queue->entries ? 0 : queue->sq_head + 1;
 
-    steer(connection, request, &reader->header.command);
-    if (!request->status)
-        request->status = command_parse(request);
+    request->command = reader->header.command.command;
+    request->status = command_parse(request);
     if (!request->status)
         request->status = check_data_pointer(request, reader->payload_bytes);
     if (request->status || !reader->payload_bytes)
@@ -141,19 +123,17 @@ void connection_keep_borrowed_data(struct connection *connection)
 {
     while (connection->borrower_count) {
         struct request *request = connection->borrowers[--connection->borrower_count];
-        if (request->state == REQUEST_RUNNABLE || request->state == REQUEST_NEEDS_RANGE)
+        if (request->state == REQUEST_NEEDS_TAG || request->state == REQUEST_RUNNABLE ||
+            request->state == REQUEST_NEEDS_RANGE)
             request->data = memcpy(request->slot, request->data, request->data_bytes);
     }
 }
 
-static void finish_command(struct request *request, bool damaged)
+static void finish_command(struct connection *connection)
 {
-    if (damaged)
-        request_complete(request, NVME_TRANSIENT_TRANSPORT_ERROR);
-    else if (request->status)
-        request_complete(request, request->status);
-    else
-        request_admit(request);
+    if (connection->reader.payload_damaged)
+        connection->arriving->status = NVME_TRANSIENT_TRANSPORT_ERROR;
+    connection_steer(connection, connection->arriving, &connection->reader.header.command);
 }
 
 /* Each command gets one R2T for all its data, and its transfer tag is its place in `requests`. */
@@ -212,7 +192,7 @@ static void finish_pdu(struct connection *connection)
 {
     const struct pdu_reader *reader = &connection->reader;
     if (reader->header.common.type == PDU_COMMAND)
-        finish_command(connection->arriving, reader->payload_damaged);
+        finish_command(connection);
     else if (reader->header.common.type == PDU_H2C_DATA)
         finish_data(connection->arriving, reader);
 }
@@ -231,7 +211,6 @@ size_t connection_receive(struct connection *connection, size_t budget_bytes)
         connection->readable = false;
 
     struct pdu_input input = pdu_reader_received(reader, plan, (size_t)received);
-    connection->steered_lanes = 0;
     enum pdu_event event;
     while (connection->state <= CONNECTION_OPEN &&
            (event = pdu_reader_step(reader, &input)) != PDU_NEEDS_BYTES) {
@@ -242,8 +221,6 @@ size_t connection_receive(struct connection *connection, size_t budget_bytes)
         else
             terminate(connection, reader->fault);
     }
-    if (connection->steered_lanes)
-        connection->stream_lane =
-            connection->steered_lanes & 1U << LANE_LATENCY ? LANE_LATENCY : LANE_THROUGHPUT;
+    connection_follow_commands(connection);
     return (size_t)received;
 }

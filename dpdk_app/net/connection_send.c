@@ -53,7 +53,10 @@ static void load_response(struct connection *connection, struct request *request
     struct nvme_completion completion = {
         .result = request->result, .cid = request->command.cid, .status = request->status << 1};
     struct completions completions = {1, {completion}};
-    if (connection->stage.pipeline && request->command.opcode != NVME_FABRICS)
+    if (request->tagged_outside)
+        completions.count =
+            !request->windowed || !outside_stage_complete(&connection->outside, completion);
+    else if (connection->stage.pipeline && request->command.opcode != NVME_FABRICS)
         completions = pdu_stage_complete(&connection->stage, completion, request->windowed,
                                          connection->core->now_ns);
     load_completions(connection, completions);
@@ -138,6 +141,9 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         connection->stalled_windows &= connection->stalled_windows - 1;
         load_completions(connection, pdu_stage_release(&connection->stage, window));
     }
+    while (connection->outside.due_windows && freight_has_room(freight))
+        load_completions(connection,
+                         (struct completions){1, {outside_stage_take_due(&connection->outside)}});
     while ((request = LIST_FRONT(&queue->replies, struct request, link)) &&
            freight_has_room(freight))
         load_reply(connection, request);

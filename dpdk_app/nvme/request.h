@@ -8,6 +8,7 @@
 enum request_state {
     REQUEST_FREE,
     REQUEST_ARRIVING,     /* the rest of its capsule */
+    REQUEST_NEEDS_TAG,    /* an outside PDU engine */
     REQUEST_NEEDS_BUFFER, /* room in its tenant's pool */
     REQUEST_NEEDS_R2T,    /* its turn to ask for data */
     REQUEST_NEEDS_DATA,   /* the host */
@@ -29,7 +30,7 @@ struct request {
     struct list link;
     enum request_state state;
     uint16_t status;
-    bool windowed;
+    bool windowed, tagged_outside;
     bool pooled; /* `data` is from the lane queue's pool */
     struct nvme_queue *queue;
     struct lane_queue *lane_queue;

@@ -4,134 +4,29 @@ It knows the `.spec` language and nothing of what a program does, and it refuses
 does not know. Usage: lower_spec.py PROGRAM.spec OUTPUT.c
 """
 
-import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from spec_file import Fields, Program, SpecError, Words, parse, source_name, unsupported
+
 ARITHMETIC = {"add": "+", "sub": "-", "and": "&", "or": "|", "xor": "^"}
 COMPARISONS = {"jmpeq": "==", "jmpneq": "!=", "jmplt": "<", "jmpgt": ">"}
-MAX_FIELD_BITS = 64
 MAX_VALUES = 8  # P4_MAX_VALUES
-
-Fields = dict[str, int]  # name to width in bits, in order
-Words = list[str]
-
-
-class SpecError(Exception):
-    pass
-
-
-@dataclass
-class Action:
-    parameters: Fields
-    body: list[Words]
-
-
-@dataclass
-class Table:
-    keys: list[str] = field(default_factory=list)
-    actions: dict[str, bool] = field(default_factory=dict)  # name to "an entry may use it"
-    default: str = ""
-    size: int = 0
-
-
-@dataclass
-class Program:
-    structs: dict[str, Fields] = field(default_factory=dict)
-    headers: dict[str, Fields] = field(default_factory=dict)
-    metadata: Fields = field(default_factory=dict)
-    arrays: dict[str, tuple[int, int]] = field(default_factory=dict)  # size, first value
-    actions: dict[str, Action] = field(default_factory=dict)
-    tables: dict[str, Table] = field(default_factory=dict)
-    body: list[Words] = field(default_factory=list)
-
-
-def unsupported(words: Words) -> SpecError:
-    return SpecError(f"not supported: {' '.join(words)}")
-
-
-def block(lines: Iterator[Words]) -> Iterator[Words]:
-    for words in lines:
-        if words == ["}"]:
-            return
-        yield words
-    raise SpecError("a block has no closing brace")
-
-
-def parse_struct(lines: Iterator[Words]) -> Fields:
-    fields: Fields = {}
-    for words in block(lines):
-        width = re.fullmatch(r"bit<(\d+)>", words[0])
-        if not width or int(width[1]) % 8 or int(width[1]) > MAX_FIELD_BITS:
-            raise unsupported(words)
-        fields[words[1]] = int(width[1])
-    return fields
-
-
-def parse_table(lines: Iterator[Words]) -> Table:
-    table = Table()
-    for words in block(lines):
-        match words:
-            case ["key", "{"]:
-                for key in block(lines):
-                    if key[1:] != ["exact"]:
-                        raise unsupported(key)
-                    table.keys.append(key[0])
-            case ["actions", "{"]:
-                table.actions = {name: "@defaultonly" not in rest for name, *rest in block(lines)}
-            case ["default_action", name, "args", "none", *_]:
-                table.default = name
-            case ["size", size]:
-                table.size = int(size, 0)
-            case _:
-                raise unsupported(words)
-    return table
-
-
-def parse(text: str) -> Program:
-    program = Program()
-    lines = (words for line in text.splitlines() if (words := line.partition(";")[0].split()))
-    for words in lines:
-        match words:
-            case ["struct", name, "{"]:
-                program.structs[name] = parse_struct(lines)
-            case ["header", name, "instanceof", struct]:
-                program.headers[name] = program.structs[struct]
-            case ["metadata", "instanceof", struct]:
-                program.metadata = program.structs[struct]
-            case ["regarray", name, "size", size, "initval", value]:
-                # Like DPDK, round up to a power of two and wrap the index.
-                program.arrays[name] = (1 << (int(size, 0) - 1).bit_length(), int(value, 0))
-            case ["action", name, "args", "none", "{"]:
-                program.actions[name] = Action({}, list(block(lines)))
-            case ["action", name, "args", "instanceof", struct, "{"]:
-                program.actions[name] = Action(program.structs[struct], list(block(lines)))
-            case ["table", name, "{"]:
-                program.tables[name] = parse_table(lines)
-            case ["apply", "{"]:
-                program.body = list(block(lines))
-            case _:
-                raise unsupported(words)
-    return program
+MAX_INDEXED_BITS = 16  # P4_MAX_INDEXED_BITS
+QUEUE_FIELD = "pna_main_output_metadata_class_of_service"
 
 
 def header_bytes(fields: Fields) -> int:
     return sum(fields.values()) // 8
 
 
-def placed(fields: Fields) -> Iterator[tuple[str, int, int]]:
-    """Each field's name, offset and length in bytes."""
-    offset = 0
-    for name, bits in fields.items():
-        yield name, offset, bits // 8
-        offset += bits // 8
-
-
 @dataclass
 class Scope:
-    """Lowers the main body, or one inlined use of an action. Fields become local variables."""
+    """Lowers the main body, or one inlined use of an action.
+
+    Metadata becomes local variables, and a header a pointer into the frame.
+    """
 
     program: Program
     label_prefix: str = "L"
@@ -143,9 +38,16 @@ class Scope:
         match operand.split("."):
             case ["m", name]:
                 return self.program.metadata[name]
-            case ["h", header, name]:
+            case ["h", header, name] if header not in self.program.variable:
                 return self.program.headers[header][name]
         raise unsupported([operand])
+
+    def place(self, operand: str) -> str:
+        """A header field's address and length."""
+        _, header, name = operand.split(".")
+        fields = self.program.headers[header]
+        offset = sum(list(fields.values())[: list(fields).index(name)]) // 8
+        return f"h__{header} + {offset}, {self.bits(operand) // 8}"
 
     def value(self, operand: str) -> str:
         if operand[0].isdigit():
@@ -153,16 +55,21 @@ class Scope:
         if operand.startswith("t.") and self.parameters:
             return f"entry->arguments[{list(self.parameters).index(operand[2:])}]"
         self.bits(operand)
-        return operand.replace(".", "__")
+        return f"p4_load({self.place(operand)})" if operand[0] == "h" else f"m__{operand[2:]}"
 
     def assign(self, operand: str, expression: str) -> str:
         mask = (1 << self.bits(operand)) - 1
+        if operand[0] == "h":
+            return f"p4_store({self.place(operand)}, {expression});"
         return f"{self.value(operand)} = ({expression}) & UINT64_C({mask:#x});"
 
-    def valid(self, operand: str) -> str:
+    def header(self, operand: str) -> str:
         if operand.removeprefix("h.") not in self.program.headers:
             raise unsupported([operand])
-        return f"valid__{operand[2:]}"
+        return operand[2:]
+
+    def valid(self, operand: str) -> str:
+        return f"valid__{self.header(operand)}"
 
     def cell(self, array: str, index: str) -> str:
         size = self.program.arrays[array][0]
@@ -172,41 +79,60 @@ class Scope:
     def goto(self, label: str) -> str:
         return f"goto {self.label_prefix}_{label};"
 
-    def extract(self, header: str) -> str:
-        fields = self.program.headers[header[2:]]
-        loads = " ".join(
-            f"{self.value(f'{header}.{name}')} = p4_load(next + {offset}, {length});"
-            for name, offset, length in placed(fields)
-        )
+    def extract(self, operand: str, *length: str) -> str:
+        name = self.header(operand)
+        limit = header_bytes(self.program.headers[name])
+        if len(length) != (name in self.program.variable):
+            raise unsupported(["extract", operand, *length])
         return (
-            f"if (end - next < {header_bytes(fields)}) {{ return P4_DROP; }} {loads} "
-            f"next += {header_bytes(fields)}; {self.valid(header)} = true;"
+            f"bytes__{name} = {self.value(length[0]) if length else limit}; "
+            f"if (bytes__{name} > {limit} || bytes__{name} > (size_t)(end - next)) "
+            f"{{ return P4_DROP; }} "
+            f"h__{name} = next; next += bytes__{name}; valid__{name} = true;"
         )
 
     def transmit(self, port: str) -> str:
-        """Writes the emitted headers backwards from the payload, which therefore never moves."""
-        statements = []
-        for header in reversed(self.emitted):
-            fields = self.program.headers[header[2:]]
-            stores = " ".join(
-                f"p4_store(next + {offset}, {length}, {self.value(f'{header}.{name}')});"
-                for name, offset, length in placed(fields)
-            )
-            statements.append(
-                f"if ({self.valid(header)}) {{ next -= {header_bytes(fields)}; {stores} }}"
-            )
-        self.emitted = []
-        statements.append(f"*frame = (struct p4_frame){{next, end}}; return {self.value(port)};")
+        """The payload never moves. Nor do the headers, unless the program added or removed one."""
+        names, self.emitted = self.emitted, []
+        statements = ["start = next; moved = false;"]
+        statements += [
+            f"if (valid__{name}) {{ start -= bytes__{name}; moved |= start != h__{name}; }}"
+            for name in reversed(names)
+        ]
+        room = sum(header_bytes(self.program.headers[name]) for name in names)
+        statements.append(f"if (moved) {{ uint8_t copy[{room + 1}], *to = copy;")
+        statements += [
+            f"    if (valid__{name}) to = mempcpy(to, h__{name}, bytes__{name});" for name in names
+        ]
+        statements.append("    memcpy(start, copy, to - copy); }")
+        queue = self.value(f"m.{QUEUE_FIELD}") if QUEUE_FIELD in self.program.metadata else 0
+        statements.append(
+            f"*frame = (struct p4_frame){{start, end, {queue}}}; return {self.value(port)};"
+        )
         return "\n    ".join(statements)
+
+    def meter(self, name: str, index: str, length: str, colour: str) -> str:
+        position, size = list(self.program.meters).index(name), self.program.meters[name]
+        cell = f"&pipeline->meters[{position}][{self.value(index)} & {size - 1:#x}]"
+        return f"p4_meter({cell}, {self.value(length)}, {self.value(colour)})"
+
+    def lookup(self, name: str) -> str:
+        table = self.program.tables[name]
+        instance = f"pipeline->tables[{list(self.program.tables).index(name)}]"
+        if not table.has_prefix and sum(map(self.bits, table.keys)) <= MAX_INDEXED_BITS:
+            index = "0"
+            for operand in table.keys:
+                index = f"({index} << {self.bits(operand)} | {self.value(operand)})"
+            return f"{instance}.by_key[{index}]"
+        count, values = len(table.keys), ", ".join(map(self.value, table.keys))
+        key = f"(uint64_t[P4_KEY_WORDS({count + table.has_prefix})]){{{values}}}"
+        return f"p4_lookup{'_prefix' * table.has_prefix}(&{instance}, {key}, {count})"
 
     def apply_table(self, name: str) -> str:
         table = self.program.tables[name]
         self.tables_applied += 1
-        key = ", ".join(self.value(operand) for operand in table.keys)
-        position = list(self.program.tables).index(name)
         lines = [
-            f"entry = p4_lookup(&pipeline->tables[{position}], "
-            f"(uint64_t[P4_KEY_WORDS({len(table.keys)})]){{{key}}}, {len(table.keys)});",
+            f"entry = {self.lookup(name)};",
             "hit = entry != NULL;",
             f"switch (hit ? entry->action : {list(table.actions).index(table.default)}) {{",
         ]
@@ -243,6 +169,8 @@ class Scope:
                 )
             case ["shl" | "shr" as kind, into, source]:
                 return self.assign(into, f"p4_{kind}({self.value(into)}, {self.value(source)})")
+            case ["meter", name, index, length, colour, into]:
+                return self.assign(into, self.meter(name, index, length, colour))
             case ["regrd", into, array, index]:
                 return self.assign(into, self.cell(array, index))
             case ["regwr", array, index, source]:
@@ -255,12 +183,12 @@ class Scope:
         match words:
             case ["rx", into]:
                 return self.assign(into, "input_port")
-            case ["extract", header]:
-                return self.extract(header)
+            case ["extract", header, *length]:
+                return self.extract(header, *length)
             case ["validate" | "invalidate" as kind, header]:
                 return f"{self.valid(header)} = {'true' if kind == 'validate' else 'false'};"
             case ["emit", header]:
-                self.emitted.append(header)
+                self.emitted.append(self.header(header))
                 return ";"
             case ["tx", port]:
                 return self.transmit(port)
@@ -283,13 +211,8 @@ class Scope:
         return statements
 
 
-def source_name(name: str) -> str:
-    """Undoes p4c's renaming: a global name's dot becomes "_", and a copy gains a number."""
-    return re.sub(r"^_|_\d+$", "", name)
-
-
-def describe_fields(fields: Fields) -> str:
-    if len(fields) > MAX_VALUES:
+def describe_fields(fields: Fields, has_prefix: bool = False) -> str:
+    if len(fields) + has_prefix > MAX_VALUES:
         raise SpecError(f"more than {MAX_VALUES} keys or parameters: {', '.join(fields)}")
     items = ", ".join(f'{{"{name}", {bits}}}' for name, bits in fields.items())
     return f"{{{len(fields)}, {{{items or '{0}'}}}}}"
@@ -299,33 +222,47 @@ def describe(program: Program) -> list[str]:
     """The names and shapes that a control plane needs."""
     lines = ["static const struct p4_table_info tables[] = {"]
     for name, table in program.tables.items():
-        keys = describe_fields({key: Scope(program).bits(key) for key in table.keys})
+        keys = describe_fields(
+            {key: Scope(program).bits(key) for key in table.keys}, table.has_prefix
+        )
         actions = ", ".join(
             f'{{"{source_name(action)}", {int(usable)}, '
             f"{describe_fields(program.actions[action].parameters)}}}"
             for action, usable in table.actions.items()
         )
         lines.append(
-            f'    {{"{source_name(name)}", {table.size}, {keys}, {len(table.actions)}, '
-            f"(const struct p4_action_info[]){{{actions}}}}},"
+            f'    {{"{source_name(name)}", {table.size}, {keys}, {int(table.has_prefix)}, '
+            f"{len(table.actions)}, (const struct p4_action_info[]){{{actions}}}}},"
         )
     lines += ["    {0}};", "static const struct p4_array_info arrays[] = {"]
     for name, (size, first) in program.arrays.items():
         lines.append(f'    {{"{source_name(name)}", {size}, {first}}},')
-    counts = f"{len(program.tables)}, tables, {len(program.arrays)}, arrays"
+    lines += ["    {0}};", "static const struct p4_array_info meters[] = {"]
+    lines += [f'    {{"{source_name(name)}", {size}}},' for name, size in program.meters.items()]
+    counts = (
+        f"{len(program.tables)}, tables, {len(program.arrays)}, arrays, "
+        f"{len(program.meters)}, meters"
+    )
     return [*lines, "    {0}};", f"const struct p4_program p4_program = {{{counts}}};"]
+
+
+def declare_header(name: str, fields: Fields) -> str:
+    """A header that was not extracted lies in spare memory. P4 leaves its fields unspecified."""
+    size = header_bytes(fields)
+    return (
+        f"uint8_t spare__{name}[{size}], *h__{name} = spare__{name}; "
+        f"size_t bytes__{name} = {size}; bool valid__{name} = false;"
+    )
 
 
 def lower(text: str) -> str:
     program = parse(text)
-    variables = [f"m__{name}" for name in program.metadata]
-    variables += [f"h__{h}__{name}" for h, fields in program.headers.items() for name in fields]
     body = [
-        "uint8_t *next = frame->start, *end = frame->end;",
+        "uint8_t *start, *next = frame->start, *end = frame->end;",
         "const struct p4_entry *entry = NULL;",
-        "bool hit = false;",
-        *(f"bool valid__{header} = false;" for header in program.headers),
-        *(f"uint64_t {name} = 0;" for name in variables),
+        "bool hit = false, moved;",
+        *(declare_header(name, fields) for name, fields in program.headers.items()),
+        *(f"uint64_t m__{name} = 0;" for name in program.metadata),
         *Scope(program).lower(program.body),
         "return P4_DROP;",
     ]

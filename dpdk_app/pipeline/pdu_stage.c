@@ -1,29 +1,7 @@
 #include "dpdk_app/pipeline/pdu_stage.h"
 
-#include <net/ethernet.h>
-
-#include "common/util.h"
+#include "dpdk_app/pipeline/pdu_frame.h"
 #include "dpdk_app/pipeline/runtime.h"
-
-/* A window is stalled when none of its commands has completed for this long. */
-#define WINDOW_STALL_NS (2 * NS_PER_MS)
-
-/* These mirror p4/headers.p4. */
-enum { ETHERTYPE_PDU = 0x88b5, NOTE_RELEASE_DUE = 1 };
-enum event { EVENT_PDU, EVENT_TICK, EVENT_RESET };
-enum { PORT_HOST, PORT_LATENCY, PORT_THROUGHPUT };
-
-struct NVME_PACKED frame {
-    uint8_t addresses[2 * ETHER_ADDR_LEN];
-    uint16_t ethertype;
-    uint16_t queue_number;
-    uint8_t event;
-    uint8_t notes;
-    union NVME_PACKED {
-        struct pdu_command command;
-        struct pdu_response response;
-    };
-};
 
 static struct {
     int queue_tenant, bind;
@@ -77,29 +55,24 @@ enum lane pdu_stage_tenant_lane(const struct p4_pipeline *pipeline, uint8_t tena
 }
 
 /* The stage adds and removes no header, so the frame comes out where it went in. */
-static int64_t run(const struct pdu_stage *stage, struct frame *frame, enum event event,
-                   size_t pdu_bytes)
+static int64_t run(const struct pdu_stage *stage, struct pdu_frame *frame,
+                   enum pdu_frame_event event, size_t pdu_bytes)
 {
-    memset(frame->addresses, 0, sizeof(frame->addresses));
-    frame->ethertype = htobe16(ETHERTYPE_PDU);
-    frame->queue_number = htobe16(stage->queue_number);
-    frame->event = event;
-    frame->notes = 0;
+    pdu_frame_address(frame, stage->queue_number, event);
     struct p4_frame bytes = {(uint8_t *)frame, (uint8_t *)&frame->command + pdu_bytes};
     return p4_run(stage->pipeline, PORT_HOST, &bytes);
 }
 
 /* True if a response came out, which is then in the frame. */
-static bool run_response(const struct pdu_stage *stage, struct frame *frame, enum event event,
-                         struct nvme_completion completion)
+static bool run_response(const struct pdu_stage *stage, struct pdu_frame *frame,
+                         enum pdu_frame_event event, struct nvme_completion completion)
 {
-    const size_t bytes = sizeof(struct pdu_response);
-    frame->response = (struct pdu_response){{PDU_RESPONSE, 0, bytes, 0, bytes}, completion};
-    return run(stage, frame, event, bytes) == PORT_HOST;
+    frame->response = pdu_frame_response(completion);
+    return run(stage, frame, event, sizeof(frame->response)) == PORT_HOST;
 }
 
-static bool signal_window(const struct pdu_stage *stage, struct frame *frame, enum event event,
-                          unsigned window)
+static bool signal_window(const struct pdu_stage *stage, struct pdu_frame *frame,
+                          enum pdu_frame_event event, unsigned window)
 {
     return run_response(stage, frame, event,
                         (struct nvme_completion){.cid = window * WINDOW_SLOTS});
@@ -113,7 +86,7 @@ void pdu_stage_bind(struct pdu_stage *stage, struct p4_pipeline *pipeline, uint1
     /* The table has a place for every connection. */
     p4_table_set(pipeline, program.queue_tenant,
                  &(struct p4_entry){{queue_number}, program.bind, {tenant, extension}});
-    struct frame frame;
+    struct pdu_frame frame;
     for (unsigned window = 0; extension && window < WINDOW_COUNT; window++)
         signal_window(stage, &frame, EVENT_RESET, window);
 }
@@ -127,17 +100,12 @@ void pdu_stage_unbind(struct pdu_stage *stage)
 
 enum lane pdu_stage_command(struct pdu_stage *stage, struct pdu_command *pdu)
 {
-    struct frame frame;
+    struct pdu_frame frame;
     frame.command = *pdu;
     int64_t port = run(stage, &frame, EVENT_PDU, sizeof(*pdu));
     pdu->command.tenant = frame.command.command.tenant;
     pdu->command.tag = port == P4_DROP ? 0 : frame.command.command.tag;
     return port == PORT_LATENCY ? LANE_LATENCY : LANE_THROUGHPUT;
-}
-
-static uint32_t slot_bit(uint16_t cid)
-{
-    return UINT32_C(1) << cid % WINDOW_SLOTS;
 }
 
 bool pdu_stage_claim_slot(struct pdu_stage *stage, uint16_t cid)
@@ -150,7 +118,7 @@ bool pdu_stage_claim_slot(struct pdu_stage *stage, uint16_t cid)
     return was_free;
 }
 
-static void forget_slots(struct pdu_stage *stage, unsigned window, uint32_t slots)
+void pdu_stage_free_slots(struct pdu_stage *stage, unsigned window, uint32_t slots)
 {
     stage->windows[window].busy_slots &= ~slots;
     stage->windows[window].held_slots &= ~slots;
@@ -165,15 +133,14 @@ static void report(struct pdu_stage *stage, unsigned window, uint32_t slots,
     slots &= stage->windows[window].held_slots;
     if (!slots)
         return;
-    forget_slots(stage, window, slots);
-    out->items[out->count++] = (struct nvme_completion){
-        .result = (uint64_t)COALESCED_DW1 << 32 | slots, .cid = window * WINDOW_SLOTS};
+    pdu_stage_free_slots(stage, window, slots);
+    out->items[out->count++] = coalesced_completion(window, slots);
 }
 
 /* The tick empties the pipeline's register. Whatever that held, all that we hold goes now. */
 static void release(struct pdu_stage *stage, unsigned window, struct completions *out)
 {
-    struct frame frame;
+    struct pdu_frame frame;
     signal_window(stage, &frame, EVENT_TICK, window);
     report(stage, window, UINT32_MAX, out);
 }
@@ -181,7 +148,7 @@ static void release(struct pdu_stage *stage, unsigned window, struct completions
 struct completions pdu_stage_complete(struct pdu_stage *stage, struct nvme_completion completion,
                                       bool windowed, uint64_t now_ns)
 {
-    struct frame frame;
+    struct pdu_frame frame;
     bool came_out = run_response(stage, &frame, EVENT_PDU, completion);
     uint64_t result = frame.response.completion.result;
     bool coalesced = came_out && result >> 32 == COALESCED_DW1;
@@ -195,7 +162,7 @@ struct completions pdu_stage_complete(struct pdu_stage *stage, struct nvme_compl
     } else {
         out.items[out.count++] = completion;
         if (windowed)
-            forget_slots(stage, window, slot_bit(completion.cid));
+            pdu_stage_free_slots(stage, window, slot_bit(completion.cid));
     }
     if (window >= WINDOW_COUNT)
         return out;

@@ -53,6 +53,7 @@ enum lane pdu_stage_command(struct pdu_stage *stage, struct pdu_command *pdu);
 
 /* For a command tagged as windowed. False if its slot is in use. */
 bool pdu_stage_claim_slot(struct pdu_stage *stage, uint16_t cid);
+void pdu_stage_free_slots(struct pdu_stage *stage, unsigned window, uint32_t slots);
 
 /* `windowed` says that the command claimed its slot. */
 struct completions pdu_stage_complete(struct pdu_stage *stage, struct nvme_completion completion,

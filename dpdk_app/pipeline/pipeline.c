@@ -6,6 +6,11 @@
 
 enum { MIN_HASH_ENTRIES = 8 };
 
+static unsigned key_words(const struct p4_table_info *info)
+{
+    return info->keys.count + info->has_prefix;
+}
+
 static bool create_table(struct p4_table *table, const struct p4_table_info *info)
 {
     static unsigned serial;
@@ -14,13 +19,21 @@ static bool create_table(struct p4_table *table, const struct p4_table_info *inf
     struct rte_hash_parameters parameters = {
         .name = name,
         .entries = MAX(info->size, MIN_HASH_ENTRIES),
-        .key_len = P4_KEY_WORDS(info->keys.count) * sizeof(uint64_t),
+        .key_len = P4_KEY_WORDS(key_words(info)) * sizeof(uint64_t),
         .socket_id = SOCKET_ID_ANY,
         .extra_flag = RTE_HASH_EXTRA_FLAGS_EXT_TABLE, /* so that it really holds `size` */
     };
     table->hash = rte_hash_create(&parameters);
     table->entries = calloc(parameters.entries, sizeof(*table->entries));
-    return table->hash && table->entries;
+    if (info->has_prefix)
+        table->prefix_field_bits = info->keys.items[info->keys.count - 1].bits;
+    unsigned key_bits = 0;
+    for (unsigned i = 0; i < info->keys.count; i++)
+        key_bits += info->keys.items[i].bits;
+    bool indexed = !info->has_prefix && key_bits <= P4_MAX_INDEXED_BITS;
+    if (indexed)
+        table->by_key = calloc((size_t)1 << key_bits, sizeof(struct p4_entry *));
+    return table->hash && table->entries && (!indexed || table->by_key);
 }
 
 static uint64_t *create_array(const struct p4_array_info *info)
@@ -38,11 +51,16 @@ struct p4_pipeline *p4_pipeline_create(void)
     if (!pipeline)
         return NULL;
     pipeline->tables = calloc(p4_program.table_count + 1, sizeof(*pipeline->tables));
-    bool whole = pipeline->tables != NULL;
+    pipeline->meters = calloc(p4_program.meter_count + 1, sizeof(struct p4_meter *));
+    bool whole = pipeline->tables && pipeline->meters;
     for (unsigned i = 0; whole && i < p4_program.table_count; i++)
         whole = create_table(&pipeline->tables[i], &p4_program.tables[i]);
     for (unsigned i = 0; whole && i < p4_program.array_count; i++)
         whole = (pipeline->arrays[i] = create_array(&p4_program.arrays[i])) != NULL;
+    for (unsigned i = 0; whole && i < p4_program.meter_count; i++) {
+        pipeline->meters[i] = calloc(p4_program.meters[i].size, sizeof(struct p4_meter));
+        whole = pipeline->meters[i] != NULL;
+    }
     if (whole)
         return pipeline;
     p4_pipeline_destroy(pipeline);
@@ -56,9 +74,13 @@ void p4_pipeline_destroy(struct p4_pipeline *pipeline)
     for (unsigned i = 0; pipeline->tables && i < p4_program.table_count; i++) {
         rte_hash_free(pipeline->tables[i].hash);
         free(pipeline->tables[i].entries);
+        free(pipeline->tables[i].by_key);
     }
     for (unsigned i = 0; i < p4_program.array_count; i++)
         free(pipeline->arrays[i]);
+    for (unsigned i = 0; pipeline->meters && i < p4_program.meter_count; i++)
+        free(pipeline->meters[i]);
+    free(pipeline->meters);
     free(pipeline->tables);
     free(pipeline);
 }
@@ -92,24 +114,56 @@ int p4_find_array(const char *name)
                       name);
 }
 
-static uint32_t hash_of(unsigned table, const uint64_t *key)
+int p4_find_meter(const char *name)
 {
-    return p4_hash(key, p4_program.tables[table].keys.count);
+    return find_named(p4_program.meters, p4_program.meter_count, sizeof(struct p4_array_info),
+                      name);
+}
+
+/* Notes that a key now has `entry`, or with NULL that it has none any more. */
+static void index_key(struct p4_table *table, const struct p4_table_info *info, const uint64_t *key,
+                      const struct p4_entry *entry)
+{
+    if (table->by_key) {
+        size_t index = 0;
+        for (unsigned i = 0; i < info->keys.count; i++)
+            index = index << info->keys.items[i].bits | key[i];
+        table->by_key[index] = entry;
+    }
+    if (!info->has_prefix)
+        return;
+    table->entries_by_length[key[info->keys.count]] += entry ? 1 : -1;
+    table->length_count = 0;
+    for (int length = P4_MAX_BITS; length >= 0; length--) {
+        if (table->entries_by_length[length])
+            table->lengths[table->length_count++] = length;
+    }
 }
 
 bool p4_table_set(struct p4_pipeline *pipeline, unsigned table, const struct p4_entry *entry)
 {
+    const struct p4_table_info *info = &p4_program.tables[table];
     struct p4_table *instance = &pipeline->tables[table];
-    int32_t position =
-        rte_hash_add_key_with_hash(instance->hash, entry->key, hash_of(table, entry->key));
-    if (position >= 0)
-        instance->entries[position] = *entry;
-    return position >= 0;
+    uint32_t hash = p4_hash(entry->key, key_words(info));
+    int32_t position = rte_hash_lookup_with_hash(instance->hash, entry->key, hash);
+    if (position < 0) {
+        position = rte_hash_add_key_with_hash(instance->hash, entry->key, hash);
+        if (position < 0)
+            return false;
+        index_key(instance, info, entry->key, &instance->entries[position]);
+    }
+    instance->entries[position] = *entry;
+    return true;
 }
 
 bool p4_table_delete(struct p4_pipeline *pipeline, unsigned table, const uint64_t *key)
 {
-    return rte_hash_del_key_with_hash(pipeline->tables[table].hash, key, hash_of(table, key)) >= 0;
+    const struct p4_table_info *info = &p4_program.tables[table];
+    struct p4_table *instance = &pipeline->tables[table];
+    if (rte_hash_del_key_with_hash(instance->hash, key, p4_hash(key, key_words(info))) < 0)
+        return false;
+    index_key(instance, info, key, NULL);
+    return true;
 }
 
 const struct p4_entry *p4_table_next(const struct p4_pipeline *pipeline, unsigned table,
@@ -120,4 +174,25 @@ const struct p4_entry *p4_table_next(const struct p4_pipeline *pipeline, unsigne
     void *unused;
     int32_t position = rte_hash_iterate(instance->hash, &key, &unused, cursor);
     return position < 0 ? NULL : &instance->entries[position];
+}
+
+bool p4_meter_set(struct p4_pipeline *pipeline, unsigned meter, uint32_t index,
+                  struct p4_rates rates)
+{
+    struct p4_meter fresh = {.rates = rates};
+    struct rte_meter_trtcm_params parameters = {.cir = rates.committed_per_s,
+                                                .pir = rates.peak_per_s,
+                                                .cbs = rates.committed_burst,
+                                                .pbs = rates.peak_burst};
+    if ((rates.committed_per_s || rates.peak_per_s) &&
+        (rte_meter_trtcm_profile_config(&fresh.profile, &parameters) ||
+         rte_meter_trtcm_config(&fresh.buckets, &fresh.profile)))
+        return false;
+    pipeline->meters[meter][index] = fresh;
+    return true;
+}
+
+struct p4_rates p4_meter_rates(const struct p4_pipeline *pipeline, unsigned meter, uint32_t index)
+{
+    return pipeline->meters[meter][index].rates;
 }

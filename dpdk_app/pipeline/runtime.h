@@ -2,8 +2,10 @@
 #pragma once
 
 #include <endian.h>
+#include <rte_cycles.h>
 #include <rte_hash.h>
 #include <rte_hash_crc.h>
+#include <rte_meter.h>
 #include <string.h>
 
 #include "dpdk_app/pipeline/pipeline.h"
@@ -11,9 +13,24 @@
 /* rte_hash compares keys fastest in multiples of 16 bytes. */
 #define P4_KEY_WORDS(key_count) (((key_count) + 1) / 2 * 2)
 
+/* A short key also indexes its entry directly, because hashing would be most of a frame's cost. */
+enum { P4_MAX_INDEXED_BITS = 16 };
+
+/* A prefix is kept as one more key word, its length. A lookup tries each length that is in use. */
 struct p4_table {
     struct rte_hash *hash;
-    struct p4_entry *entries; /* by position in the hash */
+    struct p4_entry *entries;       /* by position in the hash */
+    const struct p4_entry **by_key; /* for a short, exact key */
+    unsigned prefix_field_bits;
+    unsigned length_count;
+    uint8_t lengths[P4_MAX_BITS + 1]; /* longest first */
+    uint32_t entries_by_length[P4_MAX_BITS + 1];
+};
+
+struct p4_meter {
+    struct p4_rates rates; /* all zero while it has none, and leaves every colour as it is */
+    struct rte_meter_trtcm_profile profile;
+    struct rte_meter_trtcm buckets;
 };
 
 static inline uint64_t p4_load(const uint8_t *place, size_t bytes)
@@ -52,4 +69,31 @@ static inline const struct p4_entry *p4_lookup(const struct p4_table *table, con
 {
     int32_t position = rte_hash_lookup_with_hash(table->hash, key, p4_hash(key, key_count));
     return position < 0 ? NULL : &table->entries[position];
+}
+
+static inline uint64_t p4_prefix(uint64_t value, unsigned field_bits, unsigned length)
+{
+    return p4_shl(p4_shr(value, field_bits - length), field_bits - length);
+}
+
+/* Changes `key`. */
+static inline const struct p4_entry *p4_lookup_prefix(const struct p4_table *table, uint64_t *key,
+                                                      unsigned key_count)
+{
+    const struct p4_entry *entry = NULL;
+    for (unsigned i = 0; !entry && i < table->length_count; i++) {
+        key[key_count] = table->lengths[i];
+        key[key_count - 1] =
+            p4_prefix(key[key_count - 1], table->prefix_field_bits, table->lengths[i]);
+        entry = p4_lookup(table, key, key_count + 1);
+    }
+    return entry;
+}
+
+static inline uint64_t p4_meter(struct p4_meter *meter, uint64_t bytes, uint64_t colour)
+{
+    if (!meter->rates.peak_per_s)
+        return colour;
+    return rte_meter_trtcm_color_aware_check(&meter->buckets, &meter->profile, rte_rdtsc(),
+                                             (uint32_t)bytes, (enum rte_color)colour);
 }

@@ -41,7 +41,7 @@ struct scheduler {
 };
 
 /* A tenant counts as waiting on latency for this long after its last latency command. */
-#define LATENCY_ACTIVE_NS (2 * NS_PER_S)
+#define LATENCY_ACTIVE_NS (2 * NS_PER_SECOND)
 
 void scheduler_init(struct scheduler *scheduler);
 

@@ -47,7 +47,7 @@ void descriptor_update(struct laneway *session)
         return;
     session->timer_ns = timer_ns;
     struct itimerspec when = {
-        .it_value = {(time_t)(timer_ns / NS_PER_S), (long)(timer_ns % NS_PER_S)}};
+        .it_value = {(time_t)(timer_ns / NS_PER_SECOND), (long)(timer_ns % NS_PER_SECOND)}};
     (void)timerfd_settime(session->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 

@@ -5,7 +5,7 @@
 #include "initiator/lib/session.h"
 
 #define TIGHT_SLICE_BYTES ((size_t)60 * KIB)
-#define LATENCY_ACTIVE_NS (2 * NS_PER_S)
+#define LATENCY_ACTIVE_NS (2 * NS_PER_SECOND)
 /* A round trip on a fast network is shorter than a sleep and a wake-up. */
 #define SPIN_NS (50 * NS_PER_US)
 

@@ -1,6 +1,6 @@
 /*
- * simulate FIRST_SEED COUNT [unlocked|blind|depths]: hosts read, write and hang up over one small
- * volume. The first two words each take a safeguard away, to show that the model notices.
+ * simulate FIRST_SEED COUNT [unlocked|blind|depths|engine]: hosts read, write and hang up over one
+ * small volume. The first two words each take a safeguard away, to show that the model notices.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -92,11 +92,13 @@ static void show_depths(uint64_t seed)
 
 int main(int argc, char **argv)
 {
-    struct failure why = {.text = "usage: simulate FIRST_SEED COUNT [unlocked|blind|depths]"};
+    struct failure why = {.text =
+                              "usage: simulate FIRST_SEED COUNT [unlocked|blind|depths|engine]"};
     if (argc < 3 || !eal_start(NULL, 0, &why))
         violation("%s", why.text);
     const char *control = argc > 3 ? argv[3] : "";
     world.blind = strcmp(control, "blind") == 0;
+    world.outside_engine = strcmp(control, "engine") == 0;
     uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
     if (strcmp(control, "depths") == 0) {
         show_depths(first);
@@ -104,6 +106,8 @@ int main(int argc, char **argv)
     }
     for (uint64_t seed = first; seed < first + count; seed++)
         simulate(seed, strcmp(control, "unlocked") == 0);
+    for (unsigned i = 0; world.outside_engine && i < OUTSIDE_COUNTER_COUNT; i++)
+        (void)fprintf(stderr, "%" PRIu64 "\n", world.engine_totals[i]);
     printf("{\"reads\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"failures\": %" PRIu64
            ", \"coalesced\": %" PRIu64 ", \"abandoned\": %" PRIu64 ", \"fenced\": %" PRIu64
            ", \"preemptions\": %" PRIu64 "}\n",

@@ -51,7 +51,7 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     static const int cpus[] = {0, 1, 2};
     random_state = scramble(seed);
     world.seed = seed;
-    world.now_ns = NS_PER_S;
+    world.now_ns = NS_PER_SECOND;
     world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
     unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
     volume_open_fn *backend = shape.backend ?: random_below(2) ? sim_memory_open : sim_device_open;
@@ -70,6 +70,8 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     if (!made)
         violation("%s", why.text);
     subsystem_add_port(subsystem, &sim_port);
+    if (world.outside_engine)
+        device_create();
     for (unsigned i = 0; i < core_count; i++) {
         stalled_steps[i] = 0;
         cores[i]->now_ns = world.now_ns;
@@ -89,6 +91,8 @@ void world_settle(void)
 void world_destroy(void)
 {
     wires_destroy();
+    if (world.outside_engine)
+        device_destroy();
     target_destroy();
 }
 
@@ -121,5 +125,7 @@ void world_step(void)
     }
     wires_deliver();
     disk_advance();
+    if (world.outside_engine)
+        device_step();
     run_a_core();
 }

@@ -36,7 +36,9 @@ extern struct world {
     uint32_t block_bytes;
     bool blind; /* a control: hang-ups cannot be probed for */
     bool disk_frozen;
+    bool outside_engine; /* set before world_create */
     uint64_t fenced_probes, preemptions;
+    uint64_t engine_totals[OUTSIDE_COUNTER_COUNT];
 } world;
 
 extern const struct port sim_port;
@@ -73,3 +75,8 @@ volume_open_fn sim_memory_open, sim_device_open;
 unsigned disk_in_flight(void);
 void disk_advance(void);
 void disk_complete(struct core *core);
+
+/* A PDU engine behind a cable that loses, repeats and delays frames. It also restarts. */
+void device_create(void);
+void device_step(void);
+void device_destroy(void);
