@@ -1,9 +1,10 @@
 """The host agent: a process of its own, which brings the target to the configured state.
 
 `laneway serve` starts it, and starts it again if it dies. A target that is already serving is
-left as it is, so a new agent disturbs no I/O.
+left as it is, so a new agent disturbs no I/O. From then on it keeps any P4 device in step.
 """
 
+import asyncio
 import errno
 import json
 import sys
@@ -13,7 +14,8 @@ from pathlib import Path
 from uuid import UUID
 
 from laneway import identity
-from laneway.config import ConfigError, key_of
+from laneway.config import ConfigError
+from laneway.config_checks import key_of
 from laneway.errors import LanewayError
 from laneway.identity import Namespace, Subsystem
 from laneway.rpc import Rpc, RpcError
@@ -98,6 +100,12 @@ class Agent:
         for number, listener in enumerate(self.config.listener, start=1):
             with self.blaming(f"listener {number}: address"):
                 self.add_listener(DISCOVERY_NQN, listener.address)
+        for port in self.config.port:
+            with self.blaming(key_of(port, "device")):
+                self.rpc.call("laneway_port_create", name=port.name, device=port.device)
+        if engine := self.config.p4.engine:
+            timeout_ms = self.config.p4.engine_timeout_ms
+            self.rpc.call("laneway_p4_set_engine", port=engine, timeout_ms=timeout_ms)
         for tenant in self.config.tenant:
             self.rpc.call(
                 "laneway_tenant_create",
@@ -117,18 +125,28 @@ def orders(path: Path, config: Config, target_identity: UUID) -> str:
     return json.dumps({"path": str(path), "config": settings, "identity": str(target_identity)})
 
 
+def announce_ready() -> None:
+    print(json.dumps(READY), flush=True)
+
+
 def main() -> None:
+    """Runs until standard input ends, as it does however `laneway serve` ends."""
     given = json.loads(sys.stdin.readline())
     config = Config.model_validate(given["config"])
     try:
         with Rpc(config.run_dir) as rpc:
             if not rpc.call("laneway_get_status")["started"]:
                 Agent(Path(given["path"]), config, rpc).configure(UUID(given["identity"]))
+            if config.p4.address or any(isinstance(link.host_port, str) for link in config.link):
+                from laneway.p4.keeper import keep
+
+                asyncio.run(keep(config, rpc, announce_ready))
+                return
     except LanewayError as error:
         print(json.dumps(str(error)), flush=True)
         sys.exit(1)
-    print(json.dumps(READY), flush=True)
-    sys.stdin.read()  # until `laneway serve` ends, however it does
+    announce_ready()
+    sys.stdin.read()
 
 
 if __name__ == "__main__":

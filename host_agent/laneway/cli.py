@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from laneway import config, load, paths, status
+from laneway import config, load, p4_commands, paths, status
 from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
 from laneway.load import Client, Connection, Workload
@@ -27,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(p4_commands.app, name="p4")
 
 
 class Pattern(StrEnum):

@@ -11,12 +11,20 @@ RPC_SOCKET_NAME = "rpc.sock"
 SYSTEM_RUN_DIR = Path("/run/laneway")
 
 
-def program(name: str) -> Path:
-    folder = os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway")
-    path = Path(folder, name)
+def installed(path: Path) -> Path:
     if not path.exists():
         raise LanewayError(f"{path} is missing; run `make` to build it")
     return path
+
+
+def program(name: str) -> Path:
+    folder = os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway")
+    return installed(Path(folder, name))
+
+
+def data(name: str) -> Path:
+    folder = os.environ.get("LANEWAY_DATA_DIR") or Path(sys.prefix, "share", "laneway")
+    return installed(Path(folder, name))
 
 
 def run_dir_candidates() -> list[Path]:

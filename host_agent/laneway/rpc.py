@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ class NoTargetError(LanewayError):
 
 class Rpc:
     def __init__(self, run_dir: Path) -> None:
+        self.run_dir = run_dir
         path = run_dir / paths.RPC_SOCKET_NAME
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(TIMEOUT_S)
@@ -54,7 +56,8 @@ class Rpc:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stream.close()
+        with suppress(OSError):  # a request that the target was no longer there to take
+            self._stream.close()
 
     def call(self, method: str, /, **params: object) -> Any:
         """Parameters that are None are left out."""

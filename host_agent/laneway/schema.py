@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from uuid import UUID
 
 from pydantic import (
@@ -22,9 +22,11 @@ from pydantic import (
 )
 
 from laneway import paths
-from laneway.units import parse_size
+from laneway.units import parse_rate, parse_size
 
 DEFAULT_PORT = 4420
+P4RUNTIME_PORT = 9559
+MAX_DEVICE_PORT = 510  # v1model drops what is sent to 511
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 GUEST = "guest"
 ANYONE = "*"
@@ -59,6 +61,50 @@ def to_address(value: object) -> Address:
 
 def to_size(value: object) -> int:
     return parse_size(str(value))
+
+
+def to_rate(value: object) -> int:
+    return parse_rate(str(value))
+
+
+def to_server(value: object) -> str:
+    text = str(value).strip().lower()
+    match = re.fullmatch(r"(\[[\da-f:.]+\]|\w[\w.-]*)(?::(\d{1,5}))?", text, re.ASCII)
+    if not match or not 1 <= int(match[2] or P4RUNTIME_PORT) <= 65535:
+        raise ValueError(f'{value!r} is not a host and a port; write it like "switch1:9559"')
+    return f"{match[1]}:{int(match[2] or P4RUNTIME_PORT)}"
+
+
+def to_subnet(value: object) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    try:
+        given = ipaddress.ip_interface(str(value).strip())
+    except ValueError:
+        raise ValueError(f'{value!r} is not a subnet; write it like "192.0.2.0/24"') from None
+    if given.ip != given.network.network_address:
+        raise ValueError(f"{given} has host bits set; write {given.network}, or just {given.ip}")
+    return given.network
+
+
+def to_port_device(value: object) -> str:
+    driver, _, interface = (part.strip() for part in str(value).partition(":"))
+    if driver.lower() != "af_packet" or not re.fullmatch(r"\w[\w.-]{0,14}", interface, re.ASCII):
+        raise ValueError(
+            f'{value!r} is not available; write "af_packet:" and an interface, like '
+            '"af_packet:eth1", as this release has no other driver'
+        )
+    return f"af_packet:{interface}"
+
+
+def check_device_port(value: object) -> int:
+    if type(value) is not int or not 1 <= value <= MAX_DEVICE_PORT:
+        raise ValueError(
+            f"must be a number from 1 to {MAX_DEVICE_PORT}; port 0 is kept for a TCP engine"
+        )
+    return value
+
+
+def to_link_end(value: object) -> int | str:
+    return check_name(value.strip()) if isinstance(value, str) else check_device_port(value)
 
 
 def to_keyword(value: object) -> object:
@@ -120,10 +166,22 @@ def check_block_size(size: int) -> int:
     return size
 
 
+def check_burst(size: int) -> int:
+    if not 16 << 10 <= size <= 1 << 30:
+        raise ValueError("must be from 16KiB, which holds the longest frame, to 1GiB")
+    return size
+
+
 Text = Annotated[StrictStr, AfterValidator(str.strip)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Nqn = Annotated[Text, AfterValidator(check_nqn)]
 Size = Annotated[int, PlainValidator(to_size)]
+Rate = Annotated[int, PlainValidator(to_rate)]
+Dscp = Annotated[StrictInt, Field(ge=0, le=63)]
+Subnet = Annotated[
+    ipaddress.IPv4Network | ipaddress.IPv6Network, PlainValidator(to_subnet), PlainSerializer(str)
+]
+LinkEnd = Annotated[int | str, PlainValidator(to_link_end)]
 FilePath = Annotated[Path, PlainValidator(to_path), PlainSerializer(str)]
 Identifier = Annotated[UUID, PlainValidator(to_identifier), PlainSerializer(str)]
 
@@ -167,6 +225,11 @@ class Tenant(Table):
     hosts: list[Annotated[Host, BeforeValidator(to_host)]] = []
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
+    subnets: list[Subnet] = []
+    vlans: list[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
+    dscp: list[Dscp] = []
+    wire_rate: Rate | None = None
+    wire_burst: Annotated[Size, AfterValidator(check_burst)] | None = None
 
 
 class Volume(Table):
@@ -185,11 +248,61 @@ class Volume(Table):
     device: Name | None = None
 
 
+class Port(Table):
+    not_implemented = ("address", "addresses", "mtu", "vlan", "gateway")
+    name: Name
+    device: Annotated[str, PlainValidator(to_port_device)]
+
+    @property
+    def interface(self) -> str:
+        return self.device.partition(":")[2]
+
+
+class Link(Table):
+    """Numbers are a P4 device's ports; names are the target's own."""
+
+    host_port: LinkEnd
+    target_port: LinkEnd
+    latency_port: LinkEnd | None = None
+    trust_dscp: StrictBool = False
+
+    @property
+    def ends(self) -> tuple[int | str, int | str, int | str]:
+        return self.host_port, self.target_port, self.latency_port or self.target_port
+
+
+class P4(Table):
+    address: Annotated[str, PlainValidator(to_server)] | None = None
+    device_id: Annotated[StrictInt, Field(ge=0, lt=2**64)] = 0
+    election_id: Annotated[StrictInt, Field(ge=1, lt=2**128)] = 1
+    p4info: FilePath | None = None
+    binary: FilePath | None = None
+    tls: StrictBool = False
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    priority_queues: Annotated[StrictInt, Field(ge=1, le=8)] = 1
+    latency_dscp: Dscp = 46
+    throughput_dscp: Dscp = 0
+    engine: Name | None = None
+    engine_port: Annotated[int, PlainValidator(check_device_port)] = 3
+    engine_timeout_ms: Annotated[StrictInt, Field(ge=1, le=5000)] | None = None
+
+    @model_validator(mode="after")
+    def check_pairs(self) -> Self:
+        for first, second in (("p4info", "binary"), ("cert_file", "key_file")):
+            if bool(getattr(self, first)) != bool(getattr(self, second)):
+                raise ValueError(f"{first} and {second} go together; give both, or neither")
+        return self
+
+
 class Config(Table):
-    not_implemented = ("port",)
     run_dir: FilePath = Field(default_factory=paths.default_run_dir)
     state_dir: FilePath = Field(default_factory=paths.default_state_dir)
     cores: list[StrictInt] | None = Field(default=None, min_length=1, max_length=63)
     listener: list[Listener] = Field(default=[], max_length=64)
     volume: list[Volume] = []
     tenant: list[Tenant] = Field(default=[], max_length=255)
+    port: list[Port] = Field(default=[], max_length=16)
+    link: list[Link] = Field(default=[], max_length=255)
+    p4: P4 = P4()

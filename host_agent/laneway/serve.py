@@ -10,18 +10,20 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from laneway import agent, identity, paths
-from laneway.config import ConfigError, key_of
+from laneway import agent, device_state, identity, offloads, paths
+from laneway.config import ConfigError
+from laneway.config_checks import key_of
 from laneway.errors import LanewayError, printable
 from laneway.rpc import NoTargetError, Rpc
 from laneway.schema import ANYONE, Address, Config
 
 START_TIMEOUT_S = 30
 AGENT_RESTART_DELAY_S = 0.5
+AGENT_STOP_TIMEOUT_S = 3
 
 
 @contextmanager
@@ -74,8 +76,11 @@ class Server:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        if problems := list(offloads.check(self.config)):
+            raise ConfigError(self.path, problems)
         with ExitStack() as cleanup:
             lock = cleanup.enter_context(claim_run_dir(self.path, self.config.run_dir))
+            device_state.remove(self.config.run_dir)
             try:
                 self.identity = identity.load_identity(self.config.state_dir)
             except LanewayError as error:
@@ -141,6 +146,11 @@ class Server:
             raise LanewayError(outcome)
 
     def _stop_agent(self) -> None:
+        # When its input ends, it takes its connections' entries off a device.
+        if self.config.p4.address:
+            with suppress(subprocess.TimeoutExpired):
+                self.agent.communicate(timeout=AGENT_STOP_TIMEOUT_S)
+                return
         self.agent.kill()
         self.agent.communicate()
 

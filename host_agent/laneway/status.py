@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from laneway import device_state
 from laneway.errors import printable
 from laneway.rpc import Rpc
 from laneway.schema import GUEST
@@ -28,6 +29,10 @@ def gather(rpc: Rpc) -> Status:
     status["listeners"] = sorted(
         {listener_text(place) for each in subsystems for place in each["listen_addresses"]}
     )
+    status["p4_device"] = None
+    if state := device_state.read(rpc.run_dir):
+        address = state["settings"]["address"]
+        status["p4_device"] = {"address": address, "problems": state["problems"]}
     status["volumes"] = []
     for subsystem in subsystems:
         tenants = {host["tenant"] for host in subsystem["hosts"]}
@@ -68,7 +73,7 @@ def volume_row(volume: Status) -> list[object]:
 
 def tenant_row(tenant: Status) -> list[object]:
     moved = [format_size(tenant[key]) for key in ("read_bytes", "written_bytes")]
-    commands = tenant["latency_commands"] + tenant["throughput_commands"]
+    commands = sum(tenant[key] for key in ("reads", "writes", "other_commands", "errors"))
     return [
         tenant["name"],
         tenant["lane"],
@@ -83,6 +88,22 @@ def host_row(controller: Status) -> list[object]:
     kind = "laneway" if controller["extension"] else "stock"
     tenant, subsystem = controller["tenant"] or "(discovery)", controller["nqn"].rpartition(":")[2]
     return [controller["hostnqn"], controller["peer"], tenant, subsystem, kind]
+
+
+def port_row(port: Status) -> list[object]:
+    counts = (port[f"{kind}_frames"] for kind in ("received", "sent", "unsent", "oversized"))
+    return [port["number"], port["name"], port["device"], *(f"{count:,}" for count in counts)]
+
+
+def p4_lines(status: Status) -> Iterable[str]:
+    if device := status["p4_device"]:
+        yield from device["problems"] or [f"P4 device {device['address']} is in step"]
+    if engine := status["engine"]:
+        yield (
+            f"The PDU engine on port {engine['port']} is {engine['state']}. It has tagged "
+            f"{engine['tagged_commands']:,} commands, and left {engine['unanswered_commands']:,} "
+            "unanswered."
+        )
 
 
 def show(status: Status) -> None:
@@ -102,3 +123,8 @@ def show(status: Status) -> None:
         console.print(table(host_titles, map(host_row, status["controllers"])))
     else:
         console.print("No host is connected.")
+    if status["ports"]:
+        port_titles = ("port", "name", "device", "received", "sent", "unsent", "oversized")
+        console.print(table(port_titles, map(port_row, status["ports"])))
+    for line in p4_lines(status):
+        console.print(Text(printable(line)))

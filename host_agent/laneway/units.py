@@ -8,6 +8,7 @@ SIZE = re.compile(
     rf"(\d[\d_]{{0,30}}(?:\.\d{{1,30}})?)\s*(?:([{PREFIXES}])(ib|i|b)?|b|bytes?)?", re.ASCII
 )
 MAX_BYTES = 2**63 - 1
+MAX_BYTES_PER_S = 2**40
 
 
 def parse_size(text: str) -> int:
@@ -22,6 +23,22 @@ def parse_size(text: str) -> int:
     if size > MAX_BYTES:
         raise ValueError(f"{text!r} is too large; a size is under 8192 PiB")
     return int(size)
+
+
+def parse_rate(text: str) -> int:
+    """Bytes per second, from `500MiB/s`, `500MB/s` or `10Gbit/s`."""
+    amount = re.sub(r"\s*(/\s*s|ps)$", "", text.strip(), flags=re.IGNORECASE)
+    remedy = "write it like 500MiB/s, 500MB/s or 10Gbit/s"
+    if re.search(r"(?<![iI])b$", amount):
+        raise ValueError(f"{text!r} could be bits or bytes; {remedy}")
+    amount, in_bits = re.subn(r"(?<=b)it$", "", amount, flags=re.IGNORECASE)
+    try:
+        rate = parse_size(amount) // (8 if in_bits else 1)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a rate; {remedy}") from None
+    if not 1 <= rate <= MAX_BYTES_PER_S:
+        raise ValueError(f"{text!r} is out of range; a rate is from 1B/s to 1TiB/s")
+    return rate
 
 
 def format_size(size_bytes: float) -> str:

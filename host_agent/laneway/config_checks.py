@@ -1,0 +1,237 @@
+"""Judges a configuration's keys against each other, and against this machine."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
+from pathlib import Path
+from typing import TypeVar
+
+from laneway import paths
+from laneway.schema import ANYONE, GUEST, Config, Port, Tenant, Volume
+from laneway.units import format_size
+
+MAX_SOCKET_PATH_BYTES = 107
+MAX_TENANTS = 255
+
+Problem = tuple[str, str]  # where, and what with its remedy
+T = TypeVar("T")
+
+
+def key_of(item: Volume | Tenant | Port, key: str) -> str:
+    return f'{type(item).__name__.lower()} "{item.name}": {key}'
+
+
+def repeats(items: Iterable[T], identify: Callable[[T], Hashable | None]) -> Iterator[tuple[T, T]]:
+    """Each item that has an earlier one's identity, with that one."""
+    seen: dict[Hashable, T] = {}
+    for item in items:
+        if (identity := identify(item)) in seen:
+            yield item, seen[identity]
+        elif identity is not None:
+            seen[identity] = item
+
+
+def file_identity(volume: Volume) -> Hashable | None:
+    if not volume.path:
+        return None
+    try:
+        facts = volume.path.stat()
+    except OSError:
+        return os.path.realpath(volume.path)
+    return facts.st_rdev or (facts.st_dev, facts.st_ino)
+
+
+def check_machine(config: Config) -> Iterator[Problem]:
+    allowed = sorted(os.sched_getaffinity(0))
+    for cpu in config.cores or []:
+        # The kernel lets a process pin a thread outside its own mask, as onto an isolated CPU.
+        if cpu not in allowed and not (
+            cpu >= 0 and Path(f"/sys/devices/system/cpu/cpu{cpu}").exists()
+        ):
+            yield "cores", f"this machine has no CPU {cpu}; choose from {allowed}"
+    for cpu, _ in repeats(config.cores or [], lambda cpu: cpu):
+        yield "cores", f"CPU {cpu} is listed twice; list it once"
+    if len(bytes(config.run_dir / paths.RPC_SOCKET_NAME)) > MAX_SOCKET_PATH_BYTES:
+        yield "run_dir", "is too long for a socket's path; choose a shorter one"
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    ram_bytes = 0
+    for volume in config.volume:
+        ram_bytes += (volume.size or 0) * (volume.backend == "ram")
+        if ram_bytes > memory_bytes:
+            yield (
+                key_of(volume, "size"),
+                f"ram volumes need more than this machine's {format_size(memory_bytes)}; "
+                "lower it, or use the file backend",
+            )
+            break
+
+
+def check_listeners(config: Config) -> Iterator[Problem]:
+    if not config.listener:
+        yield "listener", 'is missing; add [[listener]] with address = "127.0.0.1:4420"'
+    addresses = [listener.address for listener in config.listener]
+    for index, address in enumerate(addresses):
+        for other in addresses[:index]:
+            wildcard = address.host.is_unspecified or other.host.is_unspecified
+            same_port = (address.port, address.host.version) == (other.port, other.host.version)
+            if same_port and (wildcard or address.host == other.host):
+                yield f"listener {index + 1}: address", f"{address} overlaps {other}; keep one"
+
+
+def check_file(volume: Volume, path: Path) -> Iterator[Problem]:
+    where = key_of(volume, "path")
+    try:
+        facts = path.stat()
+    except FileNotFoundError:
+        if volume.read_only or not volume.size:
+            remedy = "correct the path" if volume.read_only else "set size to create it"
+            yield where, f"{path} does not exist; {remedy}"
+        elif not os.access(path.parent, os.W_OK):
+            yield where, f"cannot create a file in {path.parent}; make that folder, and writable"
+        return
+    except OSError as error:
+        yield where, f"cannot reach {path}: {error.strerror}; correct the path or its permissions"
+        return
+    if not stat.S_ISREG(facts.st_mode) and not stat.S_ISBLK(facts.st_mode):
+        yield where, f"{path} is neither a file nor a block device; name one"
+    elif not os.access(path, os.R_OK if volume.read_only else os.R_OK | os.W_OK):
+        yield where, f"no permission for {path}; change its mode or owner"
+    elif stat.S_ISREG(facts.st_mode):
+        size = max(facts.st_size, volume.size or 0)
+        if volume.read_only and size > facts.st_size:
+            yield key_of(volume, "size"), f"read-only {path} cannot grow; remove size"
+        elif size == facts.st_size and (not size or size % volume.block_size):
+            grown = (size // volume.block_size + 1) * volume.block_size
+            yield (
+                key_of(volume, "size"),
+                f"{path} has {size} bytes, not a whole number of blocks; "
+                f"set size to {grown} or more to grow it",
+            )
+
+
+def check_storage(volume: Volume) -> Iterator[Problem]:
+    if volume.size is not None and (not volume.size or volume.size % volume.block_size):
+        nearest = max(volume.size // volume.block_size, 1) * volume.block_size
+        yield (
+            key_of(volume, "size"),
+            f"{volume.size} bytes is not a whole number of {volume.block_size}-byte blocks; "
+            f"use {nearest}, or a binary unit such as MiB",
+        )
+    if volume.backend != "file":
+        if volume.size is None:
+            yield key_of(volume, "size"), 'is missing; add one, like size = "1GiB"'
+        for key in ("path", "device"):
+            if getattr(volume, key):
+                yield key_of(volume, key), 'needs backend = "file"; set that, or remove this key'
+    elif not volume.path:
+        yield key_of(volume, "path"), "is missing; name a file or a block device"
+
+
+def check_access(volume: Volume, tenants: dict[str, Tenant]) -> Iterator[Problem]:
+    where = key_of(volume, "tenants")
+    names = [name for name in dict.fromkeys(volume.tenants) if name != ANYONE]
+    for name in names:
+        if name not in tenants:
+            yield where, f'there is no tenant "{name}"; add a [[tenant]] of that name, or remove it'
+    pairs = dict.fromkeys(
+        (name, host.nqn) for name in names if name in tenants for host in tenants[name].hosts
+    )
+    for (name, nqn), (earlier, _) in repeats(pairs, lambda pair: pair[1]):
+        yield where, f'host {nqn} is in both "{earlier}" and "{name}"; list only one of them'
+
+
+def check_shared_subsystem(volumes: list[Volume]) -> Iterator[Problem]:
+    first = volumes[0]
+    for volume in volumes:
+        if volume.nsid is None:
+            yield key_of(volume, "nsid"), "is missing; volumes that share an nqn must each set one"
+        if set(volume.tenants) != set(first.tenants):
+            yield key_of(volume, "tenants"), f'must be those of "{first.name}", whose nqn it shares'
+    for volume, other in repeats(volumes, lambda volume: volume.nsid):
+        yield key_of(volume, "nsid"), f'is that of "{other.name}", whose nqn it shares; change one'
+    serials = [volume for volume in volumes if volume.serial]
+    for volume in serials:
+        if volume.serial != serials[0].serial:
+            yield (
+                key_of(volume, "serial"),
+                f'must be that of "{serials[0].name}", whose nqn it shares',
+            )
+
+
+def check_classifiers(config: Config) -> Iterator[Problem]:
+    for key in ("subnets", "vlans", "dscp"):
+        claims = [(tenant, value) for tenant in config.tenant for value in getattr(tenant, key)]
+        for (tenant, value), (other, _) in repeats(claims, lambda claim: claim[1]):
+            yield key_of(tenant, key), f'{value} is also listed by "{other.name}"; list it once'
+    trusted = any(link.trust_dscp for link in config.link)
+    for tenant in config.tenant:
+        if tenant.dscp and not trusted:
+            yield key_of(tenant, "dscp"), "needs a [[link]] with trust_dscp = true; add one"
+        if tenant.wire_burst and not tenant.wire_rate:
+            yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
+
+
+def check_wiring(config: Config) -> Iterator[Problem]:
+    for key in ("name", "device"):
+        for port, _ in repeats(config.port, attrgetter(key)):
+            yield key_of(port, key), "is also another port's; change one"
+    uses: list[tuple[str, int | str]] = []
+    if config.p4.engine:
+        uses += [("p4: engine", config.p4.engine), ("p4: engine_port", config.p4.engine_port)]
+    for number, link in enumerate(config.link, start=1):
+        ends = link.model_dump(exclude_none=True, exclude={"trust_dscp"})
+        uses += [(f"link {number}: {key}", end) for key, end in ends.items()]
+        if len(set(map(type, link.ends))) > 1:
+            yield (
+                f"link {number}",
+                "mixes a device's port numbers with [[port]] names; use one kind",
+            )
+    for where, end in uses:
+        if isinstance(end, str) and end not in (port.name for port in config.port):
+            yield where, f'there is no port "{end}"; add a [[port]] of that name'
+    for (where, end), (earlier, _) in repeats(uses, lambda use: use[1]):
+        yield where, f"port {end} is also used by {earlier}; choose another"
+
+
+def check_for_serving(config: Config) -> Iterator[Problem]:
+    """What matters only on the machine that runs the target."""
+    yield from check_machine(config)
+    for volume in config.volume:
+        if volume.backend == "file" and volume.path:
+            yield from check_file(volume, volume.path)
+    if config.p4.engine and not config.p4.address:
+        yield "p4: address", "is missing; the engine's tables are filled over P4Runtime"
+    for key, path in config.p4:
+        if isinstance(path, Path) and not (path.is_file() and os.access(path, os.R_OK)):
+            yield f"p4: {key}", f"cannot read {path}; correct the path or its permissions"
+
+
+def check(config: Config) -> Iterator[Problem]:
+    yield from check_classifiers(config)
+    yield from check_wiring(config)
+    yield from check_listeners(config)
+    tenants = {tenant.name: tenant for tenant in config.tenant}
+    for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
+        yield key_of(tenant, "name"), "is used twice; rename one"
+    if len({*tenants, GUEST}) > MAX_TENANTS and any(ANYONE in v.tenants for v in config.volume):
+        yield "tenant", f'with "{GUEST}" there are over {MAX_TENANTS}; remove one'
+
+    identities: dict[str, Callable[[Volume], Hashable | None]] = {
+        "name": lambda volume: volume.name,
+        "uuid": lambda volume: volume.uuid,
+        "nguid": lambda volume: volume.nguid or volume.uuid,
+        "path": file_identity,
+    }
+    for key, identify in identities.items():
+        for volume, other in repeats(config.volume, identify):
+            yield key_of(volume, key), f'is also that of volume "{other.name}"; change one'
+    by_nqn = defaultdict(list)
+    for volume in config.volume:
+        yield from check_storage(volume)
+        yield from check_access(volume, tenants)
+        by_nqn[volume.nqn].append(volume)
+    for nqn, volumes in by_nqn.items():
+        if nqn and len(volumes) > 1:
+            yield from check_shared_subsystem(volumes)

@@ -1,0 +1,171 @@
+"""The entries that a configuration and a target's connections call for. See p4/headers.p4."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network, ip_address
+from typing import Any, NamedTuple
+
+from laneway.p4.device import Action, Key, Prefix, Rates
+from laneway.schema import Config, to_address
+
+TO_HOST, LATENCY, THROUGHPUT, OTHER = 1, 2, 3, 4  # verdicts; the middle two are also the lanes
+GREEN, YELLOW, RED = range(3)
+LANES = {"latency": LATENCY, "throughput": THROUGHPUT}
+METER = "tenant_rate"
+FLOW_TABLES = ("flow_v4", "flow_v6", "queue_tenant")
+CONFIG_TABLES = (
+    *("tenant_lane", "coalescing", "listener", "subnet_v4", "subnet_v6", "subnet_v6_long"),
+    *("vlan", "trusted_dscp", "marking", "steering", "port_role"),
+)
+MIN_BURST_BYTES = 256 << 10
+BURST_S = 0.01
+OWN_PRIORITY_QUEUES = 2
+
+Entries = Iterator[tuple[Key, Action]]
+
+
+class Link(NamedTuple):
+    host_port: int
+    target_port: int
+    latency_port: int
+    trust_dscp: bool = False
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How one device is connected."""
+
+    links: list[Link]
+    priority_queues: int
+    engine_port: int | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the target has now, which RPC may have changed from the configuration."""
+
+    numbers: dict[str, int]  # of tenants
+    lanes: dict[int, str]
+    coalescing: dict[int, str]
+    tcp_ports: set[int]
+    flows: list[dict[str, Any]] = field(default_factory=list)
+
+
+def facts_from(config: Config) -> Facts:
+    """What a target that had just read `config` would have."""
+    numbered = dict(enumerate(config.tenant, start=1))
+    return Facts(
+        {tenant.name: number for number, tenant in numbered.items()},
+        {number: tenant.lane for number, tenant in numbered.items()},
+        dict.fromkeys(numbered, "coalesce"),
+        {listener.address.port for listener in config.listener},
+    )
+
+
+def links_of(config: Config, numbers: dict[int | str, int]) -> list[Link]:
+    return [
+        Link._make([*(numbers[end] for end in link.ends), link.trust_dscp])
+        for link in config.link
+        if link.host_port in numbers
+    ]
+
+
+def device_wiring(config: Config) -> Wiring:
+    ports = {end: end for link in config.link for end in link.ends if isinstance(end, int)}
+    links = links_of(config, dict(ports.items()))
+    if config.p4.engine:
+        return Wiring(links, config.p4.priority_queues, config.p4.engine_port)
+    return Wiring(links or [Link(1, 2, 2)], config.p4.priority_queues)
+
+
+def own_wiring(config: Config) -> Wiring:
+    ports = enumerate(config.port, start=1)
+    return Wiring(links_of(config, {port.name: n for n, port in ports}), OWN_PRIORITY_QUEUES)
+
+
+def halves(address: int) -> tuple[int, int]:
+    return divmod(address, 1 << 64)
+
+
+def subnet_key(subnet: IPv4Network | IPv6Network) -> Key:
+    address, length = int(subnet.network_address), subnet.prefixlen
+    if subnet.version == 4:
+        return Key("subnet_v4", (Prefix(address, length),))
+    high, low = halves(address)
+    if length <= 64:
+        return Key("subnet_v6", (Prefix(high, length),))
+    return Key("subnet_v6_long", (high, Prefix(low, length - 64)))
+
+
+def flow_key(flow: dict[str, Any]) -> Key:
+    host, target = to_address(flow["peer"]), ip_address(flow["traddr"])
+    if target.version == 4:
+        return Key("flow_v4", (int(host.host), int(target), host.port, flow["port"]))
+    return Key("flow_v6", (*halves(int(host.host)), *halves(int(target)), host.port, flow["port"]))
+
+
+def steering(port: int, exits: dict[int, int], wiring: Wiring) -> Entries:
+    for verdict, exit_port in exits.items():
+        queue = wiring.priority_queues - 1 if verdict == LATENCY else 0
+        yield Key("steering", (port, verdict)), Action("send", (exit_port, queue))
+
+
+def pdu_entries(facts: Facts, wiring: Wiring) -> Entries:
+    for number, lane in facts.lanes.items():
+        yield Key("tenant_lane", (number,)), Action(lane)
+    for number, action in facts.coalescing.items():
+        yield Key("coalescing", (number,)), Action(action)
+    if not (port := wiring.engine_port):
+        return
+    for flow in facts.flows:
+        if flow["io"]:
+            binding = flow["tenant"], int(flow["extension"])
+            yield Key("queue_tenant", (flow["queue"],)), Action("bind", binding)
+    yield from steering(port, dict.fromkeys((TO_HOST, LATENCY, THROUGHPUT), port), wiring)
+    yield Key("port_role", (port,)), Action("pdus")
+
+
+def classifying_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries:
+    for port in facts.tcp_ports:
+        yield Key("listener", (port,)), Action("nvme_tcp")
+    for flow in facts.flows:
+        yield flow_key(flow), Action("classify", (flow["tenant"], LANES[flow["lane"]]))
+    trusting = [port for link in wiring.links if link.trust_dscp for port in link[:3]]
+    for tenant in config.tenant:
+        number = facts.numbers[tenant.name]
+        keys = [subnet_key(subnet) for subnet in tenant.subnets]
+        keys += [Key("vlan", (vlan,)) for vlan in tenant.vlans]
+        keys += [Key("trusted_dscp", (port, dscp)) for port in trusting for dscp in tenant.dscp]
+        lane = LANES[facts.lanes.get(number, "throughput")]
+        yield from ((key, Action("classify", (number, lane))) for key in keys)
+
+
+def wire_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries:
+    yield from classifying_entries(config, facts, wiring)
+    for lane in (LATENCY, THROUGHPUT):
+        for colour in (GREEN, YELLOW, RED):
+            marks = THROUGHPUT, config.p4.throughput_dscp
+            if (lane, colour) == (LATENCY, GREEN):
+                marks = LATENCY, config.p4.latency_dscp
+            yield Key("marking", (lane, colour)), Action("mark", marks)
+    for hosts, target, latency, _ in wiring.links:
+        yield from steering(hosts, {LATENCY: latency, THROUGHPUT: target, OTHER: target}, wiring)
+        yield Key("port_role", (hosts,)), Action("hosts")
+        for port in (target, latency):
+            yield from steering(port, dict.fromkeys((LATENCY, THROUGHPUT, OTHER), hosts), wiring)
+            yield Key("port_role", (port,)), Action("target")
+
+
+def entries(config: Config, facts: Facts, wiring: Wiring) -> dict[Key, Action]:
+    """A port's role comes after what it depends on."""
+    wire = wire_entries(config, facts, wiring) if wiring.links else ()
+    return dict(pdu_entries(facts, wiring)) | dict(wire)
+
+
+def meters(config: Config, facts: Facts) -> dict[int, Rates | None]:
+    wanted: dict[int, Rates | None] = {}
+    for tenant in config.tenant:
+        rate = tenant.wire_rate or 0
+        burst = tenant.wire_burst or max(MIN_BURST_BYTES, int(rate * BURST_S))
+        wanted[facts.numbers[tenant.name]] = Rates(rate, burst, rate, burst) if rate else None
+    return wanted
