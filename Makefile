@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: all demo test test-long test-tools lint format p4 bench clean packages
+.PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja
@@ -29,12 +29,20 @@ lint: test-tools
 	$(BIN)/mypy
 
 format: test-tools
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
 p4:
 	python3 p4/generate.py
+
+# TARGET is dpdk or bmv2. For hardware, give ADDRESS=HOST:PORT and PORTS=FILE instead.
+ptf: test-tools
+	$(BIN)/python -m ptf_tests.run $(if $(TARGET),--target $(TARGET)) \
+		$(if $(ADDRESS),--address $(ADDRESS)) $(if $(PORTS),--port-map $(PORTS)) $(ARGS)
+
+bench-p4: all
+	build/dpdk_app/stage-costs
 
 bench: all
 	$(BIN)/python -m laneway.benchmark

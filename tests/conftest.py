@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from ptf_tests.lab.network import Namespace
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
 
@@ -27,6 +28,19 @@ def folder():
     """Short enough for a socket's path, and on a real disk where /tmp is not."""
     with tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as name:
         yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def lab_namespace():
+    """One for all tests, because gRPC's threads stay in the namespace where they began."""
+    return Namespace()
+
+
+@pytest.fixture
+def namespace(lab_namespace):
+    """The test, and all that it starts, has a network of its own. Name this fixture first."""
+    with lab_namespace.entered():
+        yield lab_namespace
 
 
 @pytest.fixture

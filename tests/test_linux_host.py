@@ -9,16 +9,11 @@ import subprocess
 import pytest
 
 from support.capture import capture
-from support.guest import HOST_LOOPBACK, KERNEL, OWN_ADDRESS, PROGRAMS, Guest
+from support.guest import HOST_LOOPBACK, KERNEL, NEEDS, OWN_ADDRESS, Guest
 from support.library import exercise
 from support.target import CPUS, DB, ROOT, STRANGER, perf, volume
 
-pytestmark = [
-    pytest.mark.needs("qemu-system-x86_64", "cpio", "modprobe", *PROGRAMS),
-    pytest.mark.skipif(
-        not KERNEL.exists(), reason="NOT RUN: the Linux tests need `make test-tools`"
-    ),
-]
+pytestmark = NEEDS
 HOST_ID = "--hostid 3f1a1c0e-7d0b-4a55-9d3c-0123456789ab"
 DIGESTS = "--hdr-digest --data-digest"
 DISK = "/dev/nvme0n1"

@@ -1,32 +1,38 @@
-"""The P4 sources, p4c's output, the translator, and the lowered program against a model."""
+"""The P4 sources, p4c's output, the translator, and three engines against each other."""
 
 import os
 import random
-import struct
+import select
+import socket
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
+from ptf import afpacket
 
 import generate
 import lower_spec
+from ptf_tests.control import Control, entry
+from ptf_tests.lab.network import cable
+from ptf_tests.lab.switches import Bmv2
+from support import pdu_model, wire_traffic
 from support.target import BUILD, ROOT
-from support.wire import COMMAND, DRAIN, LATENCY, READ, RESPONSE, VALID, WINDOWED, io, pdu
 
 GENERATED = generate.SOURCE_DIR / "generated"
 LOWERED = [BUILD / "tests/frames"]
+ENTRIES = pdu_model.ENTRIES + wire_traffic.ENTRIES
+FRAMES_PER_STAGE = 10000
+ALL_PROTOCOLS = 3
 INTERPRETED = [
     sys.executable,
     "-P",
     ROOT / "tests/support/interpreter.py",
     GENERATED / "laneway.spec",
 ]
-PDU, TICK, RESET = range(3)
-TO_HOST, TO_LATENCY, TO_THROUGHPUT = range(3)
-# Queue to tenant and extension. Tenant 1 is in the latency lane; 3 has no entries.
-QUEUES = {0: (1, True), 1: (2, True), 4095: (3, True), 7: (1, False)}
 
 
 def test_generated_files_are_from_these_sources():
@@ -46,9 +52,11 @@ def test_p4c_compiles_both_targets_to_the_generated_files(tmp_path):
     ("old", "new"),
     [
         ("\tdrop\n", "\trecirculate\n"),
-        ("h.shim.queue exact", "h.shim.queue lpm"),
+        ("h.shim.queue exact", "h.shim.queue wildcard"),
+        ("host_high exact", "host_high lpm"),
+        ("\tvarbit<320> bytes\n", "\tvarbit<320> bytes\n\tbit<8> more\n"),
         ("bit<16> queue", "bit<12> queue"),
-        ("metadata instanceof", "metarray m size 4\nmetadata instanceof"),
+        ("metadata instanceof", "rss hasher\nmetadata instanceof"),
         ("\temit h.shim\n", "\temit h.shim\n\tdrop\n"),
     ],
 )
@@ -59,107 +67,134 @@ def test_the_translator_refuses_what_it_does_not_know(old, new):
         lower_spec.lower(spec.replace(old, new))
 
 
-def frame(queue, event, body, notes=0):
-    return b"\x01" * 12 + struct.pack(">HHBB", 0x88B5, queue, event, notes) + body
+def numbered(frame, number):
+    """The source address, which no stage changes, says which frame it is."""
+    return frame[:6] + number.to_bytes(6) + frame[12:]
 
 
-def command(cid, tenant, tag):
-    return pdu(COMMAND, io(READ, 5, 1, cid=cid, tenant=tenant, tag=tag))
-
-
-def response(cid, status=0, dw0=0, dw1=0):
-    return pdu(RESPONSE, struct.pack("<IIHHHH", dw0, dw1, 9, 1, cid, status))
-
-
-class Model:
-    """docs/wire.md and docs/pipeline.md, written again with sets."""
-
-    def __init__(self):
-        self.running, self.held, self.filling = defaultdict(set), defaultdict(set), set()
-
-    def command(self, queue, cid, claim):
-        tenant, extension = QUEUES[queue]
-        tagged = extension and claim & VALID
-        urgent = tenant == 1 and (not tagged or bool(claim & LATENCY))
-        tag, window = VALID | LATENCY * urgent, (queue, cid >> 5)
-        if tagged and claim & WINDOWED and cid < 1024:
-            tag |= claim & (WINDOWED | DRAIN)
-            self.running[window].add(cid & 31)
-            (self.filling.discard if claim & DRAIN else self.filling.add)(window)
-        return TO_LATENCY if urgent else TO_THROUGHPUT, frame(queue, PDU, command(cid, tenant, tag))
-
-    def release(self, queue, event, cid):
-        bitmap = sum(1 << slot for slot in self.held.pop((queue, cid >> 5)))
-        return TO_HOST, frame(queue, event, response(cid & ~31, 0, bitmap, 1))
-
-    def response(self, queue, event, cid, status):
-        window = queue, cid >> 5
-        if event == RESET:
-            self.running[window], self.held[window] = set(), set()
-            self.filling.discard(window)
-            return None
-        if event == TICK:
-            return self.release(queue, event, cid) if self.held[window] else None
-        if cid & 31 not in self.running[window]:
-            return TO_HOST, frame(queue, event, response(cid, status))
-        self.running[window].remove(cid & 31)
-        over = not self.running[window] and window not in self.filling
-        if status or QUEUES[queue][0] == 3:
-            return TO_HOST, frame(
-                queue, event, response(cid, status), over and bool(self.held[window])
-            )
-        self.held[window].add(cid & 31)
-        return self.release(queue, event, cid) if over else None
-
-
-def random_traffic(count):
-    """Returns frames, and what the model makes of each."""
-    chance, model, frames, expected = random.Random(0), Model(), [], []
-    for _ in range(count):
-        queue = chance.choice(list(QUEUES))
-        cid = chance.choice([0, 1, 31, 32, 63]) << 5 | chance.choice([0, 9, 31])
-        if chance.random() < 0.4:
-            claim = chance.choice(
-                [chance.randrange(256), VALID | WINDOWED, VALID | WINDOWED | DRAIN]
-            )
-            frames.append(frame(queue, PDU, command(cid, chance.randrange(4), claim)))
-            expected.append(model.command(queue, cid, claim))
-        else:
-            event, status = (
-                chance.choices([PDU, TICK, RESET], [20, 2, 1])[0],
-                chance.choice([0, 0, 0, 0x100]),
-            )
-            frames.append(frame(queue, event, response(cid, status)))
-            expected.append(model.response(queue, event, cid, status))
-    assert sum(bool(each and each[0] == TO_HOST and each[1][30]) for each in expected) > count / 100
-    return frames, [f"{each[0]} {each[1].hex()}" if each else "drop" for each in expected]
+@cache
+def traffic():
+    """Ports and frames, for each stage in turn; and the model's word on the PDU stage's."""
+    chance, model, frames, modelled = random.Random(0), pdu_model.Model(), [], []
+    for number in range(0, 2 * FRAMES_PER_STAGE, 2):
+        frame, result = pdu_model.random_frame(chance, model)
+        frames.append((0, numbered(frame, number)))
+        modelled.append(f"{result[0]} {numbered(result[1], number).hex()}" if result else "drop")
+        port, frame = wire_traffic.random_frame(chance)
+        frames.append((port, numbered(frame, number + 1)))
+    return frames, modelled
 
 
 def run(engine, frames):
-    lines = [
-        f"entry queue_tenant {queue} bind {tenant} {int(on)}"
-        for queue, (tenant, on) in QUEUES.items()
-    ]
-    lines += [
-        "entry tenant_lane 1 latency",
-        "entry coalescing 1 coalesce",
-        "entry coalescing 2 coalesce",
-    ]
-    lines += [f"frame {each.hex()}" for each in frames]
+    lines = []
+    for table, action, key, arguments in ENTRIES:
+        values = [part for each in key for part in (each if type(each) is tuple else [each])]
+        lines.append(["entry", table, action, *values, *arguments])
+    lines += [["meter", "tenant_rate", i, *rates] for i, rates in wire_traffic.METERS.items()]
+    lines += [["frame", port, frame.hex()] for port, frame in frames]
+    text = "\n".join(" ".join(map(str, line)) for line in lines)
     environment = os.environ | {"PYTHONPATH": str(Path(lower_spec.__file__).parent)}
-    return subprocess.check_output(
-        engine, input="\n".join(lines), text=True, env=environment
-    ).splitlines()
+    return subprocess.check_output(engine, input=text, text=True, env=environment).splitlines()
 
 
-@pytest.mark.parametrize("engine", [LOWERED, INTERPRETED], ids=["lowered", "DPDK's interpreter"])
-def test_the_program_agrees_with_a_model(engine):
-    frames, expected = random_traffic(10000)
-    pairs = enumerate(zip(run(engine, frames), expected, strict=True))
-    assert [number for number, (got, wanted) in pairs if got != wanted] == []
+def differences(results, others):
+    pairs = enumerate(zip(results, others, strict=True))
+    return [(number, got, other) for number, (got, other) in pairs if got != other][:5]
+
+
+def test_the_pdu_stage_agrees_with_a_model():
+    frames, modelled = traffic()
+    assert differences(run(LOWERED, frames)[::2], modelled) == []
+    coalesced = [each for each in modelled if each[0] == "0" and each[2 + 60 : 2 + 62] == "01"]
+    assert len(coalesced) > FRAMES_PER_STAGE / 100
+
+
+def test_random_frames_meet_every_decision_of_the_wire_stage():
+    frames, _ = traffic()
+    outcomes = Counter()
+    for (_, sent), result in zip(frames[1::2], run(LOWERED, frames)[1::2], strict=True):
+        got = bytes.fromhex(result[2:]) if result != "drop" else None
+        if got and got != sent:
+            start = 18 if got[12] == 0x81 else 14
+            version, word = got[start] >> 4, int.from_bytes(got[start : start + 2])
+            outcomes[version, word >> (2 if version == 4 else 6) & 63] += 1
+        else:
+            outcomes[bool(got)] += 1
+    assert len(outcomes) == 2 * 5 + 2
+    assert min(outcomes.values()) > 50
+
+
+def test_dpdks_interpreter_gives_the_same_bytes():
+    frames, _ = traffic()
+    assert differences(run(INTERPRETED, frames), run(LOWERED, frames)) == []
+
+
+def fill(control):
+    for table, action, key, arguments in ENTRIES:
+        fields = (field.alias for field in control.switch.p4info.tables[table].match_fields)
+        names = (each.name for each in control.switch.p4info.actions[action].params)
+        named = dict(zip(names, arguments, strict=True))
+        control.insert(entry(table, dict(zip(fields, key, strict=True)), action, **named))
+    for index, rates in wire_traffic.METERS.items():
+        control.set_meter("tenant_rate", index, rates)
+
+
+def exchange(sockets, frames, expected):
+    """`expected` only sets the pace, so that no queue overflows."""
+    results, awaited = ["drop"] * len(frames), 0
+    for number, (port, frame) in enumerate(frames):
+        sockets[port].send(frame)
+        awaited += expected[number] != "drop"
+        last = number == len(frames) - 1
+        while (last or awaited > 20) and (ready := select.select(sockets, [], [], 1)[0]):
+            got = afpacket.recv(ready[0], 2048)
+            results[int.from_bytes(got[6:12])] = f"{sockets.index(ready[0])} {got.hex()}"
+            awaited -= 1
+        if awaited > 20:
+            break
+    return results
+
+
+@pytest.mark.needs("root", "simple_switch_grpc")
+def test_bmv2_gives_the_same_bytes(namespace, folder):
+    # The interpreter checks no lengths, so only this comparison has frames that are cut short.
+    frames, chance = list(traffic()[0]), random.Random(1)
+    for port, frame in chance.sample(frames, 1000):
+        frames.append((port, numbered(frame[: chance.randrange(20, 80)], len(frames))))
+    expected = run(LOWERED, frames)
+    with ExitStack() as stack:
+        sockets = []
+        for port in range(wire_traffic.UNUSED + 1):
+            stack.enter_context(cable(f"switch{port}", f"tester{port}"))
+            sockets.append(stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW)))
+            sockets[-1].bind((f"tester{port}", ALL_PROTOCOLS))
+            afpacket.enable_auxdata(sockets[-1])
+        switch = stack.enter_context(Bmv2(folder, {n: f"switch{n}" for n in range(len(sockets))}))
+        fill(stack.enter_context(Control(switch.address)))
+        assert differences(exchange(sockets, frames, expected), expected) == []
 
 
 def test_unbound_foreign_and_cut_frames_are_dropped():
-    whole = frame(0, PDU, command(0, 0, 0))
-    strays = [frame(2, PDU, command(0, 0, 0)), whole[:12] + b"\x08\x00" + whole[14:]]
-    assert set(run(LOWERED, strays + [whole[:length] for length in range(38)])) == {"drop"}
+    body = pdu_model.command(0, 0, 0)
+    whole = pdu_model.frame(0, pdu_model.PDU, body)
+    strays = [pdu_model.frame(2, pdu_model.PDU, body), whole[:12] + b"\x08\x00" + whole[14:]]
+    strays += [whole[:length] for length in range(38)]
+    assert set(run(LOWERED, [(0, frame) for frame in strays])) == {"drop"}
+
+
+def test_a_program_may_add_and_remove_headers(tmp_path):
+    """laneway's does neither, so this one drops a header, adds two and reorders the rest."""
+    spec = (GENERATED / "laneway.spec").read_text()
+    steps = ["rx m.local_metadata_port", "extract h.ethernet", "extract h.vlan", "extract h.tcp"]
+    steps += ["invalidate h.vlan", "validate h.shim", "mov h.shim.queue h.tcp.destination"]
+    steps += ["mov h.shim.event 0x7", "mov h.shim.notes 0x8", "emit h.tcp", "emit h.vlan"]
+    steps += ["emit h.shim", "emit h.shim", "emit h.ethernet", "tx 0x2", "}"]
+    source = tmp_path / "program.c"
+    source.write_text(lower_spec.lower(spec[: spec.index("apply {") + 8] + "\n".join(steps)))
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libdpdk"], text=True)
+    sources = ["tests/programs/frames.c", "dpdk_app/pipeline/pipeline.c", "dpdk_app/core/eal.c"]
+    command = ["cc", "-D_GNU_SOURCE", "-I.", source, *sources, *flags.split(), "-o", tmp_path / "a"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    frame = b"ethernet......vlanPORTrest"
+    wanted = b"PORT" + b"RT\x07\x08" * 2 + b"ethernet......rest"
+    assert run([tmp_path / "a"], [(0, frame)]) == [f"2 {wanted.hex()}"]

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from laneway.lab import free_port
 from support.target import ROOT
 
@@ -13,6 +15,12 @@ PROGRAMS = ("busybox", "nvme", "mkfs.ext4", "e2fsck")
 MODULES = ("virtio_pci", "virtio_net", "crc32c_generic", "ext4", "nvme-tcp", "nvmet-tcp")
 HOST_LOOPBACK = "10.0.2.2"  # QEMU turns connections to this into ones to 127.0.0.1
 OWN_ADDRESS = "10.0.2.15"
+NEEDS = [
+    pytest.mark.needs("qemu-system-x86_64", "cpio", "modprobe", *PROGRAMS),
+    pytest.mark.skipif(
+        not KERNEL.exists(), reason="NOT RUN: the Linux tests need `make test-tools`"
+    ),
+]
 INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/tools:/bin
@@ -69,12 +77,17 @@ def build_initramfs(folder, trees):
 
 
 class Guest:
-    def __init__(self, folder, trees):
+    def __init__(self, folder, trees, tap=None):
+        """With the name of a tap interface, that is its network, recorded in guest.pcap."""
         self.forwarded_port = free_port()  # reaches the guest's port 4420
         network = f"user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:{self.forwarded_port}-:4420"
+        if tap:
+            network = f"tap,id=n,ifname={tap},script=no,downscript=no,vnet_hdr=off"
         command = ["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "768", "-no-reboot"]
         command += ["-nodefaults", "-display", "none", "-serial", "stdio"]
         command += ["-netdev", network, "-device", "virtio-net-pci,netdev=n,romfile="]
+        if tap:
+            command += ["-object", f"filter-dump,id=dump,netdev=n,file={folder}/guest.pcap"]
         command += ["-kernel", KERNEL / "vmlinuz", "-initrd", build_initramfs(folder, trees)]
         command += ["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check"]
         self.process = subprocess.Popen(

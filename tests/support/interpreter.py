@@ -9,18 +9,18 @@ import sys
 from ctypes.util import find_library
 from pathlib import Path
 
-import lower_spec
+import spec_file
 
 eal, swx = (c.CDLL(find_library(f"rte_{name}"), c.RTLD_GLOBAL) for name in ("eal", "pipeline"))
 swx.rte_swx_ctl_pipeline_create.restype = c.c_void_p
 swx.rte_swx_ctl_pipeline_table_entry_read.restype = c.c_void_p
-MATCH_EXACT = 2
-OUTPUT_PORTS = 3
+MATCH_PREFIX, MATCH_EXACT = 1, 2
+PORTS = 8
 HEADROOM = 256
 # The drop port frees a frame's mbuf. This one has two references, so that only counts down.
 SHARED_MBUF = struct.pack("18xHH106x", 2, 1)
 # Enough for the longest path, although its idle threads take a step between our table lookups.
-INSTRUCTIONS_PER_FRAME = 400
+INSTRUCTIONS_PER_FRAME = 1200
 
 
 class Packet(c.Structure):
@@ -61,6 +61,10 @@ def named(values):
     return (Named * len(values))(*((name.encode(), value) for name, value in values.items()))
 
 
+def compiled_name(names, source_name):
+    return next(name for name in names if spec_file.source_name(name) == source_name)
+
+
 def instructions(body):
     return texts([" ".join(words) for words in body]), len(body)
 
@@ -83,8 +87,8 @@ class Interpreter:
             arguments,
         )
 
-    def receive(self, _, packet):
-        if not self.waiting_bytes:
+    def receive(self, port, packet):
+        if not self.waiting_bytes or port - 1 != self.input_port:
             return 0
         self.mbuf.raw = SHARED_MBUF
         packet[0] = Packet(
@@ -110,36 +114,57 @@ class Interpreter:
                 *(c.cast(each, c.c_void_p) for each in functions)
             )
             self.call(f"port_{side}_type_register", "test", operations)
-            for port in range(1 if side == "in" else OUTPUT_PORTS):
+            for port in range(PORTS):
                 self.call(f"port_{side}_config", port, "test", c.c_void_p(port + 1))
 
     def add_struct(self, name, fields):
-        self.call("struct_type_register", f"{name}_t", named(fields), len(fields), 0)
+        self.call(
+            "struct_type_register",
+            f"{name}_t",
+            named(fields),
+            len(fields),
+            name in self.program.variable,
+        )
         return f"{name}_t"
 
     def add_program(self):
         program = self.program
+        assert sum(program.metadata.values()) <= 256 * 8, "DPDK's offsets would wrap, silently"
         for name, fields in program.headers.items():
             self.call("packet_header_register", name, self.add_struct(name, fields))
         self.call("packet_metadata_register", self.add_struct("metadata", program.metadata))
         for name, (size, first) in program.arrays.items():
             self.call("regarray_config", name, size, c.c_uint64(first))
+        for name, size in program.meters.items():
+            self.call("metarray_config", name, size)
         for name, action in program.actions.items():
             parameters = self.add_struct(name, action.parameters) if action.parameters else None
             self.call("action_config", name, parameters, *instructions(action.body))
         for name, table in program.tables.items():
-            keys, actions = named(dict.fromkeys(table.keys, MATCH_EXACT)), texts(table.actions)
+            kinds = dict.fromkeys(table.keys, MATCH_EXACT)
+            kinds[table.keys[-1]] = MATCH_PREFIX if table.has_prefix else MATCH_EXACT
+            keys, actions = named(kinds), texts(table.actions)
             params = TableParams(
                 keys, len(keys), actions, None, None, len(actions), table.default.encode()
             )
             self.call("table_config", name, c.byref(params), None, None, table.size)
         self.call("instructions_config", *instructions(program.body))
 
-    def add_entry(self, table, key, action, *arguments):
-        table = next(name for name in self.program.tables if lower_spec.source_name(name) == table)
-        action = next(
-            name for name in self.program.actions if lower_spec.source_name(name) == action
-        )
+    def set_meter(self, meter, index, rate, burst, peak_rate, peak_burst):
+        rates = struct.pack("4Q", *map(int, (rate, peak_rate, burst, peak_burst)))
+        meter, profile = compiled_name(self.program.meters, meter).encode(), index.encode()
+        assert swx.rte_swx_ctl_meter_profile_add(self.pipeline, profile, rates) == 0
+        assert swx.rte_swx_ctl_meter_set(self.pipeline, meter, int(index), profile) == 0
+
+    def add_entry(self, table, action, *values):
+        table = compiled_name(self.program.tables, table)
+        shape = self.program.tables[table]
+        action = compiled_name(shape.actions, action)
+        key, arguments = " ".join(values[: len(shape.keys)]), values[len(shape.keys) :]
+        if shape.has_prefix:
+            bits, length = self.program.metadata[shape.keys[-1][2:]], int(arguments[0])
+            key += f"/{2**bits - 2 ** (bits - length)} priority {bits - length}"
+            arguments = arguments[1:]
         pairs = map(" ".join, zip(self.program.actions[action].parameters, arguments, strict=True))
         text = f"match {key} action {action} {' '.join(pairs)}".encode()
         entry = swx.rte_swx_ctl_pipeline_table_entry_read(self.control, table.encode(), text, None)
@@ -151,20 +176,22 @@ class Interpreter:
         )
         assert swx.rte_swx_ctl_pipeline_commit(self.control, 1) == 0
 
-    def run(self, frame):
+    def run(self, port, frame):
         """One frame at a time, because the interpreter reorders those that take different paths."""
         self.buffer[HEADROOM : HEADROOM + len(frame)] = frame
-        self.waiting_bytes, self.output = len(frame), "drop"
+        self.input_port, self.waiting_bytes, self.output = port, len(frame), "drop"
         swx.rte_swx_pipeline_run(self.pipeline, INSTRUCTIONS_PER_FRAME)
         return self.output
 
 
 if __name__ == "__main__":
-    options = "oracle --no-huge --no-pci --no-shconf --no-telemetry -m 128 --log-level=lib.*:error"
+    options = "oracle --no-huge --no-pci --no-shconf --no-telemetry -m 512 --log-level=lib.*:error"
     assert eal.rte_eal_init(len(options.split()), texts(options.split())) >= 0
-    interpreter = Interpreter(lower_spec.parse(Path(sys.argv[1]).read_text()))
+    interpreter = Interpreter(spec_file.parse(Path(sys.argv[1]).read_text()))
     for kind, *words in map(str.split, sys.stdin):
         if kind == "entry":
             interpreter.add_entry(*words)
+        elif kind == "meter":
+            interpreter.set_meter(*words)
         else:
-            print(interpreter.run(bytes.fromhex(words[0])))
+            print(interpreter.run(int(words[0]), bytes.fromhex(words[1])))
