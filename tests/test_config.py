@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laneway import config, identity
-from laneway.units import parse_size
+from laneway.units import parse_rate, parse_size
 from support.target import DB, ROOT, TENANTS, laneway, volume
 
 LISTENER = '[[listener]]\naddress = "127.0.0.1:4420"\n'
@@ -47,6 +47,29 @@ def test_what_is_not_a_size(text):
 
 
 @pytest.mark.parametrize(
+    ("text", "bytes_per_s"),
+    [
+        ("500MiB/s", 500 << 20),
+        (" 500 mib / S", 500 << 20),
+        ("500MB/s", 500_000_000),
+        ("500MBps", 500_000_000),
+        ("1G", 2**30),
+        ("10Gbit/s", 1_250_000_000),
+        ("10 GBIT", 1_250_000_000),
+        ("4096", 4096),
+    ],
+)
+def test_rates(text, bytes_per_s):
+    assert parse_rate(text) == bytes_per_s
+
+
+@pytest.mark.parametrize("text", ["10Gb/s", "10Gbps", "500mb/s", "0", "1MiB/min", "2TiB/s", ""])
+def test_what_is_not_a_rate(text):
+    with pytest.raises(ValueError, match=r"rate|bits or bytes"):
+        parse_rate(text)
+
+
+@pytest.mark.parametrize(
     "variant",
     [
         GOOD.replace("\n", "\r\n"),
@@ -72,7 +95,30 @@ def pair(first=None, **keys):
     return LISTENER + volume("a", nqn=PAIR, nsid=1, **first or {}) + volume("b", **keys) + TENANTS
 
 
+PORT = '[[port]]\nname = "a"\ndevice = "af_packet:eth1"\n'
+LINK = "[[link]]\nhost_port = 1\ntarget_port = 2\n"
 MISTAKES = {
+    GOOD + 'subnets = ["192.0.2.1/24"]\n': "has host bits set; write 192.0.2.0/24",
+    GOOD + 'subnets = ["lan"]\n': "subnets 1: 'lan' is not a subnet",
+    GOOD + 'vlans = [7]\n[[tenant]]\nname = "x"\nvlans = [7]\n': 'vlans: 7 is also listed by "etl"',
+    GOOD + "vlans = [4095]\n": "vlans 1: must be less",
+    GOOD + "dscp = [46]\n" + LINK: "dscp: needs a [[link]] with trust_dscp",
+    GOOD + 'wire_burst = "1M"\n': "wire_burst: needs wire_rate",
+    GOOD + 'wire_rate = "1Gb/s"\n': "wire_rate: '1Gb/s' could be bits or bytes",
+    GOOD + "[[p4]]\n": "p4: must be one table",
+    GOOD + '[p4]\nadress = "x"\n': "p4: adress: is an unknown key; did you mean address?",
+    GOOD + '[p4]\naddress = "grpc://x"\n': "p4: address: 'grpc://x' is not a host and a port",
+    GOOD + '[p4]\nca_file = "none.pem"\n': "p4: ca_file: cannot read",
+    GOOD + '[p4]\ncert_file = "my.toml"\n': "p4: cert_file and key_file go together",
+    GOOD + '[p4]\naddress = "x"\nengine = "b"\n' + PORT: 'p4: engine: there is no port "b"',
+    GOOD + '[p4]\nengine = "a"\n' + PORT: "p4: address: is missing",
+    GOOD + '[p4]\nengine = "a"\nengine_port = 2\n' + PORT + LINK: "port 2 is also used by p4",
+    GOOD + PORT + PORT.replace('"a"', '"b"'): 'port "b": device: is also another',
+    GOOD + PORT.replace("af_packet:eth1", "0000:01:00.0"): 'write "af_packet:" and an interface',
+    GOOD + PORT.replace("eth1", "eth1,qpairs=9"): "device: 'af_packet:eth1,qpairs=9' is not",
+    GOOD + PORT + "mtu = 9000\n": "mtu: is not implemented",
+    GOOD + LINK.replace("1", "0"): "link 1: host_port: must be a number from 1",
+    GOOD + PORT + LINK.replace("1", '"a"'): "link 1: mixes a device's port numbers with",
     "colour = 1\n" + GOOD: "colour: is an unknown key; remove it",
     GOOD + "cores = [0]\n": "cores: is a top-level key; move it",
     GOOD + "weight = 2\n": 'tenant "etl": weight: is not implemented',
@@ -157,7 +203,9 @@ VALUES = [
 
 @given(st.data())
 def test_no_value_crashes_the_reader(tmp_path_factory, data):
-    lines = ('run_dir = "r"\ncores = [0]\n' + pair({"uuid": UUID}, backend="file")).splitlines()
+    text = 'run_dir = "r"\ncores = [0]\n' + pair({"uuid": UUID}, backend="file")
+    text += 'subnets = ["::/0"]\nvlans = [1]\nwire_rate = 1\n[p4]\naddress = "x"\nengine = "a"\n'
+    lines = (text + PORT + LINK).splitlines()
     index = data.draw(st.sampled_from([n for n, line in enumerate(lines) if "=" in line]))
     key = lines[index].split()[0]
     lines[index] = f"{key} = {data.draw(st.sampled_from(VALUES))}"

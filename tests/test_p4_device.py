@@ -226,3 +226,19 @@ def test_show_needs_no_device(target):
     output = laneway("p4", "show", target.config).stdout
     assert "tenant_lane" in output
     assert "coalesced_responses" in output
+
+
+def test_links_and_trusted_dscp_become_entries(switch, folder):
+    config = folder / "links.toml"
+    config.write_text(
+        EXAMPLE.read_text().replace("vlans = [20]", "dscp = [10]")
+        + "[[link]]\nhost_port = 5\ntarget_port = 6\nlatency_port = 510\ntrust_dscp = true\n"
+    )
+    assert "hosts on port 5, target on 6 (latency lane: 510)" in load(switch, config).stdout
+    report = shown(switch)
+    assert rows(report, "trusted_dscp") == [
+        (n, 10, "classify", 2, "throughput") for n in (5, 6, 510)
+    ]
+    steering = {row[:2]: row[3] for row in rows(report, "steering")}
+    assert [steering[5, verdict] for verdict in ("latency", "throughput", "other")] == [510, 6, 6]
+    assert steering[510, "latency"] == steering[6, "other"] == 5

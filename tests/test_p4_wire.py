@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from scapy.utils import wrpcap
 
+from laneway.rpc import RpcError
 from ptf_tests.base import ethernet, segment
 from ptf_tests.lab.network import Namespace, cable, prepare, run
 from ptf_tests.lab.switches import SWITCHES
@@ -215,3 +216,27 @@ def test_an_unsuitable_offload_is_named_with_its_remedy(namespace, folder):
         assert "`ethtool -K uplink gro off`" in message
         device = '[p4]\naddress = "127.0.0.1:1"\n'
         assert "listener 1: address: storage has" in refusal(folder, device, hosts=["10.0.2.2"])
+
+
+def test_rpc_refuses_what_does_not_fit_the_ports_pipeline(namespace, serve):
+    rule = {"pipeline": "ports", "table": "subnet_v4", "action": "classify", "arguments": [1, 2]}
+    meter = {"meter": "tenant_rate", "index": 1}
+    target = serve()
+    with pytest.raises(RpcError, match="has no raw port"):
+        target.call("laneway_p4_set_entry", **rule, key=[0], prefix_length=0)
+    with cable("uplink", "host"):
+        assert target.call("laneway_port_create", name="a", device="af_packet:uplink") == 1
+        for method, params, words in [
+            ("port_create", {"name": "b", "device": "af_packet:uplink"}, "is already on"),
+            ("port_create", {"name": "b", "device": "af_packet:lo,qpairs=2"}, "not an interface"),
+            ("port_create", {"name": "b", "device": "memif"}, "a device is written"),
+            ("p4_set_engine", {"port": "b"}, 'no port "b"'),
+            ("p4_set_entry", rule | {"key": [0]}, "prefix_length must be from 0 to 32"),
+            ("p4_set_entry", rule | {"key": [0], "prefix_length": 33}, "from 0 to 32"),
+            ("p4_set_entry", rule | {"key": [1], "prefix_length": 31}, "beyond its prefix"),
+            ("p4_set_meter", meter | {"index": 256}, "index must be below 256"),
+            ("p4_set_meter", meter | {"rates": [2, 1, 1, 1]}, "peak rate no lower"),
+            ("p4_get_counter", {"counter": "none"}, "has no counter"),
+        ]:
+            with pytest.raises(RpcError, match=words):
+                target.call(f"laneway_{method}", **params)

@@ -1,4 +1,4 @@
-/* What the lowered program calls. */
+/* What the lowered program calls. It is one function, too large for gcc to inline into unasked. */
 #pragma once
 
 #include <endian.h>
@@ -33,14 +33,14 @@ struct p4_meter {
     struct rte_meter_trtcm buckets;
 };
 
-static inline uint64_t p4_load(const uint8_t *place, size_t bytes)
+static __rte_always_inline uint64_t p4_load(const uint8_t *place, size_t bytes)
 {
     uint64_t value = 0;
     memcpy(&value, place, bytes);
     return be64toh(value) >> (64 - 8 * bytes);
 }
 
-static inline void p4_store(uint8_t *place, size_t bytes, uint64_t value)
+static __rte_always_inline void p4_store(uint8_t *place, size_t bytes, uint64_t value)
 {
     value = htobe64(value << (64 - 8 * bytes));
     memcpy(place, &value, bytes);
@@ -56,7 +56,7 @@ static inline uint64_t p4_shr(uint64_t value, uint64_t bits)
     return bits < 64 ? value >> bits : 0;
 }
 
-static inline uint32_t p4_hash(const uint64_t *key, unsigned key_count)
+static __rte_always_inline uint32_t p4_hash(const uint64_t *key, unsigned key_count)
 {
     uint32_t hash = 0;
     for (unsigned i = 0; i < key_count; i++)
@@ -64,8 +64,8 @@ static inline uint32_t p4_hash(const uint64_t *key, unsigned key_count)
     return hash;
 }
 
-static inline const struct p4_entry *p4_lookup(const struct p4_table *table, const uint64_t *key,
-                                               unsigned key_count)
+static __rte_always_inline const struct p4_entry *p4_lookup(const struct p4_table *table,
+                                                            const uint64_t *key, unsigned key_count)
 {
     int32_t position = rte_hash_lookup_with_hash(table->hash, key, p4_hash(key, key_count));
     return position < 0 ? NULL : &table->entries[position];
@@ -77,8 +77,8 @@ static inline uint64_t p4_prefix(uint64_t value, unsigned field_bits, unsigned l
 }
 
 /* Changes `key`. */
-static inline const struct p4_entry *p4_lookup_prefix(const struct p4_table *table, uint64_t *key,
-                                                      unsigned key_count)
+static __rte_always_inline const struct p4_entry *
+p4_lookup_prefix(const struct p4_table *table, uint64_t *key, unsigned key_count)
 {
     const struct p4_entry *entry = NULL;
     for (unsigned i = 0; !entry && i < table->length_count; i++) {

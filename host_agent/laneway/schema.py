@@ -98,7 +98,7 @@ def to_port_device(value: object) -> str:
 def check_device_port(value: object) -> int:
     if type(value) is not int or not 1 <= value <= MAX_DEVICE_PORT:
         raise ValueError(
-            f"must be a number from 1 to {MAX_DEVICE_PORT}; port 0 is kept for a TCP engine"
+            f"must be a number from 1 to {MAX_DEVICE_PORT}, without quotes; 0 is the TCP engine's"
         )
     return value
 
