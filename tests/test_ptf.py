@@ -67,6 +67,7 @@ def test_the_scapy_layers_read_what_a_host_sends():
         )
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.needs("root", "ethtool", "p4c-dpdk", "p4c-bm2-ss", "simple_switch_grpc")
 def test_the_tutorial_works_as_written(tmp_path):
