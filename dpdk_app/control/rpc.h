@@ -24,7 +24,7 @@ struct rpc_method {
 
 /* Each ends with an empty entry. */
 extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenant_methods[],
-    rpc_pipeline_methods[], rpc_port_methods[], rpc_status_methods[];
+    rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_status_methods[];
 
 /* Parts of the status. The second is NULL without an outside engine. */
 json_t *rpc_describe_ports(void);
@@ -40,4 +40,6 @@ json_t *rpc_answer(const char *text, size_t length);
 json_t *rpc_error_reply(json_t *id, int code, const char *message);
 
 bool rpc_server_open(const char *path, struct failure *why);
+/* Those that came with the request being answered, until it is; NULL unless there are `count`. */
+const int *rpc_server_descriptors(unsigned count);
 void rpc_server_close(void);

@@ -12,12 +12,14 @@
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/core.h"
 
-enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64 };
+enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64, MAX_DESCRIPTORS = 4 };
 
 struct client {
     struct list link;
     struct watcher watcher;
     int fd;
+    int descriptors[MAX_DESCRIPTORS];
+    unsigned descriptor_count;
     bool last_reply;
     char *reply;
     size_t reply_bytes, sent_bytes;
@@ -34,10 +36,42 @@ static struct {
     struct sockaddr_un address;
     struct list clients;
     unsigned client_count;
+    const struct client *asking;
 } server = {.fd = -1, .clients = {&server.clients, &server.clients}};
+
+const int *rpc_server_descriptors(unsigned count)
+{
+    return server.asking->descriptor_count == count ? server.asking->descriptors : NULL;
+}
+
+static void close_descriptors(struct client *client)
+{
+    while (client->descriptor_count)
+        close(client->descriptors[--client->descriptor_count]);
+}
+
+static ssize_t receive(struct client *client)
+{
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(client->descriptors))];
+    struct iovec room = {client->input + client->input_bytes,
+                         MAX_REQUEST_BYTES - client->input_bytes};
+    struct msghdr message = {.msg_iov = &room,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof(control)};
+    ssize_t received = recvmsg(client->fd, &message, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights = received > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (rights && rights->cmsg_type == SCM_RIGHTS) {
+        close_descriptors(client);
+        client->descriptor_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(client->descriptors, CMSG_DATA(rights), client->descriptor_count * sizeof(int));
+    }
+    return received;
+}
 
 static void drop(struct client *client)
 {
+    close_descriptors(client);
     list_remove(&client->link);
     server.client_count--;
     close(client->fd);
@@ -92,8 +126,10 @@ static int advance(struct client *client)
     free(client->reply);
     client->reply = NULL;
     if (scan_request(client)) {
+        server.asking = client;
         set_reply(client, rpc_answer(client->input + client->request_start,
                                      client->scanned_bytes - client->request_start));
+        close_descriptors(client);
         client->request_start = client->scanned_bytes;
         return 0;
     }
@@ -106,8 +142,7 @@ static int advance(struct client *client)
         client->last_reply = true;
         return 0;
     }
-    ssize_t received = recv(client->fd, client->input + client->input_bytes,
-                            MAX_REQUEST_BYTES - client->input_bytes, 0);
+    ssize_t received = receive(client);
     if (received < 0)
         return errno;
     client->input_bytes += (size_t)received;

@@ -64,11 +64,12 @@ static json_t *describe_controller(const struct controller *controller)
     unsigned queue_count = 0;
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
         queue_count++;
-    return json_pack("{ss si ss so si ss? ss sb}", "nqn", controller->subsystem->nqn, "cntlid",
+    return json_pack("{ss si ss so si ss? ss sb ss}", "nqn", controller->subsystem->nqn, "cntlid",
                      controller->cntlid, "hostnqn", controller->host_nqn, "hostid",
                      uuid_to_json(controller->host_id), "num_io_qpairs", queue_count, "tenant",
                      controller->tenant ? controller->tenant->name : NULL, "peer",
-                     controller->admin->peer, "extension", controller->features.extension);
+                     controller->admin->peer, "extension", controller->features.extension, "path",
+                     controller->path);
 }
 
 static json_t *get_status(json_t *params, struct failure *why)

@@ -10,10 +10,12 @@
 #include <unistd.h>
 
 #include "dpdk_app/core/memory.h"
+#include "dpdk_app/local/client.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/pipeline/pipeline.h"
 
-/* Each connection has at most one message under way, and so has RPC: posting cannot fail. */
+/* Each connection or local client has at most one message under way, and so has RPC: posting cannot
+ * fail. */
 #define INBOX_SLOTS (2 * MAX_CONNECTIONS)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define SLEEP_AFTER_IDLE_NS (20 * NS_PER_MS)
@@ -38,6 +40,7 @@ bool core_add(int cpu, struct failure *why)
     core->cpu = cpu;
     cores[core_count++] = core;
     list_init(&core->connections);
+    list_init(&core->local_clients);
     list_init(&core->leaving);
     list_init(&core->holding);
     list_init(&core->pollers);
@@ -143,8 +146,10 @@ bool core_step(struct core *core, uint64_t now_ns)
         ((struct message *)message)->deliver(message, core);
         worked = true;
     }
-    if (core->sweep_due && atomic_exchange(&core->sweep_due, false))
+    if (core->sweep_due && atomic_exchange(&core->sweep_due, false)) {
         connections_sweep(core);
+        local_clients_sweep(core);
+    }
     worked |= dispatcher_poll(&core->dispatcher);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         worked |= poller->poll(poller, core);

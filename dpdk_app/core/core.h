@@ -38,7 +38,7 @@ struct core {
     struct p4_pipeline *port_pipeline; /* on the port and control cores, once there is a port */
     struct list pollers;
 
-    struct list connections;
+    struct list connections, local_clients;
     struct list leaving; /* connections on their way to another core */
     struct list holding; /* connections whose windows hold completions */
     uint64_t next_window_check_ns, next_expiry_ns;

@@ -145,11 +145,8 @@ static void settle(struct connection *connection, struct core *core, struct tena
     connection->core = core;
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct lane_queue *queue = &connection->lanes[lane].queue;
-        struct tenant_on_core *here = tenant ? &tenant->on_core[core->index] : NULL;
-        queue->dispatcher = &core->dispatcher;
-        queue->flow.share = &core->scheduler.shares[tenant ? tenant->number : 0][lane];
-        queue->pool = here ? &here->pools[lane] : &connection->admin_pool;
-        queue->counters = here ? &here->counters : NULL;
+        lane_queue_settle(queue, &core->dispatcher, &core->scheduler, tenant);
+        queue->pool = queue->pool ?: &connection->admin_pool;
     }
 }
 

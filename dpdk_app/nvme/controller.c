@@ -34,6 +34,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
     controller->subsystem = subsystem;
     controller->tenant = tenant;
     controller->admin = admin;
+    controller->path = "tcp";
     memcpy(controller->host_id, host->host_id, sizeof(controller->host_id));
     memcpy(controller->host_nqn, host->host_nqn, strlen(host->host_nqn) + 1);
     list_init(&controller->io_queues);

@@ -39,6 +39,7 @@ struct controller {
     struct tenant *tenant; /* NULL for discovery */
     struct nvme_queue *admin;
     atomic_bool write_through;
+    const char *path;
 
     struct list link;
     struct list io_queues;

@@ -44,6 +44,16 @@ void lane_queue_init(struct lane_queue *queue, enum lane lane)
     list_init(&queue->sending);
 }
 
+void lane_queue_settle(struct lane_queue *queue, struct dispatcher *dispatcher,
+                       struct scheduler *scheduler, struct tenant *tenant)
+{
+    struct tenant_on_core *here = tenant ? &tenant->on_core[dispatcher->core_index] : NULL;
+    queue->dispatcher = dispatcher;
+    queue->flow.share = &scheduler->shares[tenant ? tenant->number : 0][queue->lane];
+    queue->pool = here ? &here->pools[queue->lane] : NULL;
+    queue->counters = here ? &here->counters : NULL;
+}
+
 static void enqueue(struct request *request, enum request_state state, struct list *list)
 {
     request->state = state;

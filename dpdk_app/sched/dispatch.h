@@ -44,6 +44,9 @@ void dispatcher_flush(struct dispatcher *dispatcher);
 bool dispatcher_doze(struct dispatcher *dispatcher, bool dozing);
 
 void lane_queue_init(struct lane_queue *queue, enum lane lane);
+/* Puts it on a core. Without a tenant it has no counters, and the caller gives it a pool. */
+void lane_queue_settle(struct lane_queue *queue, struct dispatcher *dispatcher,
+                       struct scheduler *scheduler, struct tenant *tenant);
 /* Runs requests for about `budget_bytes`, and returns the cost. */
 size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes);
 bool lane_queue_can_run(const struct lane_queue *queue);

@@ -1,0 +1,261 @@
+/* Serves a local client's rings. Each command is copied before it is checked. */
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "dpdk_app/local/client.h"
+#include "dpdk_app/nvme/io_command.h"
+#include "dpdk_app/pipeline/pdu_stage.h"
+
+/* Less than a core waits before it sleeps, and it leaves idle clients out of the core's loop. */
+#define DOZE_AFTER_IDLE_NS (10 * NS_PER_MS)
+/* Completing this much at a time lets the client refill its ring while we copy. */
+#define BATCH_BYTES ((size_t)64 * KIB)
+enum { WAKE_COST_BYTES = 16 * KIB, PREFETCH_BYTES = 1 * KIB, PREFETCH_COMMANDS = 16 };
+
+/* Either ring is a claim: the tenant's lane is the best that it gets. */
+static enum lane lane_of_ring(const struct local_client *client, enum lane ring)
+{
+    if (ring == LANE_THROUGHPUT)
+        return ring;
+    return pdu_stage_tenant_lane(client->queue.core->pipeline,
+                                 client->queue.controller->tenant->number);
+}
+
+static union ring_command *next_command(const struct local_client *client, enum lane lane)
+{
+    const struct local_ring *ring = &client->rings[lane];
+    union ring_command *slot = &client->header->rings[lane].commands[ring->taken % RING_ENTRIES];
+    bool ready = ring->taken - ring->completed < RING_ENTRIES &&
+                 atomic_load_explicit(&slot->sequence, memory_order_acquire) == ring->taken + 1;
+    return ready ? slot : NULL;
+}
+
+static uint16_t find_data(struct local_client *client, struct request *request)
+{
+    const struct nvme_sgl sgl = request->command.sgl;
+    if (!request->data_bytes)
+        return NVME_SUCCESS;
+    if (sgl.type != REGION_SGL_TYPE)
+        return REFUSE(NVME_SGL_TYPE_INVALID);
+    if (sgl.length != request->data_bytes)
+        return REFUSE(NVME_SGL_LENGTH_INVALID);
+    /* Direct I/O to a device needs its blocks aligned. */
+    if (sgl.address < REGION_DATA_OFFSET || sgl.address > client->region_bytes ||
+        sgl.length > client->region_bytes - sgl.address ||
+        sgl.address & ((1U << request->io.volume->block_shift) - 1))
+        return REFUSE(NVME_SGL_OFFSET_INVALID);
+    request->data = client->region + sgl.address;
+    if (request->io.operation == IO_DISCARD)
+        request->data = memcpy(request->slot, request->data, request->data_bytes);
+    return NVME_SUCCESS;
+}
+
+/* A copy's first cache misses then overlap those of the commands before it. */
+static void prefetch(const struct request *request)
+{
+    const struct volume *volume = request->io.volume;
+    if (!request->data_bytes || request->io.operation == IO_DISCARD || !volume_is_memory(volume))
+        return;
+    const uint8_t *stored = volume->backend->locate(volume, request->extent_offset);
+    for (unsigned done = 0; done < MIN(PREFETCH_BYTES, request->data_bytes);
+         done += CACHE_LINE_BYTES)
+        __builtin_prefetch(stored + done, 0, 2);
+}
+
+/* Returns about what the command will cost. */
+static size_t take_command(struct local_lane *lane, enum lane ring_lane,
+                           const union ring_command *slot)
+{
+    struct local_client *client = lane->client;
+    struct local_ring *ring = &client->rings[ring_lane];
+    struct request *request = LIST_FRONT(&ring->free_requests, struct request, link)
+                                  ?: &ring->requests[ring->made_requests++];
+    list_remove(&request->link);
+    *request = (struct request){.queue = &client->queue,
+                                .lane_queue = &lane->queue,
+                                .command = slot->command,
+                                .slot = client->range_lists[ring_lane][request - ring->requests]};
+    /* The compiler must not read the slot again in place of our copy. */
+    atomic_signal_fence(memory_order_seq_cst);
+    unsigned ahead = (ring->taken++ + PREFETCH_COMMANDS) % RING_ENTRIES;
+    __builtin_prefetch(&client->header->rings[ring_lane].commands[ahead]);
+    uint16_t status = request->command.flags & NVME_FLAGS_FUSED_MASK ? REFUSE(NVME_INVALID_FIELD)
+                                                                     : io_command_parse(request);
+    status = status ?: find_data(client, request);
+    if (status) {
+        request_complete(request, status);
+        return COMMAND_COST_BYTES;
+    }
+    prefetch(request);
+    request_admit(request);
+    return MAX(request->data_bytes, COMMAND_COST_BYTES);
+}
+
+static unsigned take_commands(struct local_lane *lane)
+{
+    unsigned count = 0;
+    for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
+        const union ring_command *slot;
+        for (size_t bytes = 0; bytes < BATCH_BYTES && (slot = next_command(lane->client, ring)) &&
+                               lane_of_ring(lane->client, ring) == lane->queue.lane;
+             count++)
+            bytes += take_command(lane, ring, slot);
+    }
+    return count;
+}
+
+static bool complete_all(struct local_client *client, struct list *finished)
+{
+    bool any = !list_empty(finished);
+    LIST_EACH (request, finished, struct request, link) {
+        enum lane lane = request >= client->rings[1].requests;
+        struct local_ring *ring = &client->rings[lane];
+        _Atomic uint64_t *slot =
+            &client->header->rings[lane].completions[ring->completed++ % RING_ENTRIES];
+        request_count(request);
+        atomic_store_explicit(
+            slot, ring_completion(ring->completed, request->command.cid, request->status),
+            memory_order_release);
+        list_prepend(&ring->free_requests, &request->link);
+    }
+    return any;
+}
+
+/* Returns the cost. */
+static size_t complete_and_wake(struct local_lane *lane)
+{
+    struct local_client *client = lane->client;
+    bool any = complete_all(client, &lane->queue.sending);
+    if (!complete_all(client, &lane->queue.replies) && !any)
+        return 0;
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!client->header->client_asleep || !atomic_exchange(&client->header->client_asleep, 0))
+        return 0;
+    (void)send(client->socket_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return WAKE_COST_BYTES;
+}
+
+static size_t serve(struct flow *flow, size_t budget_bytes)
+{
+    struct local_lane *lane = CONTAINER_OF(flow, struct local_lane, queue.flow);
+    struct local_client *client = lane->client;
+    size_t cost_bytes = 0, step_bytes = 1;
+    while (step_bytes && cost_bytes < budget_bytes && !client->queue.cancelled) {
+        unsigned taken = lane_queue_can_run(&lane->queue) ? 0 : take_commands(lane);
+        step_bytes = lane_queue_run(&lane->queue, budget_bytes - cost_bytes);
+        step_bytes = MAX(step_bytes, (size_t)taken * COMMAND_COST_BYTES) + complete_and_wake(lane);
+        cost_bytes += step_bytes;
+    }
+    client->last_busy_ns = client->queue.core->now_ns;
+    if (lane_queue_can_run(&lane->queue) && !client->queue.cancelled)
+        flow_wake(flow);
+    else
+        list_remove(&flow->link);
+    return cost_bytes;
+}
+
+static bool wake_flows(struct local_client *client)
+{
+    bool any = false;
+    for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
+        if (next_command(client, ring)) {
+            flow_wake(&client->lanes[lane_of_ring(client, ring)].queue.flow);
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* The region stays mapped until every operation that names it has ended. */
+static void depart(struct local_client *client, struct core *core)
+{
+    unsigned in_flight = 0;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        lane_queue_withdraw(&client->lanes[lane].queue);
+        in_flight += client->lanes[lane].queue.in_flight;
+    }
+    if (in_flight)
+        return;
+    core_unwatch(core, client->doorbell_fd);
+    core_unwatch(core, client->socket_fd);
+    list_remove(&client->poller.link);
+    list_remove(&client->core_link);
+    client->message.deliver = local_client_free;
+    core_post(CONTROL_CORE, &client->message);
+}
+
+static bool poll_client(struct poller *poller, struct core *core)
+{
+    struct local_client *client = CONTAINER_OF(poller, struct local_client, poller);
+    if (client->queue.cancelled) {
+        depart(client, core);
+        return false;
+    }
+    if (wake_flows(client))
+        return true;
+    if (core->now_ns < client->last_busy_ns + DOZE_AFTER_IDLE_NS)
+        return false;
+    /* Only a completion makes room in a full ring, and no doorbell would follow it. */
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        if (client->rings[lane].taken - client->rings[lane].completed == RING_ENTRIES)
+            return false;
+    }
+    client->header->target_asleep = 1;
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!wake_flows(client))
+        list_remove(&poller->link);
+    return false;
+}
+
+static void awaken(struct local_client *client)
+{
+    client->header->target_asleep = 0;
+    client->last_busy_ns = monotonic_ns();
+    list_append(&client->queue.core->pollers, &client->poller.link);
+}
+
+/* The eventfd is never read: the client shares it, and could make a read block. */
+static void doorbell_rang(struct watcher *watcher, uint32_t events)
+{
+    (void)events;
+    awaken(CONTAINER_OF(watcher, struct local_client, doorbell));
+}
+
+static void socket_closed(struct watcher *watcher, uint32_t events)
+{
+    (void)events;
+    struct local_client *client = CONTAINER_OF(watcher, struct local_client, hang_up);
+    client->queue.cancelled = true;
+    awaken(client);
+}
+
+void local_clients_sweep(struct core *core)
+{
+    LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
+        if (client->queue.cancelled)
+            awaken(client);
+    }
+}
+
+void local_client_arrive(struct message *message, struct core *core)
+{
+    struct local_client *client = CONTAINER_OF(message, struct local_client, message);
+    struct tenant *tenant = client->queue.controller->tenant;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct lane_queue *queue = &client->lanes[lane].queue;
+        lane_queue_init(queue, lane);
+        lane_queue_settle(queue, &core->dispatcher, &core->scheduler, tenant);
+        queue->flow.serve = serve;
+        client->lanes[lane].client = client;
+        list_init(&client->rings[lane].free_requests);
+    }
+    client->poller = (struct poller){.poll = poll_client, .expecting = true};
+    client->doorbell.ready = doorbell_rang;
+    client->hang_up.ready = socket_closed;
+    list_append(&core->local_clients, &client->core_link);
+    if (!core_watch(core, client->doorbell_fd, EPOLLIN | EPOLLET, &client->doorbell) ||
+        !core_watch(core, client->socket_fd, EPOLLET, &client->hang_up))
+        client->queue.cancelled = true;
+    awaken(client);
+}
