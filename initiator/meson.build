@@ -3,13 +3,16 @@ symbol_map = meson.current_source_dir() / 'lib/laneway.map'
 
 liblaneway = shared_library(
   'laneway',
+  'lib/broker.c',
   'lib/controller.c',
   'lib/descriptor.c',
   'lib/discovery.c',
   'lib/progress.c',
   'lib/queue.c',
   'lib/queue_receive.c',
+  'lib/region.c',
   'lib/request.c',
+  'lib/ring.c',
   'lib/session.c',
   'lib/url.c',
   include_directories: public_include,
@@ -44,6 +47,7 @@ tool_library = static_library(
 tools = {
   'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/workload.c'],
   'laneway-copy': ['tools/copy.c'],
+  'laneway-floor': ['tools/floor.c'],
 }
 foreach name, sources : tools
   executable(

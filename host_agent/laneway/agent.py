@@ -1,12 +1,14 @@
 """The host agent: a process of its own, which brings the target to the configured state.
 
 `laneway serve` starts it, and starts it again if it dies. A target that is already serving is
-left as it is, so a new agent disturbs no I/O. From then on it keeps any P4 device in step.
+left as it is, so a new agent disturbs no I/O. From then on it hands out regions to local clients,
+and keeps any P4 device in step.
 """
 
 import asyncio
 import errno
 import json
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from pathlib import Path
 from uuid import UUID
 
 from laneway import identity
+from laneway.broker import Broker
 from laneway.config import ConfigError
 from laneway.config_checks import key_of
 from laneway.errors import LanewayError
@@ -137,6 +140,7 @@ def main() -> None:
         with Rpc(config.run_dir) as rpc:
             if not rpc.call("laneway_get_status")["started"]:
                 Agent(Path(given["path"]), config, rpc).configure(UUID(given["identity"]))
+            Broker(config, socket.socket(fileno=int(sys.argv[1]))).start()
             if config.p4.address or any(isinstance(link.host_port, str) for link in config.link):
                 from laneway.p4.keeper import keep
 

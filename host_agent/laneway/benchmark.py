@@ -49,6 +49,7 @@ class Case:
     busy: Workload | None = None
     busy_count: int = 1
     one_client: bool = False  # liblaneway with a lane for each, instead of stock hosts
+    direct: bool = False  # on laneway; SPDK gets a stock host
 
 
 def busy(io_bytes: int, read_percent: int) -> Workload:
@@ -69,7 +70,13 @@ CASES = (
     Case("quiet beside four 128k readers", QUIET, busy(128 << 10, 100), 4),
     Case("one client, beside its 4k writes", QUIET, busy(4096, 0), one_client=True),
     Case("one client, beside its 128k writes", QUIET, busy(128 << 10, 0), one_client=True),
+    Case("direct 4k read, depth 128", busy=busy(4096, 100), direct=True),
+    Case("direct 4k write, depth 128", busy=busy(4096, 0), direct=True),
+    Case("direct 4k read, depth 1", quiet=QUIET, direct=True),
+    Case("direct 128k read, depth 128", busy=busy(128 << 10, 100), direct=True),
+    Case("direct 128k write, depth 128", busy=busy(128 << 10, 0), direct=True),
 )
+FLOOR = Peer("bare ring", 0, "")
 
 
 def configure_spdk(rpc: Rpc, port: int) -> None:
@@ -142,11 +149,14 @@ def only_running(peer: Peer, peers: list[Peer]) -> Iterator[None]:
             os.kill(pid, signal.SIGCONT)
 
 
-def clients(case: Case, url: str) -> list[Client]:
+def clients(case: Case, peer: Peer) -> list[Client]:
+    url = peer.url
     tenants = {lab.QUIET_TENANT: case.quiet} if case.quiet else {}
     if case.busy:
         tenants |= dict.fromkeys(lab.BUSY_TENANTS[: case.busy_count], case.busy)
     workloads = [replace(workload, name=name) for name, workload in tenants.items()]
+    if case.direct and peer.name == "laneway":
+        return [Client(Connection(url, lab.host_nqn(lab.LOCAL_TENANT), path="direct"), workloads)]
     if case.one_client:
         return [Client(Connection(url, lab.host_nqn(lab.QUIET_TENANT)), workloads)]
     return [
@@ -154,13 +164,28 @@ def clients(case: Case, url: str) -> list[Client]:
     ]
 
 
+def measure_floor(workload: Workload, seconds: float) -> Figures:
+    command = [paths.program("laneway-floor"), *lab.target_and_host_cpus()]
+    command += ["read" if workload.read_percent else "write", workload.io_bytes, workload.depth]
+    iops = float(subprocess.check_output([*map(str, command), str(round(seconds * 1000))]))
+    if workload.depth == 1:
+        return {"mean µs": 1e6 / iops}
+    return (
+        {"IOPS": iops} if workload.io_bytes == 4096 else {"MiB/s": iops * workload.io_bytes / 2**20}
+    )
+
+
 def measure(case: Case, peer: Peer, seconds: float) -> Figures:
+    if peer == FLOOR:
+        return measure_floor(case.busy or QUIET, seconds)
     cpu = lab.target_and_host_cpus()[1]
-    report = load.run([clients(case, peer.url)], seconds, warmup_s=WARMUP_S, force=True, cpu=cpu)
+    report = load.run([clients(case, peer)], seconds, warmup_s=WARMUP_S, force=True, cpu=cpu)
     if report["total"]["errors"]:
         raise LanewayError(f"{case.name} had errors on {peer.name}")
     quiet = report["workloads"].pop(lab.QUIET_TENANT, None)
     figures = {"mean µs": quiet["mean_us"], "p99 µs": quiet["p99_us"]} if quiet else {}
+    if quiet and case.direct:
+        figures["p99.99 µs"] = quiet["p9999_us"]
     if case.busy:
         label, key = ("IOPS", "iops") if case.busy.io_bytes == 4096 else ("MiB/s", "mib_s")
         figures[label] = sum(each[key] for each in report["workloads"].values())
@@ -199,20 +224,22 @@ def measurements(with_spdk: bool) -> dict[str, Callable[[Peer, float], Figures]]
     return rows
 
 
+def describe_runs(runs: list[float]) -> str:
+    if not runs:
+        return "-"
+    median = statistics.median(runs)
+    digits = 2 if median < 10 else 1 if median < 100 else 0
+    return f"{median:,.{digits}f} ({min(runs):,.{digits}f} to {max(runs):,.{digits}f})"
+
+
 def results_table(
     samples: dict[tuple[str, str], dict[str, list[float]]], names: list[str]
 ) -> Table:
-    table = Table("load", "figure", *(f"{name}: median (range)" for name in names), "ratio")
+    table = Table("load", "figure", *(f"{name}: median (range)" for name in names), "ratio to SPDK")
     for (case, figure), by_peer in samples.items():
-        medians = [statistics.median(by_peer[name]) for name in names]
-        digits = 1 if max(medians) < 100 else 0
-        cells = [
-            f"{median:,.{digits}f} ({min(runs):,.{digits}f} to {max(runs):,.{digits}f})"
-            for median, runs in zip(medians, by_peer.values(), strict=True)
-        ]
-        table.add_row(
-            case, figure, *cells, f"{medians[0] / medians[1]:.3g}" if medians[1:] else "-"
-        )
+        ours, theirs = by_peer["laneway"], by_peer["SPDK"]
+        ratio = f"{statistics.median(ours) / statistics.median(theirs):.3g}" if theirs else "-"
+        table.add_row(case, figure, *(describe_runs(by_peer[name]) for name in names), ratio)
     return table
 
 
@@ -235,13 +262,16 @@ def main(
         rows = {
             name: row for name, row in measurements(len(peers) > 1).items() if re.search(only, name)
         }
-        for number, (name, row), peer in itertools.product(range(rounds), rows.items(), peers):
+        everyone = [*peers, FLOOR]
+        for number, (name, row), peer in itertools.product(range(rounds), rows.items(), everyone):
+            if peer == FLOOR and not name.startswith("direct"):
+                continue
             with only_running(peer, peers):
                 figures = row(peer, seconds)
             print(f"round {number + 1}, {name}, {peer.name}: {figures}", file=sys.stderr)
             for figure, value in figures.items():
                 samples[name, figure][peer.name].append(value)
-    Console(width=160).print(results_table(samples, [peer.name for peer in peers]))
+    Console(width=200).print(results_table(samples, [peer.name for peer in everyone]))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,8 @@ LaneOption = Annotated[
     Lane | None, typer.Option(case_sensitive=False, help="Default: the tenant's.")
 ]
 PathOption = Annotated[
-    DataPath | None, typer.Option(case_sensitive=False, help="Only auto and tcp are implemented.")
+    DataPath | None,
+    typer.Option(case_sensitive=False, help="Default: auto. Not yet: shared, mediated."),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
 Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
@@ -143,7 +144,7 @@ def perf(
         for job in range(numjobs)
     ]
     report = load.run([[Client(connection, [each])] for each in workloads], runtime, force=force)
-    total = report["total"] | {"path": report["path"], "extension": report["extension"]}
+    total = report["total"] | {key: report[key] for key in ("path", "fallback_reason", "extension")}
     print(json.dumps(total) if as_json else load.describe(total, verify))
     if total["errors"]:
         raise typer.Exit(1)
@@ -188,7 +189,7 @@ def show_status(as_json: AsJson = False) -> None:
 
 @app.command()
 def demo(
-    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="For each of three runs.")] = 4,
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="For each of four runs.")] = 4,
 ) -> None:
     """Show a quiet tenant beside four busy ones, with lanes off and then on."""
     run_demo(seconds)

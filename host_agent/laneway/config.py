@@ -124,6 +124,7 @@ def summary(config: Config) -> list[str]:
     for tenant in config.tenant:
         hosts = ", ".join(host.nqn for host in tenant.hosts) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
+        facts += [f"user {each}" for each in tenant.users] + [f"{p} path" for p in tenant.local]
         facts += [f"VLAN {each}" for each in tenant.vlans] + [f"DSCP {d}" for d in tenant.dscp]
         facts += [f"{tenant.wire_rate} bytes/s on the wire"] * bool(tenant.wire_rate)
         facts += [f"in bursts of {tenant.wire_burst} bytes"] * bool(tenant.wire_burst)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from laneway import paths
+from laneway.local_access import uid_of
 from laneway.schema import ANYONE, GUEST, Config, Port, Tenant, Volume
 from laneway.units import format_size
 
@@ -201,6 +202,15 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
     for volume in config.volume:
         if volume.backend == "file" and volume.path:
             yield from check_file(volume, volume.path)
+    for tenant in config.tenant:
+        for user in tenant.users:
+            if uid_of(user) is None:
+                yield (
+                    key_of(tenant, "users"),
+                    f'there is no account "{user}"; correct it, or give a uid',
+                )
+        if tenant.local and not tenant.users:
+            yield key_of(tenant, "local"), "needs users; list the accounts that may use it"
     if config.p4.engine and not config.p4.address:
         yield "p4: address", "is missing; the engine's tables are filled over P4Runtime"
     for key, path in config.p4:

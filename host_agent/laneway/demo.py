@@ -1,4 +1,4 @@
-"""`laneway demo`: a quiet tenant beside four busy ones, without lanes and with them."""
+"""`laneway demo`: a quiet tenant beside four busy ones, without lanes, with them, and local."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,7 @@ class Phase:
     title: str
     quiet_lane: str
     busy_tenants: tuple[str, ...]
+    local: bool = False
 
 
 PHASES = (
@@ -29,11 +30,15 @@ PHASES = (
     Phase("alone", "throughput", ()),
     Phase("lanes off", "throughput", lab.BUSY_TENANTS),
     Phase("lanes on", "latency", lab.BUSY_TENANTS),
+    Phase("local, alone", "latency", (), local=True),
 )
 
 
 def clients(url: str, phase: Phase) -> list[Client]:
-    workloads = [Workload(lab.QUIET_TENANT, verify=True)] + [
+    quiet = Workload(lab.QUIET_TENANT, verify=True)
+    if phase.local:
+        return [Client(Connection(url, lab.host_nqn(lab.LOCAL_TENANT), path="direct"), [quiet])]
+    workloads = [quiet] + [
         Workload(name, io_bytes=BUSY_IO_BYTES, depth=BUSY_DEPTH, verify=True)
         for name in phase.busy_tenants
     ]
@@ -62,7 +67,7 @@ def results_table(reports: list[Report]) -> Table:
     for phase, report in zip(PHASES, reports, strict=True):
         quiet = report["workloads"][lab.QUIET_TENANT]
         busy_mib_s = sum(report["workloads"][name]["mib_s"] for name in phase.busy_tenants)
-        cells = [f"{quiet[key]:,.0f}" for key in ("p50_us", "p99_us", "iops")]
+        cells = [f"{quiet[key]:,.{int(quiet[key] < 10)}f}" for key in ("p50_us", "p99_us", "iops")]
         table.add_row(phase.title, *cells, f"{busy_mib_s:,.0f}" if phase.busy_tenants else "-")
     return table
 
@@ -72,7 +77,8 @@ def demo(seconds: float) -> None:
     console.print(
         "A quiet tenant reads 4 KiB at a time, one after another. Four busy tenants each keep\n"
         f"{BUSY_DEPTH} such reads in flight. All share one RAM volume and one target core.\n"
-        "Between the last two runs, one entry in the P4 table changes: the quiet tenant's lane.\n",
+        "From lanes off to on, one entry in the P4 table changes: the quiet tenant's lane.\n"
+        "Last, a tenant on this machine does the same reads through shared memory.\n",
         soft_wrap=True,
     )
     reports = []
@@ -91,7 +97,7 @@ def demo(seconds: float) -> None:
     wrong = sum(report["total"]["errors"] + report["total"]["unverified"] for report in reports)
     if wrong:
         raise LanewayError(f"{wrong:,} reads failed or returned the wrong data")
-    off, on = (report["workloads"][lab.QUIET_TENANT]["p99_us"] for report in reports[1:])
+    off, on = (report["workloads"][lab.QUIET_TENANT]["p99_us"] for report in reports[1:3])
     console.print(
         f"The quiet tenant's p99 with lanes off is {off / max(on, 1):.1f}x that with lanes on."
     )

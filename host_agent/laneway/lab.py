@@ -1,4 +1,4 @@
-"""A throwaway target on loopback: one latency tenant, four throughput tenants, one RAM volume."""
+"""A throwaway target on loopback: a RAM volume, a latency tenant, four busy ones, a local one."""
 
 import os
 import socket
@@ -6,12 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from laneway.schema import Config
 from laneway.serve import Server
 
 QUIET_TENANT = "db"
 BUSY_TENANTS = ("etl-1", "etl-2", "etl-3", "etl-4")
+LOCAL_TENANT = "local"
 VOLUME_NQN = "nqn.2026-12.io.laneway:lab"
 
 
@@ -35,21 +37,26 @@ def target_and_host_cpus() -> tuple[int, int]:
 
 @contextmanager
 def running_target(volume_bytes: int) -> Iterator[tuple[Server, str]]:
-    """Yields the server and its volume's URL."""
+    """Yields the server and its volume's URL. Programs started meanwhile find its agent."""
     names = [QUIET_TENANT, *BUSY_TENANTS]
     port = free_port()
     with tempfile.TemporaryDirectory(prefix="laneway-") as folder:
         volume = {"name": "lab", "backend": "ram", "size": volume_bytes, "nqn": VOLUME_NQN}
         lanes = {name: "latency" if name == QUIET_TENANT else "throughput" for name in names}
+        tenants = [{"name": n, "hosts": [host_nqn(n)], "lane": lanes[n]} for n in names]
+        local = {"name": LOCAL_TENANT, "hosts": [host_nqn(LOCAL_TENANT)], "lane": "latency"}
         config = Config.model_validate(
             {
                 "run_dir": folder,
                 "state_dir": folder,
                 "cores": [target_and_host_cpus()[0]],
                 "listener": [{"address": f"127.0.0.1:{port}"}],
-                "volume": [volume | {"tenants": names}],
-                "tenant": [{"name": n, "hosts": [host_nqn(n)], "lane": lanes[n]} for n in names],
+                "volume": [volume | {"tenants": [*names, LOCAL_TENANT]}],
+                "tenant": [*tenants, local | {"users": [os.geteuid()], "local": ["direct"]}],
             }
         )
-        with Server(Path("the built-in configuration"), config) as server:
+        with (
+            Server(Path("the built-in configuration"), config) as server,
+            patch.dict(os.environ, LANEWAY_RUN_DIR=folder),
+        ):
             yield server, url(port)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from laneway import paths
-from laneway.errors import LanewayError
+from laneway.errors import LanewayError, printable
 
 Report = dict[str, Any]
 
@@ -110,9 +110,10 @@ def fill(connection: Connection, *, verify: bool = False) -> None:
 
 def describe(total: Report, verified: bool) -> str:
     protocol = "with laneway's extension" if total["extension"] else "stock NVMe/TCP"
+    how = f"tcp ({protocol})" if total["path"] == "tcp" else f"the {total['path']} path"
     latencies = {"mean": "mean_us", "p50": "p50_us", "p99": "p99_us", "p99.99": "p9999_us"}
     lines = [
-        f"{total['iops']:,.0f} IOPS, {total['mib_s']:,.1f} MiB/s over {total['path']} ({protocol})",
+        f"{total['iops']:,.0f} IOPS, {total['mib_s']:,.1f} MiB/s over {how}",
         "latency in µs: "
         + ", ".join(f"{name} {total[key]:,.1f}" for name, key in latencies.items()),
         f"{total['errors']:,} errors",
@@ -121,4 +122,6 @@ def describe(total: Report, verified: bool) -> str:
         lines[-1] += f", {total['verified']:,} reads verified"
     if total["unverified"]:
         lines[-1] += f", {total['unverified']:,} reads of blocks that --verify has not written"
+    if total["fallback_reason"]:
+        lines.append(f"({printable(total['fallback_reason'])})")
     return "\n".join(lines)

@@ -8,6 +8,8 @@ from pathlib import Path
 from laneway.errors import LanewayError
 
 RPC_SOCKET_NAME = "rpc.sock"
+PUBLIC_FOLDER_NAME = "public"
+AGENT_SOCKET_NAME = "agent.sock"
 SYSTEM_RUN_DIR = Path("/run/laneway")
 
 

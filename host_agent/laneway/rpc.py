@@ -2,7 +2,7 @@
 
 import json
 import socket
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +26,8 @@ class Rpc:
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir
         path = run_dir / paths.RPC_SOCKET_NAME
-        with socket.socket(socket.AF_UNIX) as connection:
+        with ExitStack() as cleanup:
+            connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
             connection.settimeout(TIMEOUT_S)
             try:
                 connection.connect(str(path))
@@ -34,7 +35,8 @@ class Rpc:
                 raise NoTargetError(f"no target answers at {path}") from error
             except OSError as error:
                 raise LanewayError(f"cannot use {path}: {error.strerror or error}") from error
-            self._stream = connection.makefile("rwb")
+            self._socket, self._stream = connection, connection.makefile("rb")
+            cleanup.pop_all()
 
     @classmethod
     def find(cls) -> Self:
@@ -56,16 +58,17 @@ class Rpc:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with suppress(OSError):  # a request that the target was no longer there to take
-            self._stream.close()
+        self._stream.close()
+        self._socket.close()
 
-    def call(self, method: str, /, **params: object) -> Any:
+    def call(self, method: str, /, *descriptors: int, **params: object) -> Any:
         """Parameters that are None are left out."""
         given = {key: value for key, value in params.items() if value is not None}
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": given}
         try:
-            self._stream.write(json.dumps(request).encode())
-            self._stream.flush()
+            text = json.dumps(request).encode()
+            sent = socket.send_fds(self._socket, [text], descriptors) if descriptors else 0
+            self._socket.sendall(text[sent:])
             line = self._stream.readline()
         except OSError as error:
             raise LanewayError(f"the target did not answer {method}: {error}") from error

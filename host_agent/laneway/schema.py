@@ -103,6 +103,14 @@ def check_device_port(value: object) -> int:
     return value
 
 
+def to_user(value: object) -> int | str:
+    if type(value) is int and 0 <= value < 2**32:
+        return value
+    if isinstance(value, str) and value.strip() and value.isprintable():
+        return value.strip()
+    raise ValueError("must be an account's name in quotes, or its uid")
+
+
 def to_link_end(value: object) -> int | str:
     return check_name(value.strip()) if isinstance(value, str) else check_device_port(value)
 
@@ -220,11 +228,14 @@ def to_host(value: object) -> object:
 
 
 class Tenant(Table):
-    not_implemented = ("users", "local", "weight", "max_iops", "max_bandwidth")
+    not_implemented = ("weight", "max_iops", "max_bandwidth")
     name: Name
     hosts: list[Annotated[Host, BeforeValidator(to_host)]] = []
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
+    users: list[Annotated[int | str, PlainValidator(to_user)]] = []
+    local: list[Annotated[Literal["direct"], BeforeValidator(to_keyword)]] = []
+    local_memory: Size = 4 << 30
     subnets: list[Subnet] = []
     vlans: list[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
     dscp: list[Dscp] = []

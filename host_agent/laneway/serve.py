@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from laneway import agent, device_state, identity, offloads, paths
+from laneway import agent, broker, device_state, identity, offloads, paths
 from laneway.config import ConfigError
 from laneway.config_checks import key_of
 from laneway.errors import LanewayError, printable
@@ -86,6 +86,7 @@ class Server:
             except LanewayError as error:
                 raise ConfigError(self.path, [("state_dir", str(error))]) from error
             cleanup.enter_context(claim_identifiers(self.path, self.config))
+            self.public_socket = cleanup.enter_context(broker.listen(self.config.run_dir))
             self.target = self._spawn_target(lock)
             cleanup.callback(self._stop_target)
             self.agent = self._spawn_agent()  # now, so that the two start up side by side
@@ -126,7 +127,9 @@ class Server:
 
     def _spawn_agent(self) -> subprocess.Popen[str]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", agent.__name__],
+            [sys.executable, "-P", "-m", agent.__name__, str(self.public_socket.fileno())],
+            # Ours, so that a client waits out a change of agents instead of being refused.
+            pass_fds=[self.public_socket.fileno()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

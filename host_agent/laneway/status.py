@@ -86,8 +86,9 @@ def tenant_row(tenant: Status) -> list[object]:
 
 def host_row(controller: Status) -> list[object]:
     kind = "laneway" if controller["extension"] else "stock"
+    how = f"tcp, {kind}" if controller["path"] == "tcp" else controller["path"]
     tenant, subsystem = controller["tenant"] or "(discovery)", controller["nqn"].rpartition(":")[2]
-    return [controller["hostnqn"], controller["peer"], tenant, subsystem, kind]
+    return [controller["hostnqn"] or "(local)", controller["peer"], tenant, subsystem, how]
 
 
 def port_row(port: Status) -> list[object]:
@@ -116,7 +117,7 @@ def show(status: Status) -> None:
     )
     volume_titles = ("volume", "backend", "size", "tenants", "NQN", "nsid")
     tenant_titles = ("tenant", "lane", "queues", "commands", "read", "written", "errors")
-    host_titles = ("host", "from", "tenant", "attached to", "protocol")
+    host_titles = ("host", "from", "tenant", "attached to", "path")
     console.print(table(volume_titles, map(volume_row, status["volumes"])))
     console.print(table(tenant_titles, map(tenant_row, status["tenants"])))
     if status["controllers"]:

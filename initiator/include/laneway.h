@@ -36,7 +36,7 @@ enum laneway_flag {
 struct laneway_options {
     size_t size; /* sizeof(struct laneway_options) */
     const char *hostnqn;
-    const char *path;     /* "auto" or "tcp" */
+    const char *path;     /* "auto", "tcp" or "direct" */
     uint32_t lane;        /* enum laneway_lane */
     uint32_t flags;       /* enum laneway_flag */
     uint32_t queue_depth; /* requests taken and not yet reaped: 128, at most 65536 */
@@ -44,6 +44,7 @@ struct laneway_options {
     uint32_t
         slice_bytes;     /* throughput-lane bytes that one call moves each way; adapts by default */
     uint32_t timeout_ms; /* silence from the target that ends the session: 30000 */
+    uint64_t buffer_bytes; /* what laneway_alloc can give from shared memory: 48 MiB */
 };
 
 struct laneway_info {
@@ -53,8 +54,9 @@ struct laneway_info {
     uint32_t nsid;
     uint32_t read_only;
     uint32_t tenant;  /* the tenant's number, or 0 when the extension is off */
-    const char *path; /* the one in use. Both strings last as long as the session */
+    const char *path; /* the one in use. The strings last as long as the session */
     const char *subsystem_nqn;
+    const char *fallback_reason; /* why "auto" became "tcp", or "" */
 };
 
 struct laneway_completion {
@@ -77,7 +79,10 @@ const char *laneway_last_error(void);
 
 int laneway_get_info(const struct laneway *session, struct laneway_info *info);
 
-/* Buffers that suit the session's path. Any memory works; free these before closing. */
+/*
+ * Buffers that suit the session's path: on a local one, the target copies to and from them
+ * directly. Any memory works, at the cost of one more copy. Free these before closing.
+ */
 void *laneway_alloc(struct laneway *session, size_t bytes);
 void laneway_free(struct laneway *session, void *buffer);
 

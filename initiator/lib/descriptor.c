@@ -19,7 +19,7 @@ static bool watch(const struct laneway *session, int operation, int fd, bool out
 
 static uint64_t next_timer_ns(struct laneway *session)
 {
-    if (!list_empty(&session->done) || session->error)
+    if (!list_empty(&session->done) || session->error || !session_expect(session))
         return AT_ONCE_NS;
     /* An early wake-up is harmless, so a timer that is still to come is left alone. */
     uint64_t now_ns = monotonic_ns();
@@ -38,7 +38,8 @@ void descriptor_update(struct laneway *session)
         return;
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct channel *channel = &session->channels[lane];
-        if (channel->queue && channel->watching_output != channel_has_output(channel) &&
+        if (channel->queue && !channel->queue->region &&
+            channel->watching_output != channel_has_output(channel) &&
             watch(session, EPOLL_CTL_MOD, channel->queue->fd, !channel->watching_output))
             channel->watching_output = !channel->watching_output;
     }
@@ -51,11 +52,11 @@ void descriptor_update(struct laneway *session)
     (void)timerfd_settime(session->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-void descriptor_forget(struct laneway *session, struct channel *channel)
+void descriptor_forget(struct laneway *session)
 {
     /* Closing is not enough if a forked child still has the socket. */
-    if (session->epoll_fd >= 0 && channel->queue)
-        (void)watch(session, EPOLL_CTL_DEL, channel->queue->fd, false);
+    for (unsigned lane = 0; session->epoll_fd >= 0 && lane < LANE_COUNT; lane++)
+        (void)watch(session, EPOLL_CTL_DEL, session_socket(session, lane), false);
 }
 
 void descriptor_close(struct laneway *session)
@@ -75,8 +76,8 @@ int laneway_fd(struct laneway *session)
     session->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     bool made = watch(session, EPOLL_CTL_ADD, session->timer_fd, false);
     for (unsigned lane = 0; made && lane < LANE_COUNT; lane++) {
-        const struct queue *queue = session->channels[lane].queue;
-        made = !queue || watch(session, EPOLL_CTL_ADD, queue->fd, false);
+        int fd = session_socket(session, lane);
+        made = fd < 0 || watch(session, EPOLL_CTL_ADD, fd, false);
     }
     if (!made) {
         descriptor_close(session);

@@ -8,6 +8,8 @@
 #define LATENCY_ACTIVE_NS (2 * NS_PER_SECOND)
 /* A round trip on a fast network is shorter than a sleep and a wake-up. */
 #define SPIN_NS (50 * NS_PER_US)
+/* Rings do not show that the target has died, so a caller who polls them looks this often. */
+#define SOCKET_CHECK_INTERVAL_NS NS_PER_MS
 
 static size_t slice_bytes(struct laneway *session, enum lane lane)
 {
@@ -30,7 +32,11 @@ static void send_slice(struct laneway *session, enum lane lane)
     if (!channel->queue)
         return;
     channel_issue(session, channel);
-    if (queue_has_output(channel->queue) && !queue_send(channel->queue, slice_bytes(session, lane)))
+    if (!queue_has_output(channel->queue))
+        return;
+    if (channel->queue->region)
+        ring_send(channel->queue, slice_bytes(session, lane));
+    else if (!queue_send(channel->queue, slice_bytes(session, lane)))
         session_end(session);
 }
 
@@ -40,7 +46,8 @@ static void receive_slice(struct laneway *session, enum lane lane)
     /* An idle queue has nothing to say, but its hanging up makes the descriptor readable. */
     if (!channel->queue || (!channel->request_count && session->epoll_fd < 0))
         return;
-    bool healthy = queue_receive(channel->queue, slice_bytes(session, lane));
+    bool healthy = (channel->queue->region ? ring_receive : queue_receive)(
+        channel->queue, slice_bytes(session, lane));
     channel_collect(session, channel);
     if (channel->queue->heard)
         session->silent_since_ns = 0;
@@ -83,22 +90,51 @@ static void advance(struct laneway *session)
     }
 }
 
+bool session_expect(struct laneway *session)
+{
+    if (!session->region.bytes || !session_busy(session))
+        return true;
+    return !channel_has_output(&session->channels[LANE_LATENCY]) &&
+           !channel_has_output(&session->channels[LANE_THROUGHPUT]) &&
+           region_expect(&session->region);
+}
+
+/* What the target completed before it went is still reaped. */
+static void check_region_socket(struct laneway *session)
+{
+    if (!session->region.bytes || session->error ||
+        region_check_socket(&session->region, &session->why))
+        return;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        (void)ring_receive(session->channels[lane].queue, SIZE_MAX);
+        channel_collect(session, &session->channels[lane]);
+    }
+    session_end(session);
+}
+
 static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_ns)
 {
+    if (!session_expect(session))
+        return;
     struct pollfd waits[LANE_COUNT];
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         const struct channel *channel = &session->channels[lane];
         waits[lane] = (struct pollfd){.fd = -1};
-        if (channel->request_count)
+        if (session->region.bytes)
+            waits[lane] = (struct pollfd){session_socket(session, lane), POLLIN, 0};
+        else if (channel->request_count)
             waits[lane] = (struct pollfd){channel->queue->fd,
                                           POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
     }
     (void)poll(waits, LANE_COUNT, (int)howmany(wake_ns - now_ns, NS_PER_MS));
+    check_region_socket(session);
 }
 
 static void await_completion(struct laneway *session, int timeout_ms)
 {
     uint64_t start_ns = 0;
+    if (session->epoll_fd >= 0)
+        check_region_socket(session);
     for (advance(session); list_empty(&session->done) && session_busy(session); advance(session)) {
         uint64_t now_ns = monotonic_ns();
         if (!start_ns)
@@ -111,6 +147,11 @@ static void await_completion(struct laneway *session, int timeout_ms)
             failure_set(&session->why, -ETIMEDOUT, "the target was silent for %u ms",
                         session->options.timeout_ms);
             session_end(session);
+        }
+        if (now_ns >=
+            MAX(session->socket_check_ns, session->silent_since_ns) + SOCKET_CHECK_INTERVAL_NS) {
+            session->socket_check_ns = now_ns;
+            check_region_socket(session);
         }
         if (session->error || now_ns >= return_ns)
             return;

@@ -71,7 +71,7 @@ static bool run_until(struct queue *queue, bool (*done)(const struct queue *))
     return false;
 }
 
-struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
+struct queue *queue_create(const struct queue_settings *settings, unsigned depth)
 {
     size_t own_bytes = sizeof(struct queue) + depth * sizeof(struct command);
     struct queue *queue = calloc(1, own_bytes + FREIGHT_MAX_BYTES);
@@ -92,8 +92,13 @@ struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
     list_init(&queue->finished);
     for (unsigned i = 0; i < depth; i++)
         list_append(&queue->idle, &queue->commands[i].link);
+    return queue;
+}
 
-    if (dial(queue, settings->address)) {
+struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
+{
+    struct queue *queue = queue_create(settings, depth);
+    if (queue && dial(queue, settings->address)) {
         struct pdu_initialize request = {.common.type = PDU_IC_REQUEST,
                                          .digests = settings->digests};
         freight_load(&queue->workspace->freight, queue->format, &request, NULL, 0);

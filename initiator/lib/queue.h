@@ -1,4 +1,5 @@
-/* One NVMe/TCP queue, from the host's end. Nothing that the target sends is trusted. */
+/* One queue, on a socket or a ring, from the host's end. Nothing that the target sends is trusted.
+ */
 #pragma once
 
 #include "common/extension.h"
@@ -19,6 +20,7 @@ struct command {
     enum command_state state;
     uint16_t status;
     bool damaged; /* its data arrived with a wrong digest */
+    bool staged;  /* its data passes through a region's staging area */
     struct nvme_command entry;
     uint64_t result;
     uint8_t *data;
@@ -37,6 +39,9 @@ struct workspace {
 
 struct queue {
     int fd;
+    struct region *region; /* instead of `fd` */
+    enum lane lane;        /* its ring there */
+    bool stalled;          /* it can send no more until a command completes */
     struct workspace *workspace;
     struct failure *why;
     uint32_t timeout_ms;
@@ -65,7 +70,9 @@ struct queue_settings {
     uint8_t digests;
 };
 
-/* Connects and exchanges ICReq and ICResp. It can hold `depth` commands at once. */
+/* One that leads nowhere yet. It can hold `depth` commands at once. */
+struct queue *queue_create(const struct queue_settings *settings, unsigned depth);
+/* Also connects, and exchanges ICReq and ICResp. */
 struct queue *queue_open(const struct queue_settings *settings, unsigned depth);
 void queue_close(struct queue *queue);
 
@@ -79,7 +86,7 @@ void queue_free_command(struct queue *queue, struct command *command);
 
 static inline bool queue_has_output(const struct queue *queue)
 {
-    return !list_empty(&queue->unsent) || !list_empty(&queue->sending_data) ||
+    return (!list_empty(&queue->unsent) && !queue->stalled) || !list_empty(&queue->sending_data) ||
            freight_remains(&queue->remainder);
 }
 

@@ -93,6 +93,36 @@ static bool open_channels(struct laneway *session)
     return count > 0;
 }
 
+static bool open_rings(struct laneway *session)
+{
+    struct queue_settings settings = {.workspace = &session->workspace, .why = &session->why};
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct queue *queue = queue_create(&settings, RING_ENTRIES);
+        if (!queue)
+            return false;
+        queue->region = &session->region;
+        queue->lane = lane;
+        session->channels[lane].queue = queue;
+    }
+    return true;
+}
+
+static bool open_path(struct laneway *session)
+{
+    enum path path = session->address.path;
+    if (path != PATH_TCP) {
+        if (session->options.flags)
+            failure_set(&session->fallback, -EINVAL, "stock mode and digests are for TCP alone");
+        else if (broker_attach(&session->address, &session->options, &session->region,
+                               &session->controller, &session->volume, &session->fallback))
+            return open_rings(session);
+    }
+    if (path != PATH_DIRECT)
+        return open_controller(session) && open_channels(session);
+    session->why = session->fallback;
+    return false;
+}
+
 static bool make_requests(struct laneway *session)
 {
     uint32_t depth = session->options.queue_depth;
@@ -120,7 +150,7 @@ int laneway_connect(const char *url, const struct laneway_options *options, stru
 
     if (take_options(&session->options, options, &session->why) &&
         address_parse(&session->address, url, &session->options, &session->why) &&
-        make_requests(session) && open_controller(session) && open_channels(session)) {
+        make_requests(session) && open_path(session)) {
         *result = session;
         return 0;
     }
@@ -129,11 +159,12 @@ int laneway_connect(const char *url, const struct laneway_options *options, stru
     return error;
 }
 
-static void disconnect(struct laneway *session)
+static void disconnect(struct laneway *session, bool keep_buffers)
 {
+    descriptor_forget(session);
+    region_leave(&session->region, keep_buffers);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct channel *channel = &session->channels[lane];
-        descriptor_forget(session, channel);
         queue_close(channel->queue);
         channel->queue = NULL;
         channel->request_count = 0;
@@ -144,7 +175,7 @@ static void disconnect(struct laneway *session)
 void session_end(struct laneway *session)
 {
     session->error = report(&session->why);
-    disconnect(session);
+    disconnect(session, true);
     for (uint32_t i = 0; i < session->options.queue_depth; i++) {
         if (session->requests[i].unfinished)
             request_fail(session, &session->requests[i], session->error);
@@ -160,7 +191,8 @@ void laneway_close(struct laneway *session)
 {
     if (!session)
         return;
-    disconnect(session);
+    disconnect(session, false);
+    region_close(&session->region);
     descriptor_close(session);
     free(session->requests);
     free(session->reaped);
@@ -178,8 +210,9 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
                                  .nsid = volume->nsid,
                                  .read_only = volume->read_only,
                                  .tenant = session->controller.tenant,
-                                 .path = "tcp",
-                                 .subsystem_nqn = session->controller.subsystem_nqn};
+                                 .path = session->region.bytes ? "direct" : "tcp",
+                                 .subsystem_nqn = session->controller.subsystem_nqn,
+                                 .fallback_reason = session->fallback.text};
     memset(info, 0, known.size);
     memcpy(info, &known, MIN(known.size, sizeof(known)));
     return 0;
@@ -187,9 +220,8 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
 
 void *laneway_alloc(struct laneway *session, size_t bytes)
 {
-    (void)session;
-    void *buffer;
-    if (posix_memalign(&buffer, NVME_PAGE_BYTES, bytes) == 0)
+    void *buffer = session ? region_alloc(&session->region, bytes) : NULL;
+    if (buffer || posix_memalign(&buffer, NVME_PAGE_BYTES, bytes) == 0)
         return buffer;
     failure_set(&last_failure, -ENOMEM, "no memory for a buffer of %zu bytes", bytes);
     return NULL;
@@ -197,6 +229,6 @@ void *laneway_alloc(struct laneway *session, size_t bytes)
 
 void laneway_free(struct laneway *session, void *buffer)
 {
-    (void)session;
-    free(buffer);
+    if (!session || !region_free(&session->region, buffer))
+        free(buffer);
 }

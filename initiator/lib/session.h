@@ -1,6 +1,6 @@
 #pragma once
 
-#include "initiator/lib/controller.h"
+#include "initiator/lib/region.h"
 
 enum operation {
     OPERATION_NONE,
@@ -36,7 +36,8 @@ struct laneway {
     struct address address;
     struct controller controller;
     struct namespace_info volume;
-    struct failure why;
+    struct region region;
+    struct failure why, fallback;
     int error; /* what ended the session, or 0 */
 
     /* With one queue, both lanes use the last. */
@@ -49,6 +50,7 @@ struct laneway {
     uint64_t latency_until_ns; /* slices stay short until then */
     uint64_t silent_since_ns;  /* 0 while the target is heard from */
     bool throughput_skipped;
+    uint64_t socket_check_ns; /* when a region's socket last had a look */
 
     int epoll_fd, timer_fd; /* -1 until laneway_fd is called */
     uint64_t timer_ns;
@@ -79,13 +81,25 @@ static inline bool session_busy(const struct laneway *session)
            session->channels[LANE_THROUGHPUT].request_count;
 }
 
+/* The socket to wait on for a lane, or -1. A region has one for both. */
+static inline int session_socket(const struct laneway *session, enum lane lane)
+{
+    const struct queue *queue = session->channels[lane].queue;
+    if (!queue)
+        return -1;
+    return queue->region && lane == LANE_LATENCY ? queue->region->socket_fd : queue->fd;
+}
+
 static inline bool channel_has_output(const struct channel *channel)
 {
     return queue_has_output(channel->queue) ||
            (!list_empty(&channel->backlog) && !list_empty(&channel->queue->idle));
 }
 
+/* Before waiting on a region's socket. False if there is work that it would not announce. */
+bool session_expect(struct laneway *session);
+
 /* Makes the session's descriptor, if it has one, match its state. */
 void descriptor_update(struct laneway *session);
-void descriptor_forget(struct laneway *session, struct channel *channel);
+void descriptor_forget(struct laneway *session);
 void descriptor_close(struct laneway *session);

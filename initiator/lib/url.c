@@ -72,13 +72,17 @@ static bool set_default_host_nqn(struct address *address, struct failure *why)
     return set_host_nqn(address, nqn, why);
 }
 
-static bool check_path(const char *path, struct failure *why)
+static bool set_path(struct address *address, const char *path, struct failure *why)
 {
-    if (!strcasecmp(path, "auto") || !strcasecmp(path, "tcp"))
-        return true;
-    if (!strcasecmp(path, "shared") || !strcasecmp(path, "mediated") || !strcasecmp(path, "direct"))
-        return FAIL(why, -EOPNOTSUPP, "path \"%s\" is not implemented; use auto or tcp", path);
-    return FAIL(why, -EINVAL, "unknown path \"%s\"; use auto or tcp", path);
+    static const char *const names[] = {"auto", "tcp", "direct"};
+    for (address->path = 0; address->path < ARRAY_LENGTH(names); address->path++) {
+        if (!strcasecmp(path, names[address->path]))
+            return true;
+    }
+    if (!strcasecmp(path, "shared") || !strcasecmp(path, "mediated"))
+        return FAIL(why, -EOPNOTSUPP, "path \"%s\" is not implemented; use auto, tcp or direct",
+                    path);
+    return FAIL(why, -EINVAL, "unknown path \"%s\"; use auto, tcp or direct", path);
 }
 
 static bool apply_parameter(struct address *address, const char *key, const char *value,
@@ -87,7 +91,7 @@ static bool apply_parameter(struct address *address, const char *key, const char
     if (!strcasecmp(key, "hostnqn"))
         return set_host_nqn(address, value, why);
     if (!strcasecmp(key, "path"))
-        return options->path || check_path(value, why);
+        return options->path || set_path(address, value, why);
     if (!strcasecmp(key, "nsid"))
         return parse_number(value, NVME_NSID_ALL - 1, &address->nsid) ||
                FAIL(why, -EINVAL, "nsid \"%s\" must be a number from 1", value);
@@ -155,7 +159,7 @@ bool address_parse(struct address *address, const char *url, const struct lanewa
                      : FAIL(why, -EINVAL, "\"%s\" is not of the form " URL_FORM, url);
     if (parsed)
         uriFreeUriMembersA(&uri);
-    if (!valid || (options->path && !check_path(options->path, why)))
+    if (!valid || (options->path && !set_path(address, options->path, why)))
         return false;
     if (options->lane)
         address->lane = options->lane;

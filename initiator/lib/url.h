@@ -7,6 +7,8 @@
 #include "common/nvme.h"
 #include "laneway.h"
 
+enum path { PATH_AUTO, PATH_TCP, PATH_DIRECT };
+
 /* Where to connect and as whom: a URL, with the options and defaults applied. */
 struct address {
     char host[NI_MAXHOST];
@@ -15,6 +17,7 @@ struct address {
     char host_nqn[NVME_NQN_MAX_BYTES + 1];
     uint32_t nsid; /* 0 if not given */
     enum laneway_lane lane;
+    enum path path;
 };
 
 bool address_parse(struct address *address, const char *url, const struct laneway_options *options,

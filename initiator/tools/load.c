@@ -195,8 +195,10 @@ static void print_results(void)
         json_object_set_new(each, workloads[i].name,
                             tally_report(&workloads[i].tally, measured_seconds(&workloads[i])));
     }
-    print_json(json_pack("{so so ss sb}", "total", tally_report(&total, seconds), "workloads", each,
-                         "path", clients[0].info.path, "extension", clients[0].info.tenant != 0));
+    print_json(json_pack("{so so ss ss sb}", "total", tally_report(&total, seconds), "workloads",
+                         each, "path", clients[0].info.path, "fallback_reason",
+                         clients[0].info.fallback_reason, "extension",
+                         clients[0].info.tenant != 0));
 }
 
 int main(void)

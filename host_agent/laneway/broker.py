@@ -1,0 +1,147 @@
+"""Hands out regions on public/agent.sock. common/region.h has the messages' layout."""
+
+import errno
+import fcntl
+import os
+import socket
+import struct
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from laneway import paths
+from laneway.errors import LanewayError
+from laneway.local_access import Caller, RefusalError, Wish, find_namespace, is_ours, tenant_for
+from laneway.rpc import Rpc, RpcError
+from laneway.schema import Config
+
+VERSION = 1
+REQUEST = struct.Struct("=IIIIQ16s256s256s256s")
+REPLY = struct.Struct("=iIIIIIQ512s")
+CREDENTIALS = struct.Struct("=iII")
+MIN_REGION_BYTES = 1 << 20
+REQUEST_TIMEOUT_S = 5
+MAX_WAITING_PER_USER = 64
+SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+
+
+def listen(run_dir: Path) -> socket.socket:
+    """The folder stays, so that a container that mounts it finds the next target's socket too."""
+    public = run_dir / paths.PUBLIC_FOLDER_NAME
+    public.mkdir(exist_ok=True)
+    public.chmod(0o755)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    folder = os.open(public, os.O_PATH)
+    try:
+        # By descriptor, because the whole path may be too long for an address.
+        path = Path(f"/proc/self/fd/{folder}", paths.AGENT_SOCKET_NAME)
+        path.unlink(missing_ok=True)
+        listener.bind(str(path))
+        path.chmod(0o666)
+    finally:
+        os.close(folder)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def parse(message: bytes) -> Wish:
+    if len(message) != REQUEST.size or REQUEST.unpack(message)[0] != VERSION:
+        raise RefusalError(errno.EPROTO, f"the agent knows only requests of version {VERSION}")
+    _, path_named, port, nsid, region_bytes, *texts = REQUEST.unpack(message)
+    path, addresses, name, host_nqn = (
+        text.partition(b"\0")[0].decode(errors="replace") for text in texts
+    )
+    return Wish(path, bool(path_named), addresses.split(), port, name, nsid, host_nqn, region_bytes)
+
+
+def refusal(code: int, reason: str, not_here: bool = False) -> bytes:
+    return REPLY.pack(-code, not_here, 0, 0, 0, 0, 0, reason.encode())
+
+
+class Broker:
+    def __init__(self, config: Config, listener: socket.socket) -> None:
+        self.config = config
+        self.listener = listener
+        self.rpc = Rpc(config.run_dir)
+        self.rpc_lock = threading.Lock()
+        self.waiting: Counter[int] = Counter()  # by uid
+        self.waiting_lock = threading.Lock()
+
+    def call(self, method: str, *descriptors: int, **params: object) -> Any:
+        with self.rpc_lock:
+            return self.rpc.call(method, *descriptors, **params)
+
+    def grant(self, wish: Wish, caller: Caller, cleanup: ExitStack) -> tuple[bytes, list[int]]:
+        subsystems = self.call("nvmf_get_subsystems")
+        if not is_ours(wish, subsystems):
+            return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
+        nqn, namespace, admitted = find_namespace(self.config, wish, caller, subsystems)
+        tenant = tenant_for(admitted, self.config, wish, caller)
+        if not MIN_REGION_BYTES <= wish.region_bytes <= tenant.local_memory:
+            problem = f'a region must be from 1 MiB to the local_memory of "{tenant.name}"'
+            raise RefusalError(errno.EDQUOT, problem)
+        (volume,) = self.call("bdev_get_bdevs", name=namespace["bdev_name"])
+
+        region = os.memfd_create("laneway-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        cleanup.callback(os.close, region)
+        os.ftruncate(region, wish.region_bytes)
+        fcntl.fcntl(region, fcntl.F_ADD_SEALS, SEALS)
+        doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        cleanup.callback(os.close, doorbell)
+        targets_end, clients_end = map(cleanup.enter_context, socket.socketpair())
+        # Or the client could park descriptors there, whose closing might block the target.
+        targets_end.shutdown(socket.SHUT_RD)
+        number = self.call(
+            "laneway_local_attach",
+            *(region, doorbell, targets_end.fileno()),
+            nqn=nqn,
+            tenant=tenant.name,
+            peer=f"pid {caller.pid}, uid {caller.uid}",
+            limit_bytes=tenant.local_memory,
+        )
+        read_only = volume["driver_specific"]["laneway"]["readonly"]
+        shape = volume["block_size"].bit_length() - 1, read_only, volume["num_blocks"]
+        reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, nqn.encode())
+        return reply, [region, doorbell, clients_end.fileno()]
+
+    def answer(self, connection: socket.socket, caller: Caller) -> None:
+        with suppress(OSError), connection, ExitStack() as cleanup:
+            cleanup.callback(self.count_waiting, caller, -1)
+            connection.settimeout(REQUEST_TIMEOUT_S)
+            message = connection.recv(REQUEST.size + 1)
+            descriptors: list[int] = []
+            try:
+                reply, descriptors = self.grant(parse(message), caller, cleanup)
+            except (RefusalError, RpcError) as error:
+                reply = refusal(abs(error.code), str(error))
+            except (LanewayError, OSError) as error:
+                reply = refusal(errno.EIO, str(error))
+            socket.send_fds(connection, [reply], descriptors)
+
+    def count_waiting(self, caller: Caller, change: int) -> int:
+        with self.waiting_lock:
+            self.waiting[caller.uid] += change
+            return self.waiting[caller.uid]
+
+    def accept(self) -> None:
+        connection, _ = self.listener.accept()
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+        caller = Caller(*CREDENTIALS.unpack(credentials)[:2])
+        if self.count_waiting(caller, 1) <= MAX_WAITING_PER_USER:
+            threading.Thread(target=self.answer, args=(connection, caller), daemon=True).start()
+        else:
+            self.count_waiting(caller, -1)
+            connection.close()
+
+    def run(self) -> None:
+        while True:
+            try:
+                self.accept()
+            except (OSError, RuntimeError):
+                time.sleep(0.1)  # out of descriptors or threads, until a waiting caller times out
+
+    def start(self) -> None:
+        threading.Thread(target=self.run, daemon=True).start()
