@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from ptf_tests.lab.network import Namespace
+from support.local import local_tenant
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
 
@@ -61,6 +62,21 @@ def serve(folder):
 @pytest.fixture
 def target(serve):
     return serve()
+
+
+@pytest.fixture
+def serve_local(serve, monkeypatch):
+    """Starts a target that has the tenant "local", and whose agent clients then find."""
+
+    def start(
+        backend="ram", size="64MiB", tenants=("db", "etl", "local"), more="", cores=None, **keys
+    ):
+        tables = volume(backend=backend, size=size, tenants=tenants) + local_tenant(**keys) + more
+        target = serve(tables, cores=cores)
+        monkeypatch.setenv("LANEWAY_RUN_DIR", str(target.run_dir))
+        return target
+
+    return start
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ def test_perf_refuses_what_it_cannot_do(serve):
         ("--bs", "big"): "is not a size",
         ("--bs", "1G"): "smaller than --bs",
         ("--offset", "63m", "--size", "2m"): "past the volume",
-        ("--path", "direct"): 'path "direct" is not implemented',
+        ("--path", "shared"): 'path "shared" is not implemented',
         ("--hostnqn", "nqn.2026-12.com.example:who"): "nqn.2026-12.com.example:who",
         ("--runtime", "0"): "--runtime",
     }
@@ -161,4 +161,5 @@ def test_demo():
     text = laneway("demo", "--seconds", 0.5).stdout
     for phase in ("lanes off", "lanes on"):
         assert re.search(rf"{phase} +(│ +[1-9][\d,]* ){{4}}│", text), text
+    assert re.search(r"local, alone +(│ +\d[\d,.]* ){3}│", text), text
     assert re.search(r"verified: [1-9][\d,]* reads, 0 errors", text)

@@ -99,6 +99,10 @@ PORT = '[[port]]\nname = "a"\ndevice = "af_packet:eth1"\n'
 LINK = "[[link]]\nhost_port = 1\ntarget_port = 2\n"
 MISTAKES = {
     GOOD + 'subnets = ["192.0.2.1/24"]\n': "has host bits set; write 192.0.2.0/24",
+    GOOD + 'users = ["no such one"]\n': 'users: there is no account "no such one"',
+    GOOD + "users = [-1]\n": "users 1: must be an account's name",
+    GOOD + 'local = ["direct"]\n': "local: needs users",
+    GOOD + 'local = ["shared"]\n': "local 1: 'shared' is not available; use 'direct'",
     GOOD + 'subnets = ["lan"]\n': "subnets 1: 'lan' is not a subnet",
     GOOD + 'vlans = [7]\n[[tenant]]\nname = "x"\nvlans = [7]\n': 'vlans: 7 is also listed by "etl"',
     GOOD + "vlans = [4095]\n": "vlans 1: must be less",

@@ -19,6 +19,7 @@ class Options(c.Structure):
             (name, c.c_uint32)
             for name in ("lane", "flags", "queue_depth", "window_size", "slice_bytes", "timeout_ms")
         ),
+        ("buffer_bytes", c.c_uint64),
     )
 
 
@@ -29,6 +30,7 @@ class Info(c.Structure):
         *((name, c.c_uint32) for name in ("block_bytes", "nsid", "read_only", "tenant")),
         ("path", c.c_char_p),
         ("subsystem_nqn", c.c_char_p),
+        ("fallback_reason", c.c_char_p),
     )
 
 
@@ -38,7 +40,7 @@ class Completion(c.Structure):
 
 lib = c.CDLL(str(Path(sys.prefix, "lib", "liblaneway.so")))
 lib.laneway_last_error.restype = c.c_char_p
-lib.laneway_get_request.restype = c.c_void_p
+lib.laneway_get_request.restype = lib.laneway_alloc.restype = c.c_void_p
 
 
 class Session:
@@ -58,6 +60,12 @@ class Session:
         info = Info(c.sizeof(Info))
         assert lib.laneway_get_info(self.handle, c.byref(info)) == 0
         return info
+
+    def alloc(self, count):
+        return lib.laneway_alloc(self.handle, c.c_size_t(count))
+
+    def free(self, address):
+        lib.laneway_free(self.handle, c.c_void_p(address))
 
     def prepare(self, operation, *arguments, user_data=0, lane=0):
         """Numbers are 64 bits wide. Returns False if the session has no request to spare."""

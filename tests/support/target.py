@@ -113,9 +113,9 @@ class Target:
     def url(self, name="scratch", query=""):
         return f"nvme+tcp://127.0.0.1:{self.port}/{name}{query}"
 
-    def call(self, method, /, **params):
+    def call(self, method, /, *descriptors, **params):
         with Rpc(self.run_dir) as rpc:
-            return rpc.call(method, **params)
+            return rpc.call(method, *descriptors, **params)
 
     def status(self):
         return json.loads(

@@ -1,0 +1,19 @@
+"""A tenant that the user who runs the tests belongs to."""
+
+import json
+import os
+from pathlib import Path
+
+LOCAL = "nqn.2026-12.com.example:local"
+
+
+def local_tenant(name="local", host=LOCAL, **keys):
+    keys = {"name": name, "hosts": [host], "users": [os.getuid()], "local": ["direct"]} | keys
+    return "\n[[tenant]]\n" + "".join(f"{key} = {json.dumps(v)}\n" for key, v in keys.items())
+
+
+def regions(target):
+    """The addresses at which the target has each region mapped."""
+    maps = Path(f"/proc/{target.child('laneway-target').pid}/maps").read_text().splitlines()
+    spans = (line.split()[0].split("-") for line in maps if "laneway-region" in line)
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
