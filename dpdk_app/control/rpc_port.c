@@ -1,6 +1,4 @@
 /* Raw ports, the outside PDU engine, and the flows that a P4 device needs to hear of. */
-#include <rte_hash_crc.h>
-
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
 #include "dpdk_app/net/connection.h"
@@ -100,9 +98,9 @@ static json_t *get_flows(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{s?I}", "unless_digest", &known_digest))
         return NULL;
     unsigned count = gather_flows(flows);
-    uint32_t digest = rte_hash_crc(flows, count * sizeof(*flows), 1);
+    uint32_t digest = pdu_digest(0, flows, count * sizeof(*flows));
     for (unsigned i = 0; i < count; i++)
-        digest = rte_hash_crc(flows[i].queue->peer, sizeof(flows[i].queue->peer), digest);
+        digest = pdu_digest(digest, flows[i].queue->peer, sizeof(flows[i].queue->peer));
     json_t *list = digest == known_digest ? NULL : json_array();
     for (const struct flow_facts *flow = flows; list && flow < flows + count; flow++)
         json_array_append_new(
