@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean packages
+.PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
+	packages test-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja
@@ -53,8 +54,11 @@ clean:
 packages:
 	@scripts/install-packages build
 
-test-tools: all $(VENV)/test-installed
+test-packages:
 	@scripts/install-packages test
+
+# Packages come first: pip compiles one of PTF's dependencies.
+test-tools: all test-packages $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
 
 $(VENV)/installed: pyproject.toml
