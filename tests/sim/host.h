@@ -4,6 +4,7 @@
 #include "tests/sim/model.h"
 
 enum { HOST_DEPTH = 16, MAX_IO_BLOCKS = 40 };
+static_assert(HOST_DEPTH * (MAX_IO_BLOCKS + 4) * 4096 < PIPE_BYTES, "data and headers fit a pipe");
 
 struct host_command {
     bool live;

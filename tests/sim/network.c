@@ -105,7 +105,7 @@ struct wire *wire_open(void)
     if (!wire)
         violation("out of memory");
     wire->stream.ops = &ops;
-    wire->window_bytes = random_below(2) ? PIPE_BYTES : 1000 + random_below(20000);
+    wire->window_bytes = random_below(2) ? MIB : 1000 + random_below(20000);
     list_append(&wires, &wire->link);
     connection_open(&wire->stream, &sim_port);
     return wire;

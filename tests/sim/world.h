@@ -10,7 +10,8 @@
 #include "dpdk_app/net/connection.h"
 
 #define SIM_NQN "nqn.2026-12.io.laneway:sim"
-enum { PIPE_BYTES = 1 * MIB, SIM_BLOCKS = 96 };
+/* A pipe holds all that a host can owe at once, because the simulated host cannot wait to send. */
+enum { PIPE_BYTES = 3 * MIB, SIM_BLOCKS = 96 };
 
 struct pipe {
     size_t start, end; /* of the bytes in it */
