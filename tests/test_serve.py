@@ -33,7 +33,7 @@ def test_the_connect_line_works_and_sigterm_stops_everything(target):
     assert target.stop() == 0
     assert all(map(gone, children))
     assert queue.is_closed()
-    assert list(target.run_dir.iterdir()) == []
+    assert list(target.run_dir.rglob("*")) == [target.run_dir / "public"]  # containers mount it
 
 
 def test_killing_serve_leaves_no_orphan_and_it_starts_again(target):

@@ -87,6 +87,8 @@ class Server:
                 raise ConfigError(self.path, [("state_dir", str(error))]) from error
             cleanup.enter_context(claim_identifiers(self.path, self.config))
             self.public_socket = cleanup.enter_context(broker.listen(self.config.run_dir))
+            public = self.config.run_dir / paths.PUBLIC_FOLDER_NAME
+            cleanup.callback((public / paths.AGENT_SOCKET_NAME).unlink, missing_ok=True)
             self.target = self._spawn_target(lock)
             cleanup.callback(self._stop_target)
             self.agent = self._spawn_agent()  # now, so that the two start up side by side
