@@ -1,10 +1,12 @@
-/* The parts of the NVMe base, NVM command set and Fabrics specifications that both ends use. */
+/*
+ * The parts of the NVMe base, NVM command set and Fabrics specifications that both ends use. The
+ * eBPF filter includes this too, so it uses nothing of the C library.
+ */
 #pragma once
 
-#include <assert.h>
 #include <stdint.h>
 
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are read in place");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are read in place");
 
 #define NVME_PACKED __attribute__((packed, may_alias))
 #define NVME_DISCOVERY_NQN "nqn.2014-08.org.nvmexpress.discovery"
@@ -68,6 +70,7 @@ enum nvme_status {
     NVME_CONNECT_INVALID_HOST = 0x184,
     NVME_WRITE_FAULT = 0x280,
     NVME_UNRECOVERED_READ_ERROR = 0x281,
+    NVME_ACCESS_DENIED = 0x286,
     NVME_STATUS_MASK = 0x7ff,
     NVME_DO_NOT_RETRY = 0x4000,
 };
@@ -186,7 +189,7 @@ struct NVME_PACKED nvme_command {
         } property;
     };
 };
-static_assert(sizeof(struct nvme_command) == 64, "submission entry");
+_Static_assert(sizeof(struct nvme_command) == 64, "submission entry");
 
 /* NVME_DATA_TO_CONTROLLER, NVME_DATA_TO_HOST or 0. */
 static inline unsigned nvme_data_direction(const struct nvme_command *command)
@@ -201,7 +204,7 @@ struct NVME_PACKED nvme_completion {
     uint16_t cid;
     uint16_t status; /* enum nvme_status << 1 */
 };
-static_assert(sizeof(struct nvme_completion) == 16, "completion entry");
+_Static_assert(sizeof(struct nvme_completion) == 16, "completion entry");
 
 struct NVME_PACKED nvme_dsm_range {
     uint32_t attributes;
@@ -217,4 +220,4 @@ struct NVME_PACKED nvme_connect_data {
     char host_nqn[NVME_NQN_FIELD_BYTES];
     uint8_t reserved768[256];
 };
-static_assert(sizeof(struct nvme_connect_data) == 1024, "Connect data");
+_Static_assert(sizeof(struct nvme_connect_data) == 1024, "Connect data");

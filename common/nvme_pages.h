@@ -1,6 +1,7 @@
 /* Identify structures and the discovery log. Fields keep the specification's names. */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 
 #include "common/nvme.h"

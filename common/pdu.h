@@ -1,6 +1,7 @@
 /* NVMe/TCP PDU layouts and digests. */
 #pragma once
 
+#include <assert.h>
 #include <isa-l/crc.h>
 #include <stdbool.h>
 #include <stddef.h>

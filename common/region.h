@@ -12,10 +12,27 @@ enum {
     REGION_VERSION = 1,
     RING_ENTRIES = 256,
     REGION_DATA_OFFSET = 64 * KIB, /* commands may name the bytes from here on */
-    REGION_SGL_TYPE = 0x01,        /* a data block at an offset */
+    REGION_SGL_TYPE = 0x01,        /* in a ring: a data block at an offset */
+    /* The same in a capsule; and a write that still waits for an R2T. Type Fh is the vendor's. */
+    SHARED_SGL_TYPE = 0xf1,
+    SHARED_R2T_SGL_TYPE = 0xf2,
+    REGION_TOKEN_BYTES = 16,
+    /* Where a mediated Dataset Management command carries its one range. */
+    MEDIATED_RANGE_OFFSET = offsetof(struct nvme_command, cdw12),
     /* Adjacent cache lines are fetched in pairs. */
     REGION_SPACING_BYTES = 128,
 };
+
+/* In the order that `auto` tries them. */
+enum local_path { LOCAL_DIRECT, LOCAL_MEDIATED, LOCAL_SHARED, LOCAL_PATH_COUNT };
+
+static inline const char *local_path_name(enum local_path path)
+{
+    return (const char *[]){"direct", "mediated", "shared"}[path];
+}
+
+/* On the shared path a Connect comes from this host, with the token as its Host Identifier. */
+#define SHARED_HOST_NQN "nqn.2026-12.io.laneway:shared"
 
 /*
  * A ring has no shared cursor. Its Nth entry, from 1, lies at (N - 1) % RING_ENTRIES and carries N,
@@ -33,22 +50,6 @@ static inline uint64_t ring_completion(uint32_t sequence, uint16_t cid, uint16_t
 {
     return (uint64_t)status << 48 | (uint64_t)cid << 32 | sequence;
 }
-
-/*
- * Whoever means to sleep sets its flag and then looks at the rings again; whoever adds an entry
- * then looks at the other's flag. A full fence between the two steps means that one of them sees
- * the other, so no wake-up is lost.
- */
-struct region_header {
-    alignas(REGION_SPACING_BYTES) _Atomic uint32_t target_asleep;
-    alignas(REGION_SPACING_BYTES) _Atomic uint32_t client_asleep;
-    struct ring {
-        alignas(NVME_PAGE_BYTES) union ring_command commands[RING_ENTRIES];
-        _Atomic uint64_t completions[RING_ENTRIES];
-    } rings[LANE_COUNT];
-};
-static_assert(offsetof(struct region_header, rings[1]) == 24 * KIB, "the layout is public");
-static_assert(sizeof(struct region_header) <= REGION_DATA_OFFSET, "the rings fit");
 
 /* To the agent. Text ends in NUL. */
 struct broker_request {
@@ -71,3 +72,44 @@ struct broker_reply {
     uint64_t block_count;
     char text[512]; /* the subsystem's NQN, or why not */
 };
+
+/* `laneway vm attach` leaves this for the guest: what it would ask an agent, and the answer. */
+#define VM_LABEL_MAGIC "laneway"
+struct vm_label {
+    char magic[8];
+    struct broker_request request;
+    struct broker_reply reply;
+};
+
+/* A guest asks with a new count above these bits, and a path or VM_PATH_MASK, for none, in them. */
+enum { VM_PATH_MASK = 0xff };
+
+static inline uint64_t vm_answer(uint32_t asked, int error)
+{
+    return (uint64_t)error << 32 | asked;
+}
+
+/*
+ * Whoever means to sleep sets its flag and then looks at the rings again; whoever adds an entry
+ * then looks at the other's flag. A full fence between the two steps means that one of them sees
+ * the other, so no wake-up is lost.
+ */
+struct region_header {
+    alignas(REGION_SPACING_BYTES) _Atomic uint32_t target_asleep;
+    alignas(REGION_SPACING_BYTES) _Atomic uint32_t client_asleep;
+    alignas(REGION_SPACING_BYTES) _Atomic uint32_t slot_lock;
+    struct {
+        alignas(REGION_SPACING_BYTES) uint32_t path; /* enum local_path */
+        uint32_t locked; /* set before Connect, for both ends to copy under `slot_lock` */
+        uint8_t token[REGION_TOKEN_BYTES]; /* cleared once it is spent */
+        _Atomic uint64_t answer;           /* these two are for a VM */
+        _Atomic uint32_t asked;
+    } session;
+    alignas(KIB) struct vm_label label;
+    struct ring {
+        alignas(NVME_PAGE_BYTES) union ring_command commands[RING_ENTRIES];
+        _Atomic uint64_t completions[RING_ENTRIES];
+    } rings[LANE_COUNT];
+};
+static_assert(offsetof(struct region_header, rings[1]) == 24 * KIB, "the layout is public");
+static_assert(sizeof(struct region_header) <= REGION_DATA_OFFSET, "the rings fit");

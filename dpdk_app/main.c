@@ -16,7 +16,7 @@
 #include "dpdk_app/core/eal.h"
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/core/target.h"
-#include "dpdk_app/local/client.h"
+#include "dpdk_app/local/grant.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/net/listener.h"
 
@@ -96,12 +96,13 @@ static int run_data_core(void *core)
 static bool drain(void)
 {
     uint64_t deadline_ns = monotonic_ns() + STOP_TIMEOUT_NS;
-    while (local_clients_cancel(NULL) + connections_count() && monotonic_ns() < deadline_ns) {
+    grants_end(NULL, 0);
+    while (grants_count() + connections_count() && monotonic_ns() < deadline_ns) {
         connections_cancel_all();
         if (!core_step(CONTROL_CORE, monotonic_ns()))
             usleep(1000);
     }
-    return local_clients_cancel(NULL) + connections_count() == 0;
+    return grants_count() + connections_count() == 0;
 }
 
 int main(int argc, char **argv)

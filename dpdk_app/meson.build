@@ -6,8 +6,29 @@ lowered_program = custom_target(
   command: [python, '-B', '@INPUT@', '@OUTPUT@'],
 )
 
+# The kernel's headers lie under the machine's name, which a BPF target does not look in.
+multiarch = run_command(meson.get_compiler('c').cmd_array(), '-print-multiarch', check: true)
+policy_filter = custom_target(
+  input: 'local/policy.bpf.c',
+  output: 'policy.bpf.o',
+  depfile: 'policy.bpf.d',
+  command: [
+    find_program('clang'),
+    ['-target', 'bpf', '-mcpu=v3', '-O2', '-g', '-Wall', '-ffreestanding'],
+    ['-I@SOURCE_ROOT@', '-idirafter', '/usr/include' / multiarch.stdout().strip()],
+    ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  ],
+)
+policy_filter_source = custom_target(
+  input: policy_filter,
+  output: 'policy_filter.inc',
+  command: [python, '-c', 'import sys; print(*sys.stdin.buffer.read(), sep=",")'],
+  feed: true,
+  capture: true,
+)
+
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
-target_dependencies = [common, dpdk, jansson, threads, uuid, dependency('liburing')]
+target_dependencies = [common, dpdk, jansson, threads, uuid, dependency('liburing'), dependency('libbpf')]
 
 # A .spec declares fields and labels that it may never use.
 pipeline_library = static_library(
@@ -24,6 +45,7 @@ target = declare_dependency(
   link_with: [
     static_library(
       'target',
+      policy_filter_source,
       files(
         'backend/file.c',
         'backend/file_io.c',
@@ -38,6 +60,7 @@ target = declare_dependency(
         'control/rpc_local.c',
         'control/rpc_nvmf.c',
         'control/rpc_pipeline.c',
+        'control/rpc_policy.c',
         'control/rpc_port.c',
         'control/rpc_server.c',
         'control/rpc_status.c',
@@ -48,7 +71,10 @@ target = declare_dependency(
         'core/log.c',
         'core/target.c',
         'local/client.c',
+        'local/grant.c',
+        'local/policy.c',
         'local/rings.c',
+        'local/vm.c',
         'net/af_packet_fanout.c',
         'net/connection.c',
         'net/connection_receive.c',

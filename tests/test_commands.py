@@ -62,7 +62,7 @@ def test_perf_refuses_what_it_cannot_do(serve):
         ("--bs", "big"): "is not a size",
         ("--bs", "1G"): "smaller than --bs",
         ("--offset", "63m", "--size", "2m"): "past the volume",
-        ("--path", "shared"): 'path "shared" is not implemented',
+        ("--path", "shared"): "no shared path: ",
         ("--hostnqn", "nqn.2026-12.com.example:who"): "nqn.2026-12.com.example:who",
         ("--runtime", "0"): "--runtime",
     }

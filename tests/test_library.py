@@ -187,7 +187,7 @@ def test_urls(serve, monkeypatch):
         target.url("pair", "?nsid=1&nsid=5"): ("EINVAL", "twice"),
         target.url("pair", "?colour=red"): ("EINVAL", "colour"),
         target.url("pair", "?lane=fast"): ("EINVAL", "fast"),
-        target.url("pair", "?path=mediated"): ("ENOTSUP", "mediated"),
+        target.url("pair", "?path=mediated"): ("ENOENT", "no mediated path"),
         target.url("twin"): ("EINVAL", "matches both"),
         target.url("absent"): ("ENOENT", "absent"),
         target.url(pair + "x"): ("ENOENT", "no subsystem"),

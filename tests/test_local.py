@@ -1,4 +1,4 @@
-"""The direct path, as liblaneway's users meet it."""
+"""The local paths, as liblaneway's users meet them."""
 
 import ctypes as c
 import errno
@@ -12,37 +12,56 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support.library import LATENCY, STOCK, THROUGHPUT, Session, exercise, lib
-from support.local import LOCAL, local_tenant, regions
+from support.local import LOCAL, LOCAL_PATHS, RING_PATHS, local_tenant, regions
 from support.target import CPUS, DB, ETL, LANEWAY, laneway, perf, volume, wait_until
 
 DATA = random.Random(0).randbytes(5 << 20)
 
 
+@pytest.mark.needs("root")
 @pytest.mark.parametrize("backend", ["ram", "file"])
-def test_data_written_on_one_path_reads_back_on_the_other(serve_local, backend):
-    target = serve_local(backend=backend, cores=CPUS)
-    for number, (writer, reader) in enumerate(itertools.permutations([b"direct", b"tcp"])):
-        exercise(target.url(), DATA[number:][: 4 << 20], hostnqn=LOCAL, path=writer)
-        with Session(target.url(), LOCAL, path=reader) as session:
-            assert session.info().path == reader
+def test_data_written_on_one_path_reads_back_on_every_other(serve_local, backend):
+    paths = ["direct", "mediated", "shared", "tcp"]
+    target = serve_local(backend=backend, cores=CPUS, local=paths[:3])
+    for number, (writer, reader) in enumerate(itertools.permutations(paths, 2)):
+        exercise(target.url(), DATA[number:][: 4 << 20], hostnqn=LOCAL, path=writer.encode())
+        with Session(target.url(), LOCAL, path=reader.encode()) as session:
+            assert session.info().path == reader.encode()
             assert session.read(4 << 20, 0) == DATA[number:][: 4 << 20]
 
 
 @pytest.mark.parametrize("backend", ["ram", "file"])
-@pytest.mark.parametrize(("size", "depth"), [("512", 1), ("4k", 600), ("2M", 30)])
-def test_verified_load(serve_local, backend, size, depth):
-    target = serve_local(backend=backend, cores=CPUS, size="128MiB")
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_verified_load(serve_local, backend, path):
+    target = serve_local(backend=backend, cores=CPUS, size="128MiB", local=[path])
     options = "--rw", "randrw", "--verify", "--numjobs", 2, "--hostnqn", LOCAL
-    report = perf(target.url(), "--bs", size, "--iodepth", depth, *options)
-    assert (report["path"], report["errors"], report["verified"] > 0) == ("direct", 0, True)
+    ios = 0
+    for size, depth in ("512", 1), ("4k", 600), ("2M", 30):
+        report = perf(target.url(), "--bs", size, "--iodepth", depth, *options)
+        assert (report["path"], report["errors"], report["verified"] > 0) == (path, 0, True)
+        ios += report["ios"]
     counted = target.tenant("local")
-    assert counted["reads"] + counted["writes"] >= report["ios"]
-    assert counted["latency_commands"] + counted["throughput_commands"] == 0  # no PDU came
+    assert counted["reads"] + counted["writes"] >= ios
+    assert (counted["latency_commands"] > 0 or counted["throughput_commands"] > 0) == (
+        path == "shared"
+    )
+
+
+@pytest.mark.needs("root")
+def test_auto_takes_the_best_path_that_the_tenant_has(serve_local):
+    lists = {"direct": ["shared", "mediated", "direct"], "mediated": ["shared", "mediated"]}
+    more = "".join(local_tenant(name, f"nqn.{name}", local=paths) for name, paths in lists.items())
+    target = serve_local(tenants=["local", *lists], more=more, local=["shared"])
+    for host, path in (LOCAL, "shared"), ("nqn.direct", "direct"), ("nqn.mediated", "mediated"):
+        with Session(target.url(), host) as session:
+            assert session.info().path == path.encode()
+            assert path in {each["path"] for each in target.status()["controllers"]}
 
 
 def test_buffers_come_from_the_region_until_it_is_full(serve_local):
@@ -62,8 +81,9 @@ def test_buffers_come_from_the_region_until_it_is_full(serve_local):
         session.free(spilled)
 
 
-def test_ordinary_buffers_wait_for_staging_room(serve_local):
-    with Session(serve_local().url(), LOCAL) as session:
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_ordinary_buffers_wait_for_staging_room(serve_local, path):
+    with Session(serve_local(local=[path]).url(), LOCAL) as session:
         assert session.run("write", DATA, len(DATA), 0) == 0
         buffers = [c.create_string_buffer(512 << n % 12) for n in range(128)]
         for number, buffer in enumerate(buffers):
@@ -72,25 +92,28 @@ def test_ordinary_buffers_wait_for_staging_room(serve_local):
         assert all(b.raw == DATA[512 * n :][: len(b)] for n, b in enumerate(buffers))
 
 
-def test_errors_are_those_of_tcp(serve_local):
-    target = serve_local(more=volume("golden", read_only=True, tenants=["local"]))
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_errors_are_those_of_tcp(serve_local, path):
+    target = serve_local(local=[path], more=volume("golden", read_only=True, tenants=["local"]))
     with Session(target.url("golden"), LOCAL) as session:
-        assert (session.info().path, session.info().read_only) == (b"direct", 1)
+        assert (session.info().path, session.info().read_only) == (path.encode(), 1)
         assert session.run("write", DATA, 512, 0) == -errno.EROFS
         assert session.run("read", c.create_string_buffer(512), 512, 64 << 20) == -errno.ERANGE
 
 
-def test_neither_end_loses_a_wake_up(serve_local):
+@pytest.mark.parametrize("path", RING_PATHS)
+def test_neither_end_loses_a_wake_up(serve_local, path):
     """The pauses straddle the time after which the target stops polling a client."""
-    target, chance = serve_local(backend="file"), random.Random(0)
+    target, chance = serve_local(local=[path], backend="file"), random.Random(0)
     with Session(target.url(), LOCAL, timeout_ms=10000) as session:
         for number in range(200):
             time.sleep(chance.choice([0, chance.uniform(0.009, 0.011), 0.025]))
             assert session.run("write", DATA, 4096, 0, lane=1 + number % 2) == 0
 
 
-def test_the_descriptor_alone_drives_a_session(serve_local):
-    target = serve_local(backend="file")
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_the_descriptor_alone_drives_a_session(serve_local, path):
+    target = serve_local(local=[path], backend="file")
     with Session(target.url(), LOCAL) as session:
         fd = lib.laneway_fd(session.handle)
         for number in range(100):
@@ -109,8 +132,9 @@ def test_the_descriptor_alone_drives_a_session(serve_local):
 
 
 @pytest.mark.parametrize("timeout_ms", [0, -1])
-def test_a_dead_target_ends_the_session(serve_local, timeout_ms):
-    target = serve_local()
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_a_dead_target_ends_the_session(serve_local, path, timeout_ms):
+    target = serve_local(local=[path])
     with Session(target.url(), LOCAL, timeout_ms=250000) as session:
         target.child("laneway-target").kill()
         target.process.wait(30)
@@ -191,17 +215,19 @@ def test_a_tenants_regions_are_limited(serve_local):
     Session(target.url(), LOCAL, path=b"direct").__exit__()
 
 
-def test_restarting_the_agent_interrupts_nothing(serve_local):
-    target = serve_local()
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_restarting_the_agent_interrupts_nothing(serve_local, path):
+    target = serve_local(local=[path])
     with Session(target.url(), LOCAL) as session:
         target.child("laneway.agent").kill()
         assert session.run("write", DATA, 4096, 0) == 0
-        with Session(target.url(), LOCAL, path=b"direct") as second:
+        with Session(target.url(), LOCAL, path=path.encode()) as second:
             assert second.read(4096, 0) == session.read(4096, 0) == DATA[:4096]
 
 
-def test_killed_clients_leave_nothing_and_harm_nobody(serve_local):
-    target, chance = serve_local(backend="file", cores=CPUS), random.Random(0)
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_killed_clients_leave_nothing_and_harm_nobody(serve_local, path):
+    target, chance = serve_local(local=[path], backend="file", cores=CPUS), random.Random(0)
     process = target.child("laneway-target")
     command = [LANEWAY, "perf", target.url(), "--rw", "randrw", "--verify", "--iodepth", "8"]
     command += ["--size", "8M", "--runtime", "4", "--hostnqn", ETL, "--json"]
@@ -211,7 +237,7 @@ def test_killed_clients_leave_nothing_and_harm_nobody(serve_local):
         for _ in range(100):
             if not (child := os.fork()):
                 try:
-                    session = Session(target.url(), LOCAL, path=b"direct")
+                    session = Session(target.url(), LOCAL, path=path.encode())
                     for _ in range(100000):
                         while session.prepare("write", DATA, 64 << 10, 32 << 20):
                             continue
@@ -222,31 +248,49 @@ def test_killed_clients_leave_nothing_and_harm_nobody(serve_local):
             time.sleep(chance.uniform(0, 0.02))
             os.kill(child, signal.SIGKILL)
             assert os.waitpid(child, 0)[1] == signal.SIGKILL
-            with Session(target.url(), LOCAL, path=b"direct") as session:
+            with Session(target.url(), LOCAL, path=path.encode()) as session:
                 assert session.run("write", DATA[512:], 4096, 32 << 20) == 0
                 assert session.read(4096, 32 << 20) == DATA[512:][:4096]
         assert json.load(neighbour.stdout)["errors"] == 0
     wait_until(lambda: not regions(target) and process.num_fds() <= descriptors + 2)
 
 
+def test_a_request_that_dies_with_the_agent_is_made_again(serve_local):
+    target = serve_local()
+    agent, process = target.child("laneway.agent"), target.child("laneway-target")
+    threads = agent.num_threads()
+    process.suspend()  # so that the agent takes the request, and cannot answer it
+    with ThreadPoolExecutor() as pool:
+        try:
+            connecting = pool.submit(Session, target.url(), LOCAL, path=b"direct")
+            wait_until(lambda: agent.num_threads() > threads)
+            agent.kill()
+        finally:
+            process.resume()
+        with connecting.result() as session:
+            assert session.run("flush") == 0
+
+
 @pytest.mark.needs("root", "unshare", "setpriv")
-def test_a_container_needs_only_the_public_folder(serve_local, folder):
-    """It runs as nobody, who is root in its own user namespace, and has no network."""
-    target = serve_local(users=["nobody"])
+@pytest.mark.parametrize("path", LOCAL_PATHS)
+def test_a_container_needs_only_the_public_folder(serve_local, folder, path):
+    """It runs as nobody, who is root in its own user namespace. Only `shared` gets a network."""
+    target = serve_local(users=["nobody"], local=[path])
     folder.chmod(0o755)
     programs = folder / "libexec/laneway"
     shutil.copytree(Path(sys.prefix, "libexec/laneway"), programs)
     (folder / "lib").mkdir()
     shutil.copy(Path(sys.prefix, "lib/liblaneway.so.0"), folder / "lib")
     (folder / "data").write_bytes(DATA)
-    job = {"connection": {"url": target.url(), "path": "direct"}, "to_volume": True, "force": False}
+    job = {"connection": {"url": target.url(), "path": path}, "to_volume": True, "force": False}
     script = (
         "mount -t tmpfs none /run && mkdir -p /run/laneway/public && "
         f"mount --bind {target.run_dir}/public /run/laneway/public && "
         f'mount -t tmpfs none {target.folder} && exec {programs}/laneway-copy "$0" {folder}/data'
     )
     command = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    command += ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork"]
+    command += ["unshare", "--map-root-user", "--mount", "--pid", "--fork"]
+    command += ["--net"] * (path != "shared")
     subprocess.run(
         [*command, "sh", "-c", script, json.dumps(job)], check=True, env={"PATH": os.defpath}
     )

@@ -102,6 +102,8 @@ struct volume *volume_create(volume_open_fn *open_backend, const struct volume_s
         volume_destroy(volume);
         return NULL;
     }
+    static uint64_t last_number;
+    volume->number = ++last_number;
     list_append(&volumes, &volume->link);
     return volume;
 }

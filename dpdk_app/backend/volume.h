@@ -68,6 +68,7 @@ struct volume {
     struct device *device; /* NULL for memory */
 
     struct list link;
+    uint64_t number; /* from 1, and never used again */
     char *name;
     char *path; /* NULL for memory */
     uuid_t uuid;

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "dpdk_app/control/identifiers.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/local/grant.h"
 #include "dpdk_app/net/listener.h"
 #include "dpdk_app/nvme/controller.h"
 #include "dpdk_app/pipeline/pipeline.h"
@@ -35,9 +35,10 @@ static json_t *describe_tenant(const struct tenant *tenant, const struct p4_tota
         io_counters_add(totals, &tenant->on_core[core].counters);
         queue_count += tenant->on_core[core].queue_count;
     }
-    json_t *description = json_pack(
-        "{ss si ss si si}", "name", tenant->name, "number", tenant->number, "lane",
-        lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues", queue_count);
+    json_t *description =
+        json_pack("{ss si ss si si so?}", "name", tenant->name, "number", tenant->number, "lane",
+                  lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues",
+                  queue_count, "mediated", rpc_describe_mediation(tenant));
     for (size_t i = 0; i < IO_COUNTER_COUNT; i++)
         json_object_set_new(description, io_counter_names[i], json_integer((json_int_t)totals[i]));
     for (size_t i = 0; i < ARRAY_LENGTH(p4_counter_names); i++)
@@ -64,12 +65,14 @@ static json_t *describe_controller(const struct controller *controller)
     unsigned queue_count = 0;
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
         queue_count++;
+    /* A local client is known by its credentials, and its token is nobody else's business. */
+    const struct grant *grant = controller->grant;
     return json_pack("{ss si ss so si ss? ss sb ss}", "nqn", controller->subsystem->nqn, "cntlid",
-                     controller->cntlid, "hostnqn", controller->host_nqn, "hostid",
-                     uuid_to_json(controller->host_id), "num_io_qpairs", queue_count, "tenant",
-                     controller->tenant ? controller->tenant->name : NULL, "peer",
-                     controller->admin->peer, "extension", controller->features.extension, "path",
-                     controller->path);
+                     controller->cntlid, "hostnqn", grant ? "" : controller->host_nqn, "hostid",
+                     uuid_to_json(grant ? (uuid_t){0} : controller->host_id), "num_io_qpairs",
+                     queue_count, "tenant", controller->tenant ? controller->tenant->name : NULL,
+                     "peer", grant ? grant->peer : controller->admin->peer, "extension",
+                     controller->features.extension, "path", controller->path);
 }
 
 static json_t *get_status(json_t *params, struct failure *why)

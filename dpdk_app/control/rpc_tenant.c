@@ -9,6 +9,14 @@ struct settings {
     json_int_t max_io_queues;
 };
 
+struct tenant *rpc_find_tenant(const char *name, struct failure *why)
+{
+    struct tenant *tenant = tenant_by_name(name);
+    if (!tenant)
+        failure_set(why, -ENODEV, "there is no tenant \"%s\"", name);
+    return tenant;
+}
+
 /* Leaves alone what `params` does not name. */
 static bool read_settings(json_t *params, const char **name, struct settings *settings,
                           struct failure *why)
@@ -44,9 +52,9 @@ static json_t *create_tenant(json_t *params, struct failure *why)
 static json_t *set_tenant(json_t *params, struct failure *why)
 {
     const char *name = json_string_value(json_object_get(params, "name"));
-    struct tenant *tenant = name ? tenant_by_name(name) : NULL;
+    struct tenant *tenant = rpc_find_tenant(name ?: "", why);
     if (!tenant)
-        return RPC_ERROR(why, -ENODEV, "there is no tenant \"%s\"", name ? name : "");
+        return NULL;
     struct settings settings = {tenant->lane, tenant->max_io_queues};
     if (!read_settings(params, &name, &settings, why))
         return NULL;

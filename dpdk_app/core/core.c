@@ -156,8 +156,10 @@ bool core_step(struct core *core, uint64_t now_ns)
     connections_check_windows(core);
     worked |= scheduler_run_turn(&core->scheduler, now_ns);
     dispatcher_flush(&core->dispatcher);
-    if (core == CONTROL_CORE)
+    if (core == CONTROL_CORE) {
         connections_expire(now_ns);
+        grants_attend(now_ns);
+    }
     connections_depart(core);
     return worked || scheduler_has_work(&core->scheduler);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dpdk_app/local/policy.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/net/ports.h"
 #include "dpdk_app/pipeline/engine.h"
@@ -22,6 +23,7 @@ void target_destroy(void)
     engine_destroy();
     subsystems_destroy();
     volumes_destroy();
+    policies_destroy();
     tenants_destroy();
     cores_destroy();
 }

@@ -22,33 +22,52 @@ static enum lane lane_of_ring(const struct local_client *client, enum lane ring)
                                  client->queue.controller->tenant->number);
 }
 
-static union ring_command *next_command(const struct local_client *client, enum lane lane)
+static bool is_full(const struct local_ring *ring)
 {
-    const struct local_ring *ring = &client->rings[lane];
-    union ring_command *slot = &client->header->rings[lane].commands[ring->taken % RING_ENTRIES];
-    bool ready = ring->taken - ring->completed < RING_ENTRIES &&
-                 atomic_load_explicit(&slot->sequence, memory_order_acquire) == ring->taken + 1;
-    return ready ? slot : NULL;
+    return ring->taken - ring->completed == RING_ENTRIES;
 }
 
-static uint16_t find_data(struct local_client *client, struct request *request)
+static bool has_command(const struct local_client *client, enum lane lane)
 {
-    const struct nvme_sgl sgl = request->command.sgl;
+    const struct local_ring *ring = &client->rings[lane];
+    if (is_full(ring))
+        return false;
+    if (client->mediator.verdicts) {
+        const struct verdict *verdict = mediator_peek(&client->mediator, lane, ring->taken);
+        return verdict && verdict_is_due(&client->mediator, verdict, client->queue.core->now_ns);
+    }
+    return atomic_load_explicit(
+               &client->header->rings[lane].commands[ring->taken % RING_ENTRIES].sequence,
+               memory_order_acquire) == ring->taken + 1;
+}
+
+/* Returns the status that the kernel gave it, if any. */
+static uint16_t copy_command(struct local_client *client, enum lane lane,
+                             struct nvme_command *command)
+{
+    uint32_t taken = client->rings[lane].taken++;
+    if (client->mediator.verdicts)
+        return verdict_take(mediator_peek(&client->mediator, lane, taken), command);
+    const union ring_command *slots = client->header->rings[lane].commands;
+    *command = slots[taken % RING_ENTRIES].command;
+    /* The compiler must not read the slot again in place of our copy. */
+    atomic_signal_fence(memory_order_seq_cst);
+    __builtin_prefetch(&slots[(taken + PREFETCH_COMMANDS) % RING_ENTRIES]);
+    return NVME_SUCCESS;
+}
+
+static uint16_t find_data(const struct local_client *client, struct request *request)
+{
     if (!request->data_bytes)
         return NVME_SUCCESS;
-    if (sgl.type != REGION_SGL_TYPE)
+    if (client->mediator.verdicts && request->io.operation == IO_DISCARD) {
+        request->data = memcpy(request->slot, (uint8_t *)&request->command + MEDIATED_RANGE_OFFSET,
+                               sizeof(struct nvme_dsm_range));
+        return NVME_SUCCESS;
+    }
+    if (request->command.sgl.type != REGION_SGL_TYPE)
         return REFUSE(NVME_SGL_TYPE_INVALID);
-    if (sgl.length != request->data_bytes)
-        return REFUSE(NVME_SGL_LENGTH_INVALID);
-    /* Direct I/O to a device needs its blocks aligned. */
-    if (sgl.address < REGION_DATA_OFFSET || sgl.address > client->region_bytes ||
-        sgl.length > client->region_bytes - sgl.address ||
-        sgl.address & ((1U << request->io.volume->block_shift) - 1))
-        return REFUSE(NVME_SGL_OFFSET_INVALID);
-    request->data = client->region + sgl.address;
-    if (request->io.operation == IO_DISCARD)
-        request->data = memcpy(request->slot, request->data, request->data_bytes);
-    return NVME_SUCCESS;
+    return grant_find_data(client->grant, request);
 }
 
 /* A copy's first cache misses then overlap those of the commands before it. */
@@ -64,8 +83,7 @@ static void prefetch(const struct request *request)
 }
 
 /* Returns about what the command will cost. */
-static size_t take_command(struct local_lane *lane, enum lane ring_lane,
-                           const union ring_command *slot)
+static size_t take_command(struct local_lane *lane, enum lane ring_lane)
 {
     struct local_client *client = lane->client;
     struct local_ring *ring = &client->rings[ring_lane];
@@ -74,14 +92,9 @@ static size_t take_command(struct local_lane *lane, enum lane ring_lane,
     list_remove(&request->link);
     *request = (struct request){.queue = &client->queue,
                                 .lane_queue = &lane->queue,
-                                .command = slot->command,
                                 .slot = client->range_lists[ring_lane][request - ring->requests]};
-    /* The compiler must not read the slot again in place of our copy. */
-    atomic_signal_fence(memory_order_seq_cst);
-    unsigned ahead = (ring->taken++ + PREFETCH_COMMANDS) % RING_ENTRIES;
-    __builtin_prefetch(&client->header->rings[ring_lane].commands[ahead]);
-    uint16_t status = request->command.flags & NVME_FLAGS_FUSED_MASK ? REFUSE(NVME_INVALID_FIELD)
-                                                                     : io_command_parse(request);
+    uint16_t status = copy_command(client, ring_lane, &request->command);
+    status = status ?: io_command_parse(request);
     status = status ?: find_data(client, request);
     if (status) {
         request_complete(request, status);
@@ -96,18 +109,16 @@ static unsigned take_commands(struct local_lane *lane)
 {
     unsigned count = 0;
     for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
-        const union ring_command *slot;
-        for (size_t bytes = 0; bytes < BATCH_BYTES && (slot = next_command(lane->client, ring)) &&
+        for (size_t bytes = 0; bytes < BATCH_BYTES && has_command(lane->client, ring) &&
                                lane_of_ring(lane->client, ring) == lane->queue.lane;
              count++)
-            bytes += take_command(lane, ring, slot);
+            bytes += take_command(lane, ring);
     }
     return count;
 }
 
-static bool complete_all(struct local_client *client, struct list *finished)
+static void complete_all(struct local_client *client, struct list *finished)
 {
-    bool any = !list_empty(finished);
     LIST_EACH (request, finished, struct request, link) {
         enum lane lane = request >= client->rings[1].requests;
         struct local_ring *ring = &client->rings[lane];
@@ -119,20 +130,19 @@ static bool complete_all(struct local_client *client, struct list *finished)
             memory_order_release);
         list_prepend(&ring->free_requests, &request->link);
     }
-    return any;
 }
 
 /* Returns the cost. */
 static size_t complete_and_wake(struct local_lane *lane)
 {
     struct local_client *client = lane->client;
-    bool any = complete_all(client, &lane->queue.sending);
-    if (!complete_all(client, &lane->queue.replies) && !any)
+    if (list_empty(&lane->queue.replies))
         return 0;
+    complete_all(client, &lane->queue.replies);
     atomic_thread_fence(memory_order_seq_cst);
     if (!client->header->client_asleep || !atomic_exchange(&client->header->client_asleep, 0))
         return 0;
-    (void)send(client->socket_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    (void)send(client->grant->socket_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     return WAKE_COST_BYTES;
 }
 
@@ -159,7 +169,7 @@ static bool wake_flows(struct local_client *client)
 {
     bool any = false;
     for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
-        if (next_command(client, ring)) {
+        if (has_command(client, ring)) {
             flow_wake(&client->lanes[lane_of_ring(client, ring)].queue.flow);
             any = true;
         }
@@ -171,18 +181,27 @@ static bool wake_flows(struct local_client *client)
 static void depart(struct local_client *client, struct core *core)
 {
     unsigned in_flight = 0;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        lane_queue_withdraw(&client->lanes[lane].queue);
-        in_flight += client->lanes[lane].queue.in_flight;
-    }
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        in_flight += lane_queue_withdraw(&client->lanes[lane].queue);
     if (in_flight)
         return;
-    core_unwatch(core, client->doorbell_fd);
-    core_unwatch(core, client->socket_fd);
+    core_unwatch(core, client->grant->doorbell_fd);
     list_remove(&client->poller.link);
     list_remove(&client->core_link);
     client->message.deliver = local_client_free;
     core_post(CONTROL_CORE, &client->message);
+}
+
+/* No doorbell follows a guest's command, room in a full ring, or the end of a delay. */
+static bool needs_polling(const struct local_client *client)
+{
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        const struct local_ring *ring = &client->rings[lane];
+        if (is_full(ring) ||
+            (client->mediator.verdicts && mediator_peek(&client->mediator, lane, ring->taken)))
+            return true;
+    }
+    return client->grant->terms.for_vm;
 }
 
 static bool poll_client(struct poller *poller, struct core *core)
@@ -194,16 +213,11 @@ static bool poll_client(struct poller *poller, struct core *core)
     }
     if (wake_flows(client))
         return true;
-    if (core->now_ns < client->last_busy_ns + DOZE_AFTER_IDLE_NS)
+    if (core->now_ns < client->last_busy_ns + DOZE_AFTER_IDLE_NS || needs_polling(client))
         return false;
-    /* Only a completion makes room in a full ring, and no doorbell would follow it. */
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        if (client->rings[lane].taken - client->rings[lane].completed == RING_ENTRIES)
-            return false;
-    }
     client->header->target_asleep = 1;
     atomic_thread_fence(memory_order_seq_cst);
-    if (!wake_flows(client))
+    if (!wake_flows(client) && !needs_polling(client))
         list_remove(&poller->link);
     return false;
 }
@@ -220,14 +234,6 @@ static void doorbell_rang(struct watcher *watcher, uint32_t events)
 {
     (void)events;
     awaken(CONTAINER_OF(watcher, struct local_client, doorbell));
-}
-
-static void socket_closed(struct watcher *watcher, uint32_t events)
-{
-    (void)events;
-    struct local_client *client = CONTAINER_OF(watcher, struct local_client, hang_up);
-    client->queue.cancelled = true;
-    awaken(client);
 }
 
 void local_clients_sweep(struct core *core)
@@ -252,10 +258,8 @@ void local_client_arrive(struct message *message, struct core *core)
     }
     client->poller = (struct poller){.poll = poll_client, .expecting = true};
     client->doorbell.ready = doorbell_rang;
-    client->hang_up.ready = socket_closed;
     list_append(&core->local_clients, &client->core_link);
-    if (!core_watch(core, client->doorbell_fd, EPOLLIN | EPOLLET, &client->doorbell) ||
-        !core_watch(core, client->socket_fd, EPOLLET, &client->hang_up))
+    if (!core_watch(core, client->grant->doorbell_fd, EPOLLIN | EPOLLET, &client->doorbell))
         client->queue.cancelled = true;
     awaken(client);
 }

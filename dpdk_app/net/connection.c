@@ -3,12 +3,15 @@
 
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
+#include "dpdk_app/local/grant.h"
 
 #define CONNECT_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define LINGER_NS (2 * NS_PER_SECOND)
 #define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
 #define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
 #define MARK_INTERVAL_NS (100 * NS_PER_MS)
+/* Completing this much at a time lets a shared-path client send more while we copy. */
+#define SHARED_BATCH_BYTES ((size_t)256 * KIB)
 
 /* The control core's. */
 static struct connection *by_number[MAX_CONNECTIONS];
@@ -75,6 +78,18 @@ static void mark_stream(struct connection *connection)
     connection->stream->ops->mark(connection->stream, connection->marked_lane);
 }
 
+static size_t run(const struct connection *connection, struct lane_queue *queue,
+                  size_t budget_bytes)
+{
+    if (!connection->grant)
+        return lane_queue_run(queue, budget_bytes);
+    if (!grant_try_lock(connection->grant))
+        return 0;
+    size_t cost_bytes = lane_queue_run(queue, MIN(budget_bytes, SHARED_BATCH_BYTES));
+    grant_unlock(connection->grant);
+    return cost_bytes;
+}
+
 static size_t linger(struct connection *connection, size_t budget_bytes);
 
 static size_t serve(struct flow *flow, size_t budget_bytes)
@@ -97,7 +112,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     if (!is_open(connection))
         return received_bytes;
     mark_stream(connection);
-    size_t run_bytes = lane_queue_run(&lane->queue, budget_bytes);
+    size_t run_bytes = run(connection, &lane->queue, budget_bytes);
     if (received_bytes)
         connection_keep_borrowed_data(connection);
 
@@ -164,6 +179,7 @@ static void arrive_on_data_core(struct message *message, struct core *core)
     struct connection *connection = CONTAINER_OF(message, struct connection, message);
     settle(connection, core, connection->queue.controller->tenant);
     connection->next_mark_ns = 0;
+    connection->grant = connection->queue.controller->grant;
     connection_bind_stages(connection);
     attach(connection);
 }
@@ -245,10 +261,8 @@ static void return_to_control_core(struct message *message, struct core *core)
 static void depart(struct connection *connection, struct core *core)
 {
     unsigned in_flight = 0;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        lane_queue_withdraw(&connection->lanes[lane].queue);
-        in_flight += connection->lanes[lane].queue.in_flight;
-    }
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        in_flight += lane_queue_withdraw(&connection->lanes[lane].queue);
     if (in_flight)
         return;
     list_remove(&connection->core_link);

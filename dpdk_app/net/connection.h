@@ -31,6 +31,7 @@ struct connection {
     struct nvme_queue queue;
     struct stream *stream;
     struct core *core;
+    const struct grant *grant; /* for an I/O queue on the shared path */
     enum connection_state state;
     uint16_t number; /* unique among live connections: the pipeline's queue number */
     bool readable, writable, peer_closed;

@@ -1,6 +1,7 @@
 /* Turns a host's PDUs into requests. Nothing here is trusted. */
 #include <string.h>
 
+#include "dpdk_app/local/grant.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/nvme/commands.h"
 
@@ -66,15 +67,18 @@ void request_abandon(struct request *request)
     list_prepend(&connection->free_requests, &request->link);
 }
 
-/* Checks that the command says where exactly `data_bytes` are, and that any in-capsule ones came.
- */
-static uint16_t check_data_pointer(const struct request *request, uint32_t capsule_bytes)
+/* Checks that the command says where exactly its data is, and that any in-capsule data came. */
+static uint16_t check_data_pointer(const struct connection *connection, struct request *request)
 {
+    uint32_t capsule_bytes = connection->reader.payload_bytes;
     const struct nvme_command *command = &request->command;
     if (!request->data_bytes)
         return capsule_bytes ? REFUSE(NVME_SGL_LENGTH_INVALID) : NVME_SUCCESS;
     if (!(command->flags & NVME_FLAGS_PSDT_MASK))
         return REFUSE(NVME_INVALID_FIELD);
+    if (connection->grant && !request->handler && !capsule_bytes &&
+        (command->sgl.type == SHARED_SGL_TYPE || command->sgl.type == SHARED_R2T_SGL_TYPE))
+        return grant_find_data(connection->grant, request);
     bool in_capsule = command->sgl.type == NVME_SGL_IN_CAPSULE &&
                       nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER;
     if (!in_capsule && command->sgl.type != NVME_SGL_TRANSPORT)
@@ -105,7 +109,7 @@ static void begin_command(struct connection *connection, const struct pdu_input 
     request->command = reader->header.command.command;
     request->status = command_parse(request);
     if (!request->status)
-        request->status = check_data_pointer(request, reader->payload_bytes);
+        request->status = check_data_pointer(connection, request);
     if (request->status || !reader->payload_bytes)
         return;
 
@@ -150,7 +154,7 @@ static void begin_data(struct connection *connection)
     uint32_t missing_bytes = request->data_bytes - request->moved_bytes;
     if (pdu->cid != request->command.cid) {
         BAD_FIELD(transfer.cid, "data names another command than its R2T did");
-    } else if (pdu->length != reader->payload_bytes || !pdu->length) {
+    } else if ((request->in_region ? 0 : pdu->length) != reader->payload_bytes || !pdu->length) {
         BAD_FIELD(transfer.length, "data length differs from the PDU's");
     } else if (pdu->offset != request->moved_bytes || pdu->length > missing_bytes) {
         TERMINATE(PDU_FAULT_DATA_RANGE, 0, "data is out of order, or past what its R2T asked for");
@@ -166,7 +170,7 @@ static void finish_data(struct request *request, const struct pdu_reader *reader
 {
     if (reader->payload_damaged)
         request->status = NVME_TRANSIENT_TRANSPORT_ERROR;
-    request->moved_bytes += reader->payload_bytes;
+    request->moved_bytes += reader->header.transfer.length;
     if (request->moved_bytes == request->data_bytes)
         request_data_arrived(request);
 }

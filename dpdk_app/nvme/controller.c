@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/local/grant.h"
 
 enum {
     EVENT_TYPE_NOTICE = 2,
@@ -78,8 +78,17 @@ void queue_cancel(struct nvme_queue *queue)
 
 void controller_cancel_io_queues(struct controller *controller)
 {
-    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
-        queue_cancel(queue);
+    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
+        if (!queue->cancelled)
+            queue_cancel(queue);
+    }
+}
+
+void controller_cancel(struct controller *controller)
+{
+    if (!controller->admin->cancelled)
+        queue_cancel(controller->admin);
+    controller_cancel_io_queues(controller);
 }
 
 void controller_reset(struct controller *controller)
@@ -126,6 +135,8 @@ bool queue_release(struct nvme_queue *queue)
         return true;
     if (!list_empty(&controller->io_queues))
         return false;
+    if (controller->grant)
+        grant_vacate(controller->grant);
     list_remove(&controller->link);
     free(controller);
     queue->controller = NULL;

@@ -40,6 +40,7 @@ struct controller {
     struct nvme_queue *admin;
     atomic_bool write_through;
     const char *path;
+    struct grant *grant; /* of its region, if it has one */
 
     struct list link;
     struct list io_queues;
@@ -73,6 +74,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
 /* Gives an I/O queue its core. False without memory. */
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue);
 void controller_cancel_io_queues(struct controller *controller);
+void controller_cancel(struct controller *controller);
 
 /* What clearing CC.EN does. */
 void controller_reset(struct controller *controller);

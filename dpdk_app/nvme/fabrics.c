@@ -1,8 +1,8 @@
 /* Fabrics commands: Connect, and the properties that enable, reset and shut down a controller. */
 #include <string.h>
 
-#include "dpdk_app/core/core.h"
 #include "dpdk_app/core/log.h"
+#include "dpdk_app/local/grant.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
 
@@ -90,6 +90,24 @@ static int connect_io_queue(struct request *request, const struct subsystem *sub
     return NVME_SUCCESS;
 }
 
+/* The agent has said who this is, so the host NQN names only the path. */
+static int connect_by_token(struct request *request, struct subsystem *subsystem,
+                            const struct nvme_connect_data *data)
+{
+    if (request->command.connect.qid)
+        return connect_io_queue(request, subsystem, data);
+    struct grant *grant = grant_by_token(subsystem, data->host_id);
+    if (!grant) {
+        log_line("refused %s: its token for %s is unknown or spent", request->queue->peer,
+                 subsystem->nqn);
+        return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    int status = connect_admin_queue(request, subsystem, grant->terms.tenant, data);
+    if (!status)
+        grant_occupy(grant, request->queue->controller, LOCAL_SHARED);
+    return status;
+}
+
 static int connect_queue(struct request *request)
 {
     const struct nvme_command *command = &request->command;
@@ -113,10 +131,17 @@ static int connect_queue(struct request *request)
         /* It may yet be created, and Linux deletes a controller that is told not to retry. */
         return BAD_DATA_FIELD(subsystem_nqn) & NVME_STATUS_MASK;
     }
+    if (!discovery && strcmp(data->host_nqn, SHARED_HOST_NQN) == 0)
+        return connect_by_token(request, subsystem, data);
     struct tenant *tenant = discovery ? NULL : subsystem_admits(subsystem, data->host_nqn);
     if (!discovery && !tenant) {
         log_line("refused %s: %s admits no tenant that lists host %s", queue->peer, subsystem->nqn,
                  data->host_nqn);
+        return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    if (tenant && tenant->mediated_only) {
+        log_line("refused %s: tenant \"%s\" has a policy, so it may use only the mediated path",
+                 queue->peer, tenant->name);
         return REFUSE(NVME_CONNECT_INVALID_HOST);
     }
     if (command->connect.qid == 0)

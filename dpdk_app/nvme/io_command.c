@@ -62,6 +62,8 @@ void io_command_flush_all(struct request *request)
 uint16_t io_command_parse(struct request *request)
 {
     const struct nvme_command *command = &request->command;
+    if (command->flags & NVME_FLAGS_FUSED_MASK)
+        return REFUSE(NVME_INVALID_FIELD);
     if (!io_command_supported(command->opcode))
         return REFUSE(NVME_INVALID_OPCODE);
     if (command->opcode == NVME_IO_FLUSH && command->nsid == NVME_NSID_ALL) {

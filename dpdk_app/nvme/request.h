@@ -31,7 +31,8 @@ struct request {
     enum request_state state;
     uint16_t status;
     bool windowed, tagged_outside;
-    bool pooled; /* `data` is from the lane queue's pool */
+    bool pooled;    /* `data` is from the lane queue's pool */
+    bool in_region; /* `data` is the host's own buffer, so no transport carries it */
     struct nvme_queue *queue;
     struct lane_queue *lane_queue;
     struct nvme_command command;

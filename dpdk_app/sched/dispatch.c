@@ -65,7 +65,7 @@ void request_complete(struct request *request, uint16_t status)
 {
     struct lane_queue *queue = request->lane_queue;
     request->status = status;
-    if (!status && request->data_bytes &&
+    if (!status && request->data_bytes && !request->in_region &&
         nvme_data_direction(&request->command) == NVME_DATA_TO_HOST) {
         enqueue(request, REQUEST_SENDING, &queue->sending);
         return;
@@ -121,7 +121,7 @@ void request_release_buffer(struct request *request)
     wake_pool_waiter(request->lane_queue->pool);
 }
 
-static void buffer_granted(struct request *request)
+void request_has_buffer(struct request *request)
 {
     struct lane_queue *queue = request->lane_queue;
     if (nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER) {
@@ -156,17 +156,18 @@ static void grant_buffers(struct lane_queue *queue)
         struct request *request = CONTAINER_OF(queue->needing_buffers.next, struct request, link);
         request->data = buffer_pool_take(pool, request->data_bytes);
         request->pooled = true;
-        buffer_granted(request);
+        request_has_buffer(request);
     }
 }
 
-void lane_queue_withdraw(struct lane_queue *queue)
+unsigned lane_queue_withdraw(struct lane_queue *queue)
 {
     list_remove(&queue->flow.link);
     if (list_linked(&queue->pool_link)) {
         list_remove(&queue->pool_link);
         wake_pool_waiter(queue->pool);
     }
+    return queue->in_flight;
 }
 
 void request_admit(struct request *request)
@@ -179,7 +180,7 @@ void request_admit(struct request *request)
         enqueue(request, REQUEST_SENDING, &queue->sending);
     } else if (request->data_bytes <= MAX_CAPSULE_DATA_BYTES) {
         request->data = request->slot;
-        buffer_granted(request);
+        request_has_buffer(request);
     } else {
         enqueue(request, REQUEST_NEEDS_BUFFER, &queue->needing_buffers);
     }

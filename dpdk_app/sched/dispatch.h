@@ -51,11 +51,13 @@ void lane_queue_settle(struct lane_queue *queue, struct dispatcher *dispatcher,
 size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes);
 bool lane_queue_can_run(const struct lane_queue *queue);
 bool lane_queue_can_grant(const struct lane_queue *queue);
-/* For a queue that is closing: stops waiting for turns and buffers. */
-void lane_queue_withdraw(struct lane_queue *queue);
+/* For a queue that is closing: stops waiting for turns and buffers. Returns `in_flight`. */
+unsigned lane_queue_withdraw(struct lane_queue *queue);
 
 /* Takes a parsed request. If it brings data, `data` is set when that came with the command. */
 void request_admit(struct request *request);
+/* In place of that, when `data` is set but a write has still to ask the host to fill it. */
+void request_has_buffer(struct request *request);
 /* The data that was asked for has all come. */
 void request_data_arrived(struct request *request);
 void request_complete(struct request *request, uint16_t status);

@@ -17,6 +17,7 @@ struct tenant {
     uint8_t number;
     enum lane lane;
     unsigned max_io_queues; /* per controller */
+    bool mediated_only;     /* it has a policy */
     struct tenant_on_core on_core[MAX_CORES];
 };
 

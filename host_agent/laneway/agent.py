@@ -98,6 +98,16 @@ class Agent:
         for listener in self.config.listener:
             self.add_listener(nqn, listener.address)
 
+    def set_policies(self) -> None:
+        running = {tenant["name"] for tenant in self.rpc.call("laneway_get_status")["tenants"]}
+        if new := [tenant for tenant in self.config.tenant if tenant.name not in running]:
+            problem = "is new to the running target; restart that to add a tenant"
+            raise ConfigError(self.path, [(key_of(tenant, "name"), problem) for tenant in new])
+        for tenant in self.config.tenant:
+            policy = tenant.policy and tenant.policy.model_dump(exclude_none=True)
+            with self.blaming(key_of(tenant, "policy")):
+                self.rpc.call("laneway_tenant_set_policy", name=tenant.name, policy=policy)
+
     def configure(self, target_identity: UUID) -> None:
         # Listeners come first: a port that is taken must stop us before any file is made.
         for number, listener in enumerate(self.config.listener, start=1):
@@ -119,6 +129,7 @@ class Agent:
         for subsystem in identity.subsystems(self.config, target_identity):
             with self.blaming(key_of(subsystem.namespaces[0].volume, "nqn")):
                 self.add_subsystem(subsystem)
+        self.set_policies()
         self.rpc.call("laneway_start")
 
 

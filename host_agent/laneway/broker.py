@@ -14,7 +14,16 @@ from typing import Any
 
 from laneway import paths
 from laneway.errors import LanewayError
-from laneway.local_access import Caller, RefusalError, Wish, find_namespace, is_ours, tenant_for
+from laneway.local_access import (
+    FOR_VM,
+    Caller,
+    RefusalError,
+    Wish,
+    find_namespace,
+    is_ours,
+    paths_for,
+    tenant_for,
+)
 from laneway.rpc import Rpc, RpcError
 from laneway.schema import Config
 
@@ -57,8 +66,34 @@ def parse(message: bytes) -> Wish:
     return Wish(path, bool(path_named), addresses.split(), port, name, nsid, host_nqn, region_bytes)
 
 
+def pack(wish: Wish) -> bytes:
+    texts = wish.path, " ".join(wish.addresses), wish.name, wish.host_nqn
+    numbers = wish.path_named, wish.port, wish.nsid, wish.region_bytes
+    return REQUEST.pack(VERSION, *numbers, *(text.encode(errors="replace") for text in texts))
+
+
 def refusal(code: int, reason: str, not_here: bool = False) -> bytes:
     return REPLY.pack(-code, not_here, 0, 0, 0, 0, 0, reason.encode())
+
+
+def make_region(region_bytes: int, cleanup: ExitStack) -> tuple[int, int]:
+    """Its memory, and its doorbell."""
+    region = os.memfd_create("laneway-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    cleanup.callback(os.close, region)
+    os.ftruncate(region, region_bytes)
+    fcntl.fcntl(region, fcntl.F_ADD_SEALS, SEALS)
+    doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+    cleanup.callback(os.close, doorbell)
+    return region, doorbell
+
+
+def make_sockets(filtered: bool, cleanup: ExitStack) -> tuple[socket.socket, socket.socket]:
+    """Nothing may arrive at the target's end: closing a parked descriptor could block it."""
+    kind = socket.SOCK_SEQPACKET if filtered else socket.SOCK_STREAM
+    targets_end, clients_end = map(cleanup.enter_context, socket.socketpair(type=kind))
+    if not filtered:
+        targets_end.shutdown(socket.SHUT_RD)
+    return targets_end, clients_end
 
 
 class Broker:
@@ -80,32 +115,38 @@ class Broker:
             return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
         nqn, namespace, admitted = find_namespace(self.config, wish, caller, subsystems)
         tenant = tenant_for(admitted, self.config, wish, caller)
+        allowed = paths_for(tenant, wish)
         if not MIN_REGION_BYTES <= wish.region_bytes <= tenant.local_memory:
             problem = f'a region must be from 1 MiB to the local_memory of "{tenant.name}"'
             raise RefusalError(errno.EDQUOT, problem)
         (volume,) = self.call("bdev_get_bdevs", name=namespace["bdev_name"])
-
-        region = os.memfd_create("laneway-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        cleanup.callback(os.close, region)
-        os.ftruncate(region, wish.region_bytes)
-        fcntl.fcntl(region, fcntl.F_ADD_SEALS, SEALS)
-        doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        cleanup.callback(os.close, doorbell)
-        targets_end, clients_end = map(cleanup.enter_context, socket.socketpair())
-        # Or the client could park descriptors there, whose closing might block the target.
-        targets_end.shutdown(socket.SHUT_RD)
-        number = self.call(
-            "laneway_local_attach",
-            *(region, doorbell, targets_end.fileno()),
-            nqn=nqn,
-            tenant=tenant.name,
-            peer=f"pid {caller.pid}, uid {caller.uid}",
-            limit_bytes=tenant.local_memory,
-        )
         read_only = volume["driver_specific"]["laneway"]["readonly"]
         shape = volume["block_size"].bit_length() - 1, read_only, volume["num_blocks"]
-        reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, nqn.encode())
-        return reply, [region, doorbell, clients_end.fileno()]
+
+        for_vm = wish.path == FOR_VM
+        region, doorbell = make_region(wish.region_bytes, cleanup)
+        choices = [allowed] if for_vm else [[path] for path in allowed]
+        refusals = []
+        for choice in choices:
+            targets_end, clients_end = make_sockets(choice == ["mediated"], cleanup)
+            try:
+                number = self.call(
+                    "laneway_local_attach",
+                    *(region, doorbell, targets_end.fileno()),
+                    nqn=nqn,
+                    nsid=namespace["nsid"],
+                    tenant=tenant.name,
+                    peer=("a VM" if for_vm else f"pid {caller.pid}") + f", uid {caller.uid}",
+                    limit_bytes=tenant.local_memory,
+                    paths=choice,
+                    vm=for_vm,
+                )
+            except RpcError as error:
+                refusals.append(error)
+                continue
+            reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, nqn.encode())
+            return reply, [region, doorbell, clients_end.fileno()]
+        raise refusals[-1]
 
     def answer(self, connection: socket.socket, caller: Caller) -> None:
         with suppress(OSError), connection, ExitStack() as cleanup:
@@ -130,11 +171,12 @@ class Broker:
         connection, _ = self.listener.accept()
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
         caller = Caller(*CREDENTIALS.unpack(credentials)[:2])
-        if self.count_waiting(caller, 1) <= MAX_WAITING_PER_USER:
-            threading.Thread(target=self.answer, args=(connection, caller), daemon=True).start()
-        else:
-            self.count_waiting(caller, -1)
-            connection.close()
+        with ExitStack() as refuse:
+            refuse.callback(connection.close)
+            refuse.callback(self.count_waiting, caller, -1)
+            if self.count_waiting(caller, 1) <= MAX_WAITING_PER_USER:
+                threading.Thread(target=self.answer, args=(connection, caller), daemon=True).start()
+                refuse.pop_all()
 
     def run(self) -> None:
         while True:

@@ -10,10 +10,11 @@ from typing import Annotated
 
 import typer
 
-from laneway import config, load, p4_commands, paths, status
+from laneway import config, load, p4_commands, paths, status, vm
+from laneway.agent import Agent
 from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
-from laneway.load import Client, Connection, Workload
+from laneway.load import Client, Connection, Mechanism, Workload
 from laneway.rpc import Rpc
 from laneway.serve import serve as run_server
 from laneway.units import parse_size
@@ -28,6 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(p4_commands.app, name="p4")
+app.add_typer(vm.app, name="vm")
 
 
 class Pattern(StrEnum):
@@ -51,6 +53,13 @@ class DataPath(StrEnum):
     DIRECT = "direct"
 
 
+class MechanismName(StrEnum):
+    ZERO_COPY = "zero-copy"
+    POLLING = "polling"
+    LOCK_FREE_SLOTS = "lock-free-slots"
+    UNASKED_WRITES = "unasked-writes"
+
+
 def size_of(option: str, text: str, minimum: int = 0) -> int:
     try:
         size = parse_size(text)
@@ -70,7 +79,7 @@ LaneOption = Annotated[
 ]
 PathOption = Annotated[
     DataPath | None,
-    typer.Option(case_sensitive=False, help="Default: auto. Not yet: shared, mediated."),
+    typer.Option(case_sensitive=False, help="Default: auto."),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
 Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
@@ -90,6 +99,16 @@ def check(config_file: ConfigFile) -> None:
     print(f"{config_file}: ok")
     for line in config.summary(loaded):
         print(f"  {line}")
+
+
+@app.command()
+def policy(config_file: ConfigFile) -> None:
+    """Give a running target's tenants the policies that its configuration file has now."""
+    loaded = config.load(config_file)
+    with Rpc(loaded.run_dir) as rpc:
+        Agent(config_file, loaded, rpc).set_policies()
+    names = [tenant.name for tenant in loaded.tenant if tenant.policy]
+    print(f"Tenants with a policy: {', '.join(names) or 'none'}")
 
 
 @app.command()
@@ -116,6 +135,10 @@ def perf(
     window: Annotated[
         int | None, typer.Option(min=1, max=32, help="Commands per completion. Default: adaptive.")
     ] = None,
+    without: Annotated[
+        list[MechanismName] | None,
+        typer.Option(case_sensitive=False, help="Turn a mechanism off. May be repeated."),
+    ] = None,
     hostnqn: HostNqn = None,
     lane: LaneOption = None,
     path: PathOption = None,
@@ -126,7 +149,8 @@ def perf(
         raise typer.BadParameter(
             f"must be above 0, and at most {MAX_RUNTIME_S}", param_hint="--runtime"
         )
-    connection = Connection(url, hostnqn, lane, path, stock, digests, window)
+    off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
+    connection = Connection(url, hostnqn, lane, path, stock, digests, window, off)
     workloads = [
         Workload(
             f"job{job}",

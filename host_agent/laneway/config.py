@@ -11,7 +11,19 @@ from pydantic_core import ErrorDetails
 
 from laneway.config_checks import Problem, check, check_for_serving
 from laneway.errors import LanewayError, printable
-from laneway.schema import P4, Config, Host, Link, Listener, Port, Table, Tenant, Volume
+from laneway.schema import (
+    P4,
+    Config,
+    Host,
+    Link,
+    Listener,
+    Policy,
+    Port,
+    Range,
+    Table,
+    Tenant,
+    Volume,
+)
 from laneway.units import format_size
 
 MAX_FILE_BYTES = 4 << 20
@@ -20,6 +32,8 @@ TABLES: dict[str, type[Table]] = {
     "volume": Volume,
     "tenant": Tenant,
     "hosts": Host,
+    "policy": Policy,
+    "ranges": Range,
     "p4": P4,
     "port": Port,
     "link": Link,
@@ -125,6 +139,9 @@ def summary(config: Config) -> list[str]:
         hosts = ", ".join(host.nqn for host in tenant.hosts) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
         facts += [f"user {each}" for each in tenant.users] + [f"{p} path" for p in tenant.local]
+        facts += (
+            [f"policy {tenant.policy.model_dump_json(exclude_none=True)}"] if tenant.policy else []
+        )
         facts += [f"VLAN {each}" for each in tenant.vlans] + [f"DSCP {d}" for d in tenant.dscp]
         facts += [f"{tenant.wire_rate} bytes/s on the wire"] * bool(tenant.wire_rate)
         facts += [f"in bursts of {tenant.wire_burst} bytes"] * bool(tenant.wire_burst)

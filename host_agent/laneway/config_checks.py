@@ -174,6 +174,23 @@ def check_classifiers(config: Config) -> Iterator[Problem]:
             yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
 
 
+def check_policy(tenant: Tenant, config: Config) -> Iterator[Problem]:
+    if not tenant.policy:
+        return
+    where = key_of(tenant, "policy")
+    if "mediated" not in tenant.local:
+        yield where, 'leaves it only the mediated path; add "mediated" to its local'
+    volumes = {v.name: v for v in config.volume if tenant.name in v.tenants}
+    for volume in volumes.values():
+        if ANYONE in volume.tenants:
+            yield where, f'could be got round, as volume "{volume.name}" admits "*"; remove that'
+    for number, span in enumerate(tenant.policy.ranges or [], start=1):
+        if span.volume not in volumes:
+            yield f"{where}: ranges {number}", f'no volume "{span.volume}" lists this tenant'
+        elif (span.offset | (span.size or 0)) % (block_size := volumes[span.volume].block_size):
+            yield f"{where}: ranges {number}", f"must be whole blocks of {block_size} bytes"
+
+
 def check_wiring(config: Config) -> Iterator[Problem]:
     for key in ("name", "device"):
         for port, _ in repeats(config.port, attrgetter(key)):
@@ -225,6 +242,8 @@ def check(config: Config) -> Iterator[Problem]:
     tenants = {tenant.name: tenant for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
         yield key_of(tenant, "name"), "is used twice; rename one"
+    for tenant in config.tenant:
+        yield from check_policy(tenant, config)
     if len({*tenants, GUEST}) > MAX_TENANTS and any(ANYONE in v.tenants for v in config.volume):
         yield "tenant", f'with "{GUEST}" there are over {MAX_TENANTS}; remove one'
 

@@ -6,9 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 from unittest.mock import patch
 
-from laneway.schema import Config
+from laneway.schema import Config, LocalPath
 from laneway.serve import Server
 
 QUIET_TENANT = "db"
@@ -52,7 +53,10 @@ def running_target(volume_bytes: int) -> Iterator[tuple[Server, str]]:
                 "cores": [target_and_host_cpus()[0]],
                 "listener": [{"address": f"127.0.0.1:{port}"}],
                 "volume": [volume | {"tenants": [*names, LOCAL_TENANT]}],
-                "tenant": [*tenants, local | {"users": [os.geteuid()], "local": ["direct"]}],
+                "tenant": [
+                    *tenants,
+                    local | {"users": [os.geteuid()], "local": get_args(LocalPath)},
+                ],
             }
         )
         with (

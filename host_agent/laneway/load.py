@@ -5,12 +5,22 @@ import os
 import subprocess
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from enum import IntFlag, auto
 from typing import Any
 
 from laneway import paths
 from laneway.errors import LanewayError, printable
 
 Report = dict[str, Any]
+
+
+class Mechanism(IntFlag):
+    """As in laneway.h."""
+
+    ZERO_COPY = auto()
+    POLLING = auto()
+    LOCK_FREE_SLOTS = auto()
+    UNASKED_WRITES = auto()
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Connection:
     stock: bool = False
     digests: bool = False
     window_size: int | None = None
+    without: Mechanism | None = None
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ import pwd
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from laneway.errors import LanewayError
-from laneway.schema import ANYONE, GUEST, Config, Tenant
+from laneway.schema import ANYONE, GUEST, Config, LocalPath, Tenant
 
 Subsystem = dict[str, Any]  # as nvmf_get_subsystems gives it
+FOR_VM = "vm"
+WISHED_PATHS = {"auto": get_args(LocalPath), FOR_VM: ("direct", "shared")}
 
 
 class RefusalError(LanewayError):
@@ -113,7 +115,14 @@ def tenant_for(admitted: list[Tenant], config: Config, wish: Wish, caller: Calle
     if others:
         problem = f"uid {caller.uid} belongs to several of the volume's tenants; give one's hostnqn"
         raise RefusalError(errno.EINVAL, problem)
-    if wish.path not in tenant.local:
-        problem = f'tenant "{tenant.name}" may not use it; add "{wish.path}" to its local'
-        raise RefusalError(errno.EACCES, problem)
     return tenant
+
+
+def paths_for(tenant: Tenant, wish: Wish) -> list[str]:
+    """Best first."""
+    wanted = WISHED_PATHS.get(wish.path, (wish.path,))
+    if allowed := [path for path in wanted if path in tenant.local]:
+        return allowed
+    names = " or ".join(f'"{path}"' for path in wanted)
+    problem = f'tenant "{tenant.name}" may not use it; add {names} to its local'
+    raise RefusalError(errno.EACCES, problem)

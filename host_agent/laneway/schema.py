@@ -174,6 +174,12 @@ def check_block_size(size: int) -> int:
     return size
 
 
+def check_positive(size: int) -> int:
+    if not size:
+        raise ValueError("must not be 0; leave it out to reach the volume's end")
+    return size
+
+
 def check_burst(size: int) -> int:
     if not 16 << 10 <= size <= 1 << 30:
         raise ValueError("must be from 16KiB, which holds the longest frame, to 1GiB")
@@ -185,6 +191,7 @@ Name = Annotated[Text, AfterValidator(check_name)]
 Nqn = Annotated[Text, AfterValidator(check_nqn)]
 Size = Annotated[int, PlainValidator(to_size)]
 Rate = Annotated[int, PlainValidator(to_rate)]
+Iops = Annotated[StrictInt, Field(ge=1, le=10**9)]
 Dscp = Annotated[StrictInt, Field(ge=0, le=63)]
 Subnet = Annotated[
     ipaddress.IPv4Network | ipaddress.IPv6Network, PlainValidator(to_subnet), PlainSerializer(str)
@@ -227,6 +234,25 @@ def to_host(value: object) -> object:
     return {"nqn": value} if isinstance(value, str) else value
 
 
+class Range(Table):
+    volume: Text
+    offset: Size = 0
+    size: Annotated[Size, AfterValidator(check_positive)] | None = None
+
+
+Operation = Literal["read", "write", "write_zeroes", "discard", "flush"]
+
+
+class Policy(Table):
+    allow: list[Annotated[Operation, BeforeValidator(to_keyword)]] | None = None
+    ranges: Annotated[list[Range], Field(max_length=16)] | None = None
+    max_iops: Iops | None = None
+    max_bandwidth: Rate | None = None
+
+
+LocalPath = Literal["direct", "mediated", "shared"]  # in the order that `auto` tries them
+
+
 class Tenant(Table):
     not_implemented = ("weight", "max_iops", "max_bandwidth")
     name: Name
@@ -234,8 +260,9 @@ class Tenant(Table):
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
     users: list[Annotated[int | str, PlainValidator(to_user)]] = []
-    local: list[Annotated[Literal["direct"], BeforeValidator(to_keyword)]] = []
+    local: list[Annotated[LocalPath, BeforeValidator(to_keyword)]] = []
     local_memory: Size = 4 << 30
+    policy: Policy | None = None
     subnets: list[Subnet] = []
     vlans: list[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
     dscp: list[Dscp] = []

@@ -96,6 +96,16 @@ def port_row(port: Status) -> list[object]:
     return [port["number"], port["name"], port["device"], *(f"{count:,}" for count in counts)]
 
 
+def mediation_lines(status: Status) -> Iterable[str]:
+    for tenant in status["tenants"]:
+        if counts := tenant["mediated"]:
+            yield (
+                f"The kernel has allowed {counts['allowed']:,} commands of {tenant['name']}, "
+                f"delayed {counts['delayed']:,} of those, and denied {counts['denied']:,}. "
+                f"It has {'a' if counts['policy'] else 'no'} policy."
+            )
+
+
 def p4_lines(status: Status) -> Iterable[str]:
     if device := status["p4_device"]:
         yield from device["problems"] or [f"P4 device {device['address']} is in step"]
@@ -127,5 +137,5 @@ def show(status: Status) -> None:
     if status["ports"]:
         port_titles = ("port", "name", "device", "received", "sent", "unsent", "oversized")
         console.print(table(port_titles, map(port_row, status["ports"])))
-    for line in p4_lines(status):
+    for line in (*mediation_lines(status), *p4_lines(status)):
         console.print(Text(printable(line)))

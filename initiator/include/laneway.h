@@ -32,11 +32,19 @@ enum laneway_flag {
     LANEWAY_DATA_DIGEST = 1 << 2,
 };
 
+/* What a benchmark can go without, to see what it is worth. */
+enum laneway_mechanism {
+    LANEWAY_ZERO_COPY = 1 << 0,       /* without: every buffer is staged */
+    LANEWAY_POLLING = 1 << 1,         /* without: reap sleeps at once */
+    LANEWAY_LOCK_FREE_SLOTS = 1 << 2, /* without: on "shared", both ends copy under one lock */
+    LANEWAY_UNASKED_WRITES = 1 << 3,  /* without: on "shared", a write waits for an R2T */
+};
+
 /* Zero is every field's default. A field that is set overrides the URL. */
 struct laneway_options {
     size_t size; /* sizeof(struct laneway_options) */
     const char *hostnqn;
-    const char *path;     /* "auto", "tcp" or "direct" */
+    const char *path;     /* "auto", "tcp", "shared", "mediated" or "direct" */
     uint32_t lane;        /* enum laneway_lane */
     uint32_t flags;       /* enum laneway_flag */
     uint32_t queue_depth; /* requests taken and not yet reaped: 128, at most 65536 */
@@ -45,6 +53,7 @@ struct laneway_options {
         slice_bytes;     /* throughput-lane bytes that one call moves each way; adapts by default */
     uint32_t timeout_ms; /* silence from the target that ends the session: 30000 */
     uint64_t buffer_bytes; /* what laneway_alloc can give from shared memory: 48 MiB */
+    uint64_t without;      /* enum laneway_mechanism */
 };
 
 struct laneway_info {

@@ -10,7 +10,7 @@
 
 #define DEFAULT_BUFFER_BYTES ((uint64_t)48 * MIB)
 /* With TCP to fall back on, an agent that is stuck is not worth a long wait. */
-enum { AUTO_TIMEOUT_MS = 3000 };
+enum { AUTO_TIMEOUT_MS = 3000, ASK_AGAIN_US = 20000 };
 
 /* Where /tmp is shared, anyone could have made that folder first. */
 static int dial(const char *parent, const char *folder, bool must_be_ours, uint32_t timeout_ms)
@@ -69,20 +69,21 @@ static bool exchange(int fd, const struct broker_request *request, struct broker
         rights ? MIN((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int), GRANT_DESCRIPTORS) : 0;
     if (count)
         memcpy(descriptors, CMSG_DATA(rights), count * sizeof(int));
-    bool whole = received == sizeof(*reply);
+    bool whole = received == sizeof(*reply),
+         dropped = !received || (received < 0 && errno != EAGAIN);
     reply->text[sizeof(reply->text) - 1] = '\0';
     if (whole && !reply->error && count == GRANT_DESCRIPTORS && reply->block_shift <= 12)
         return true;
     while (count)
         close(descriptors[--count]);
-    if (!whole || reply->error >= 0)
-        *reply = (struct broker_reply){-EIO, .text = "the agent gave no usable answer in time"};
-    return false;
+    if (dropped)
+        return REFUSAL(reply, -ECONNRESET, "the agent hung up without an answer");
+    return (!whole || reply->error >= 0) &&
+           REFUSAL(reply, -EIO, "the agent gave no usable answer in time");
 }
 
-static bool ask_agents(const struct address *address, uint32_t timeout_ms,
-                       struct broker_request *request, struct broker_reply *reply,
-                       int descriptors[GRANT_DESCRIPTORS])
+static bool ask_agents(const struct broker_request *request, uint32_t timeout_ms,
+                       struct broker_reply *reply, int descriptors[GRANT_DESCRIPTORS])
 {
     char own_folder[32];
     (void)snprintf(own_folder, sizeof(own_folder), "/laneway-%u", geteuid());
@@ -97,8 +98,6 @@ static bool ask_agents(const struct address *address, uint32_t timeout_ms,
         int fd = dial(places[i][0], places[i][1], places[i][1] == own_folder, timeout_ms);
         if (fd < 0)
             continue;
-        if (!request->addresses[0])
-            list_addresses(address, request->addresses, sizeof(request->addresses));
         bool granted = exchange(fd, request, reply, descriptors);
         close(fd);
         if (granted)
@@ -107,38 +106,45 @@ static bool ask_agents(const struct address *address, uint32_t timeout_ms,
     return false;
 }
 
+static bool open_region(struct region *region, const int descriptors[GRANT_DESCRIPTORS],
+                        size_t size, struct broker_reply *reply)
+{
+    bool mapped = region_map(region, descriptors[GRANT_REGION], size);
+    close(descriptors[GRANT_REGION]);
+    if (!mapped) {
+        close(descriptors[GRANT_DOORBELL]);
+        close(descriptors[GRANT_SOCKET]);
+        return REFUSAL(reply, -ENOMEM, "no room to map a region of %zu bytes", size);
+    }
+    region->doorbell_fd = descriptors[GRANT_DOORBELL];
+    region->socket_fd = descriptors[GRANT_SOCKET];
+    region->path = MIN(header_of(region)->session.path, LOCAL_SHARED);
+    return true;
+}
+
 bool broker_attach(const struct address *address, const struct laneway_options *options,
-                   struct region *region, struct controller *controller,
-                   struct namespace_info *volume, struct failure *why)
+                   struct region *region, struct broker_reply *reply)
 {
     uint64_t buffer_bytes = MIN(options->buffer_bytes ?: DEFAULT_BUFFER_BYTES, SIZE_MAX / 2);
     struct broker_request request = {
         .version = REGION_VERSION,
-        .path_named = address->path == PATH_DIRECT,
+        .path_named = address->path != PATH_AUTO,
         .port = (uint32_t)strtoul(address->service, NULL, 10),
         .nsid = address->nsid,
-        .region_bytes = roundup(REGION_BUFFERS_OFFSET + buffer_bytes, (uint64_t)MIB),
-        .path = "direct"};
+        .region_bytes = roundup(REGION_BUFFERS_OFFSET + buffer_bytes, (uint64_t)MIB)};
+    (void)snprintf(request.path, sizeof(request.path), "%s", path_name(address->path));
     memcpy(request.name, address->name, sizeof(address->name));
     memcpy(request.host_nqn, address->host_nqn, sizeof(address->host_nqn));
+    list_addresses(address, request.addresses, sizeof(request.addresses));
     uint32_t timeout_ms =
         request.path_named ? options->timeout_ms : MIN(options->timeout_ms, AUTO_TIMEOUT_MS);
-    struct broker_reply reply;
+    uint64_t deadline_ns = monotonic_ns() + timeout_ms * NS_PER_MS;
     int descriptors[GRANT_DESCRIPTORS];
-    if (!ask_agents(address, timeout_ms, &request, &reply, descriptors))
-        return FAIL(why, reply.error, "no direct path: %s", reply.text);
-    if (!region_open(region, descriptors, request.region_bytes, why))
-        return false;
-    region->block_bytes = 1U << reply.block_shift;
-    *volume =
-        (struct namespace_info){reply.nsid, reply.block_shift, reply.block_count, reply.read_only};
-    /* The target lowers the latency ring to the tenant's lane, so it is the default's place. */
-    *controller = (struct controller){.max_queue_entries = RING_ENTRIES,
-                                      .max_transfer_bytes = MAX_RING_TRANSFER_BYTES,
-                                      .optional_commands =
-                                          NVME_ONCS_WRITE_ZEROES | NVME_ONCS_DATASET_MANAGEMENT,
-                                      .tenant = reply.tenant,
-                                      .tenant_lane = LANE_LATENCY};
-    memcpy(controller->subsystem_nqn, reply.text, NVME_NQN_MAX_BYTES);
-    return true;
+    while (!ask_agents(&request, timeout_ms, reply, descriptors)) {
+        /* An agent that dies takes its callers' requests with it, and another soon follows. */
+        if (reply->error != -ECONNRESET || monotonic_ns() > deadline_ns)
+            return reply->not_here && vm_attach(&request, address->path, timeout_ms, region, reply);
+        usleep(ASK_AGAIN_US);
+    }
+    return open_region(region, descriptors, request.region_bytes, reply);
 }

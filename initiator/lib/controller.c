@@ -31,9 +31,12 @@ static bool explain_refused_connect(const struct controller *controller, int sta
     const char *host_nqn = controller->settings.address->host_nqn;
     bool about_subsystem =
         where >> 16 & 1 && (where & 0xffff) == offsetof(struct nvme_connect_data, subsystem_nqn);
+    if (controller->token)
+        return FAIL(why, -EACCES, "the target at that address did not take the region's token");
     if (status == NVME_CONNECT_INVALID_HOST)
         return FAIL(why, -EACCES,
-                    "%s does not admit host %s; use a host NQN of a tenant that the volume lists",
+                    "%s does not admit host %s; use a host NQN of a tenant that the volume lists, "
+                    "and that has no policy",
                     controller->subsystem_nqn, host_nqn);
     if (status == NVME_CONNECT_INVALID_PARAMETERS && about_subsystem)
         return FAIL(why, -ENOENT, "the target has no subsystem %s", controller->subsystem_nqn);
@@ -44,9 +47,12 @@ static bool explain_refused_connect(const struct controller *controller, int sta
 static bool send_connect(struct controller *controller, struct queue *queue, uint16_t qid,
                          unsigned entries)
 {
-    const char *host_nqn = controller->settings.address->host_nqn;
+    const char *host_nqn =
+        controller->token ? SHARED_HOST_NQN : controller->settings.address->host_nqn;
     struct nvme_connect_data data = {.cntlid = qid ? controller->cntlid : NVME_CNTLID_DYNAMIC};
     uuid_generate_sha1(data.host_id, *uuid_get_template("url"), host_nqn, strlen(host_nqn));
+    if (controller->token)
+        memcpy(data.host_id, controller->token, sizeof(data.host_id));
     memcpy(data.host_nqn, host_nqn, strlen(host_nqn));
     memcpy(data.subsystem_nqn, controller->subsystem_nqn, sizeof(data.subsystem_nqn));
     /* Free slots are counted by completions, and no keep-alive: nothing here runs unasked. */

@@ -5,6 +5,7 @@
 
 struct controller {
     struct queue_settings settings;
+    const uint8_t *token; /* on the shared path, it stands for the host */
     struct queue *admin;
     char subsystem_nqn[NVME_NQN_FIELD_BYTES];
     uint16_t cntlid;

@@ -21,8 +21,10 @@ static uint64_t next_timer_ns(struct laneway *session)
 {
     if (!list_empty(&session->done) || session->error || !session_expect(session))
         return AT_ONCE_NS;
-    /* An early wake-up is harmless, so a timer that is still to come is left alone. */
     uint64_t now_ns = monotonic_ns();
+    if (session_must_poll(session))
+        return session_busy(session) ? now_ns + VM_POLL_INTERVAL_NS : 0;
+    /* An early wake-up is harmless, so a timer that is still to come is left alone. */
     if (session->timer_ns > now_ns)
         return session->timer_ns;
     if (!session_busy(session))
@@ -38,7 +40,7 @@ void descriptor_update(struct laneway *session)
         return;
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct channel *channel = &session->channels[lane];
-        if (channel->queue && !channel->queue->region &&
+        if (channel->queue && !queue_on_ring(channel->queue) &&
             channel->watching_output != channel_has_output(channel) &&
             watch(session, EPOLL_CTL_MOD, channel->queue->fd, !channel->watching_output))
             channel->watching_output = !channel->watching_output;
@@ -47,8 +49,7 @@ void descriptor_update(struct laneway *session)
     if (timer_ns == session->timer_ns)
         return;
     session->timer_ns = timer_ns;
-    struct itimerspec when = {
-        .it_value = {(time_t)(timer_ns / NS_PER_SECOND), (long)(timer_ns % NS_PER_SECOND)}};
+    struct itimerspec when = {.it_value = timespec_of(timer_ns)};
     (void)timerfd_settime(session->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 

@@ -26,18 +26,26 @@ static size_t slice_bytes(struct laneway *session, enum lane lane)
     return TIGHT_SLICE_BYTES;
 }
 
+/* What the target left in the rings before it went is still reaped. */
+static void end_session(struct laneway *session)
+{
+    for (unsigned lane = 0; session_on_rings(session) && lane < LANE_COUNT; lane++) {
+        (void)ring_receive(session->channels[lane].queue, SIZE_MAX);
+        channel_collect(session, &session->channels[lane]);
+    }
+    session_end(session);
+}
+
 static void send_slice(struct laneway *session, enum lane lane)
 {
     struct channel *channel = &session->channels[lane];
     if (!channel->queue)
         return;
     channel_issue(session, channel);
-    if (!queue_has_output(channel->queue))
-        return;
-    if (channel->queue->region)
-        ring_send(channel->queue, slice_bytes(session, lane));
-    else if (!queue_send(channel->queue, slice_bytes(session, lane)))
-        session_end(session);
+    if (queue_has_output(channel->queue) &&
+        !(queue_on_ring(channel->queue) ? ring_send : queue_send)(channel->queue,
+                                                                  slice_bytes(session, lane)))
+        end_session(session);
 }
 
 static void receive_slice(struct laneway *session, enum lane lane)
@@ -46,7 +54,7 @@ static void receive_slice(struct laneway *session, enum lane lane)
     /* An idle queue has nothing to say, but its hanging up makes the descriptor readable. */
     if (!channel->queue || (!channel->request_count && session->epoll_fd < 0))
         return;
-    bool healthy = (channel->queue->region ? ring_receive : queue_receive)(
+    bool healthy = (queue_on_ring(channel->queue) ? ring_receive : queue_receive)(
         channel->queue, slice_bytes(session, lane));
     channel_collect(session, channel);
     if (channel->queue->heard)
@@ -92,24 +100,18 @@ static void advance(struct laneway *session)
 
 bool session_expect(struct laneway *session)
 {
-    if (!session->region.bytes || !session_busy(session))
+    if (!session_on_rings(session) || !session_busy(session))
         return true;
     return !channel_has_output(&session->channels[LANE_LATENCY]) &&
            !channel_has_output(&session->channels[LANE_THROUGHPUT]) &&
            region_expect(&session->region);
 }
 
-/* What the target completed before it went is still reaped. */
 static void check_region_socket(struct laneway *session)
 {
-    if (!session->region.bytes || session->error ||
-        region_check_socket(&session->region, &session->why))
-        return;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        (void)ring_receive(session->channels[lane].queue, SIZE_MAX);
-        channel_collect(session, &session->channels[lane]);
-    }
-    session_end(session);
+    if (session_on_rings(session) && !session->error &&
+        !region_check_target(&session->region, &session->why))
+        end_session(session);
 }
 
 static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_ns)
@@ -120,13 +122,15 @@ static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         const struct channel *channel = &session->channels[lane];
         waits[lane] = (struct pollfd){.fd = -1};
-        if (session->region.bytes)
+        if (session_on_rings(session))
             waits[lane] = (struct pollfd){session_socket(session, lane), POLLIN, 0};
         else if (channel->request_count)
             waits[lane] = (struct pollfd){channel->queue->fd,
                                           POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
     }
-    (void)poll(waits, LANE_COUNT, (int)howmany(wake_ns - now_ns, NS_PER_MS));
+    uint64_t wait_ns = session_must_poll(session) ? VM_POLL_INTERVAL_NS : wake_ns - now_ns;
+    struct timespec wait = timespec_of(wait_ns);
+    (void)ppoll(waits, LANE_COUNT, &wait, NULL);
     check_region_socket(session);
 }
 
@@ -155,7 +159,7 @@ static void await_completion(struct laneway *session, int timeout_ms)
         }
         if (session->error || now_ns >= return_ns)
             return;
-        if (now_ns - start_ns > SPIN_NS)
+        if (now_ns - start_ns > SPIN_NS || session->options.without & LANEWAY_POLLING)
             sleep_until(session, MIN(give_up_ns, return_ns), now_ns);
     }
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/tcp_socket.h"
+#include "initiator/lib/region.h"
 
 static int connect_within(const struct addrinfo *to, uint32_t timeout_ms)
 {
@@ -148,35 +149,54 @@ void queue_start_command(struct queue *queue, struct command *command, int cid)
     list_append(&queue->unsent, &command->link);
 }
 
-static void load_capsule(struct queue *queue, struct command *command)
+static uint8_t shared_sgl_type(const struct region *region, const struct command *command)
 {
-    struct pdu_command pdu = {.common.type = PDU_COMMAND, .command = command->entry};
-    if (command->entry.sgl.type == NVME_SGL_IN_CAPSULE)
-        command->requested_bytes = command->moved_bytes = command->data_bytes;
-    freight_load(&queue->workspace->freight, queue->format, &pdu, command->data,
-                 command->moved_bytes);
-    command->state = COMMAND_SENT;
-    list_remove(&command->link);
+    bool asks = region->without & LANEWAY_UNASKED_WRITES && command->entry.opcode == NVME_IO_WRITE;
+    return asks ? SHARED_R2T_SGL_TYPE : SHARED_SGL_TYPE;
 }
 
-static void load_data(struct queue *queue, struct command *command, size_t room_bytes)
+/* Returns the bytes that it copied or will send. */
+static size_t load_capsule(struct queue *queue, struct command *command)
+{
+    struct nvme_sgl *sgl = &command->entry.sgl;
+    if (queue->region) {
+        if (!staging_place(queue, command))
+            return 0;
+        sgl->type = shared_sgl_type(queue->region, command);
+    }
+    struct pdu_command pdu = {.common.type = PDU_COMMAND, .command = command->entry};
+    uint32_t capsule_bytes = sgl->type == NVME_SGL_IN_CAPSULE ? command->data_bytes : 0;
+    if (capsule_bytes || sgl->type == SHARED_SGL_TYPE)
+        command->requested_bytes = command->moved_bytes = command->data_bytes;
+    freight_load(&queue->workspace->freight, queue->format, &pdu, command->data, capsule_bytes);
+    command->state = COMMAND_SENT;
+    list_remove(&command->link);
+    return command->staged && command->entry.opcode == NVME_IO_WRITE ? command->data_bytes
+                                                                     : capsule_bytes;
+}
+
+static size_t load_data(struct queue *queue, struct command *command, size_t room_bytes)
 {
     uint32_t owed_bytes = command->requested_bytes - command->moved_bytes;
     /* SPDK checks a data digest in the background, and meanwhile refuses the command's next PDU. */
     if (!queue->extension && (queue->format.digests & PDU_DATA_DIGEST))
         room_bytes = MAX_SLICE_BYTES;
     uint32_t bytes = MIN(MIN(owed_bytes, queue->max_h2c_bytes), roundup(room_bytes, 4 * KIB));
+    if (queue->region) /* the PDU only says that the data is there */
+        bytes = owed_bytes;
     struct pdu_transfer pdu = {.common.type = PDU_H2C_DATA,
                                .common.flags = bytes == owed_bytes ? PDU_LAST : 0,
                                .cid = command->entry.cid,
                                .transfer_tag = command->transfer_tag,
                                .offset = command->moved_bytes,
                                .length = bytes};
+    uint32_t payload_bytes = queue->region ? 0 : bytes;
     freight_load(&queue->workspace->freight, queue->format, &pdu,
-                 command->data + command->moved_bytes, bytes);
+                 command->data + command->moved_bytes, payload_bytes);
     command->moved_bytes += bytes;
     if (bytes == owed_bytes)
         list_remove(&command->link);
+    return payload_bytes;
 }
 
 static ssize_t send_pieces(void *queue, const struct iovec *pieces, unsigned count)
@@ -192,13 +212,14 @@ bool queue_send(struct queue *queue, size_t slice_bytes)
         result = freight_send_remainder(&queue->remainder, slice_bytes, send_pieces, queue);
     } else {
         /* Data that was asked for holds a buffer in the target: it goes before other payloads. */
-        while (freight_has_room(freight) && freight->payload_bytes < slice_bytes) {
+        for (size_t bytes = 0; freight_has_room(freight) && bytes < slice_bytes;) {
             struct command *command = LIST_FRONT(&queue->unsent, struct command, link);
             struct command *asked = LIST_FRONT(&queue->sending_data, struct command, link);
-            if (command && !(asked && command->entry.sgl.type == NVME_SGL_IN_CAPSULE))
-                load_capsule(queue, command);
+            if (command && !queue->stalled &&
+                !(asked && command->entry.sgl.type == NVME_SGL_IN_CAPSULE))
+                bytes += load_capsule(queue, command);
             else if (asked)
-                load_data(queue, asked, slice_bytes - freight->payload_bytes);
+                bytes += load_data(queue, asked, slice_bytes - bytes);
             else
                 break;
         }

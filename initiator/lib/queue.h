@@ -1,5 +1,4 @@
-/* One queue, on a socket or a ring, from the host's end. Nothing that the target sends is trusted.
- */
+/* The host's end of a queue, on a socket or a ring. Nothing that the target sends is trusted. */
 #pragma once
 
 #include "common/extension.h"
@@ -34,13 +33,16 @@ struct command {
 /* Working memory that the queues of a session share. */
 struct workspace {
     struct freight freight;
-    uint8_t scratch[MAX_SLICE_BYTES];
+    union {
+        uint8_t scratch[MAX_SLICE_BYTES];
+        union ring_command batch[RING_ENTRIES];
+    };
 };
 
 struct queue {
-    int fd;
-    struct region *region; /* instead of `fd` */
-    enum lane lane;        /* its ring there */
+    int fd;                /* -1 on a ring */
+    struct region *region; /* where its data lies, unless on TCP */
+    enum lane lane;        /* its ring and staging area there */
     bool stalled;          /* it can send no more until a command completes */
     struct workspace *workspace;
     struct failure *why;
@@ -83,6 +85,11 @@ void queue_start_command(struct queue *queue, struct command *command, int cid);
 enum { CID_UNWINDOWED = -1 };
 /* For a command in `finished`. */
 void queue_free_command(struct queue *queue, struct command *command);
+
+static inline bool queue_on_ring(const struct queue *queue)
+{
+    return queue->fd < 0;
+}
 
 static inline bool queue_has_output(const struct queue *queue)
 {

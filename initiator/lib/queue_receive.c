@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/tcp_socket.h"
-#include "initiator/lib/queue.h"
+#include "initiator/lib/region.h"
 
 static bool violation(const struct queue *queue, const char *what)
 {
@@ -39,6 +39,7 @@ static bool finish(struct queue *queue, unsigned cid, uint16_t status, uint64_t 
         return violation(queue, "it reported success before all the data had moved");
     command->status = !status && command->damaged ? NVME_TRANSIENT_TRANSPORT_ERROR : status;
     command->result = result;
+    staging_finish(queue, command);
     command->state = COMMAND_IDLE;
     queue->by_cid[cid] = NULL;
     list_append(&queue->finished, &command->link);

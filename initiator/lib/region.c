@@ -1,11 +1,9 @@
 /* A region's mapping, and the buffers that the application takes from it. */
 #include "initiator/lib/region.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 struct buffer {
@@ -13,18 +11,12 @@ struct buffer {
     size_t offset, bytes;
 };
 
-bool region_open(struct region *region, const int descriptors[GRANT_DESCRIPTORS], size_t size,
-                 struct failure *why)
+bool region_map(struct region *region, int fd, size_t size)
 {
-    void *bytes =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptors[GRANT_REGION], 0);
-    close(descriptors[GRANT_REGION]);
-    if (bytes == MAP_FAILED) {
-        close(descriptors[GRANT_DOORBELL]);
-        close(descriptors[GRANT_SOCKET]);
-        return FAIL(why, -ENOMEM, "no room to map a region of %zu bytes", size);
-    }
-    *region = (struct region){bytes, size, descriptors[GRANT_DOORBELL], descriptors[GRANT_SOCKET]};
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED)
+        return false;
+    *region = (struct region){bytes, size, .doorbell_fd = -1, .socket_fd = -1, .device_fd = -1};
     list_init(&region->buffers);
     return true;
 }
@@ -45,11 +37,15 @@ static void make_private(struct region *region)
 
 void region_leave(struct region *region, bool keep_buffers)
 {
-    if (!region->bytes || region->socket_fd < 0)
+    if (!region->bytes || region->left)
         return;
-    close(region->socket_fd);
-    close(region->doorbell_fd);
-    region->socket_fd = region->doorbell_fd = -1;
+    if (region->device_fd >= 0) {
+        vm_leave(region);
+    } else {
+        close(region->socket_fd);
+        close(region->doorbell_fd);
+    }
+    region->left = true;
     if (keep_buffers)
         make_private(region);
 }
@@ -99,14 +95,4 @@ bool region_free(struct region *region, void *bytes)
         }
     }
     return true;
-}
-
-bool region_check_socket(struct region *region, struct failure *why)
-{
-    char bytes[64];
-    ssize_t count;
-    while ((count = recv(region->socket_fd, bytes, sizeof(bytes), MSG_DONTWAIT)) == sizeof(bytes))
-        continue;
-    return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR)) ||
-           FAIL(why, -ECONNRESET, "the connection to the target was lost: it ended the session");
 }

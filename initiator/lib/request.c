@@ -259,6 +259,8 @@ static int errno_for(uint16_t status)
         return EROFS;
     case NVME_LBA_OUT_OF_RANGE:
         return ERANGE;
+    case NVME_ACCESS_DENIED:
+        return EACCES;
     case NVME_CAPACITY_EXCEEDED:
         return ENOSPC;
     default:

@@ -37,6 +37,7 @@ struct laneway {
     struct controller controller;
     struct namespace_info volume;
     struct region region;
+    uint8_t token[REGION_TOKEN_BYTES];
     struct failure why, fallback;
     int error; /* what ended the session, or 0 */
 
@@ -81,13 +82,30 @@ static inline bool session_busy(const struct laneway *session)
            session->channels[LANE_THROUGHPUT].request_count;
 }
 
-/* The socket to wait on for a lane, or -1. A region has one for both. */
+/* Opens the path that the address names, or the best that can be had. */
+bool session_open_path(struct laneway *session);
+/* Undoes that, but for unmapping the region. */
+void session_disconnect(struct laneway *session, bool keep_buffers);
+
+static inline bool session_on_rings(const struct laneway *session)
+{
+    return session->region.bytes && session->region.path != LOCAL_SHARED;
+}
+
+/* Nothing can wake a guest that waits for its rings, so it looks this often. */
+#define VM_POLL_INTERVAL_NS (100 * NS_PER_US)
+static inline bool session_must_poll(const struct laneway *session)
+{
+    return session_on_rings(session) && session->region.device_fd >= 0;
+}
+
+/* The socket to wait on for a lane, or -1. Rings have one for both. */
 static inline int session_socket(const struct laneway *session, enum lane lane)
 {
     const struct queue *queue = session->channels[lane].queue;
     if (!queue)
         return -1;
-    return queue->region && lane == LANE_LATENCY ? queue->region->socket_fd : queue->fd;
+    return queue_on_ring(queue) && lane == LANE_LATENCY ? queue->region->socket_fd : queue->fd;
 }
 
 static inline bool channel_has_output(const struct channel *channel)

@@ -74,15 +74,12 @@ static bool set_default_host_nqn(struct address *address, struct failure *why)
 
 static bool set_path(struct address *address, const char *path, struct failure *why)
 {
-    static const char *const names[] = {"auto", "tcp", "direct"};
-    for (address->path = 0; address->path < ARRAY_LENGTH(names); address->path++) {
-        if (!strcasecmp(path, names[address->path]))
+    for (address->path = 0; address->path <= PATH_AUTO; address->path++) {
+        if (!strcasecmp(path, path_name(address->path)))
             return true;
     }
-    if (!strcasecmp(path, "shared") || !strcasecmp(path, "mediated"))
-        return FAIL(why, -EOPNOTSUPP, "path \"%s\" is not implemented; use auto, tcp or direct",
-                    path);
-    return FAIL(why, -EINVAL, "unknown path \"%s\"; use auto, tcp or direct", path);
+    return FAIL(why, -EINVAL, "unknown path \"%s\"; use auto, tcp, shared, mediated or direct",
+                path);
 }
 
 static bool apply_parameter(struct address *address, const char *key, const char *value,
@@ -151,7 +148,7 @@ static bool take_location(struct address *address, const UriUriA *uri)
 bool address_parse(struct address *address, const char *url, const struct laneway_options *options,
                    struct failure *why)
 {
-    *address = (struct address){.service = "4420"};
+    *address = (struct address){.service = "4420", .path = PATH_AUTO};
     UriUriA uri;
     bool parsed = uriParseSingleUriA(&uri, url, NULL) == URI_SUCCESS;
     bool valid = parsed && take_location(address, &uri)

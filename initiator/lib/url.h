@@ -4,10 +4,16 @@
 #include <stdbool.h>
 
 #include "common/failure.h"
-#include "common/nvme.h"
+#include "common/region.h"
 #include "laneway.h"
 
-enum path { PATH_AUTO, PATH_TCP, PATH_DIRECT };
+/* Below these is enum local_path. */
+enum path { PATH_TCP = LOCAL_PATH_COUNT, PATH_AUTO };
+
+static inline const char *path_name(unsigned path)
+{
+    return path < PATH_TCP ? local_path_name(path) : path == PATH_TCP ? "tcp" : "auto";
+}
 
 /* Where to connect and as whom: a URL, with the options and defaults applied. */
 struct address {

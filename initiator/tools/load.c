@@ -23,7 +23,7 @@ struct client {
     struct laneway *session;
     struct laneway_info info;
     unsigned depth;
-    bool writes;
+    bool writes, sleeps;
     size_t workload_count;
     struct workload *workloads;
 };
@@ -51,7 +51,8 @@ static bool is_busy(const struct client *client)
 static bool poll_client(struct client *client, int timeout_ms)
 {
     const struct laneway_completion *completions[COMPLETIONS_PER_REAP];
-    int count = laneway_reap(client->session, completions, COMPLETIONS_PER_REAP, timeout_ms);
+    int count = laneway_reap(client->session, completions, COMPLETIONS_PER_REAP,
+                             client->sleeps ? -1 : timeout_ms);
     if (count <= 0)
         return false;
     uint64_t now_ns = monotonic_ns();
@@ -113,6 +114,8 @@ static void parse_client(struct client *client, json_t *description)
 {
     json_t *list;
     unpack(description, "{so so}", "connection", &client->connection, "workloads", &list);
+    client->sleeps =
+        json_integer_value(json_object_get(client->connection, "without")) & LANEWAY_POLLING;
     client->workloads = &workloads[workload_count];
     client->workload_count = json_array_size(list);
     workload_count += client->workload_count;

@@ -62,9 +62,11 @@ struct laneway *open_session(json_t *connection, unsigned queue_depth, unsigned 
         .size = sizeof(options), .queue_depth = queue_depth, .slice_bytes = slice_bytes};
     const char *url, *lane = NULL;
     int stock = false, digests = false;
-    unpack(connection, "{ss s?s s?s s?s s?b s?b s?i}", "url", &url, "hostnqn", &options.hostnqn,
+    json_int_t without = 0;
+    unpack(connection, "{ss s?s s?s s?s s?b s?b s?i s?I}", "url", &url, "hostnqn", &options.hostnqn,
            "lane", &lane, "path", &options.path, "stock", &stock, "digests", &digests,
-           "window_size", &options.window_size);
+           "window_size", &options.window_size, "without", &without);
+    options.without = (uint64_t)without;
     options.lane = lane_named(lane);
     options.flags =
         (stock ? LANEWAY_STOCK : 0) | (digests ? LANEWAY_HEADER_DIGEST | LANEWAY_DATA_DIGEST : 0);

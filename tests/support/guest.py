@@ -40,13 +40,14 @@ def copy_into(root, source, place):
     shutil.copy(source, destination)
 
 
-def add_programs(root):
-    for name in PROGRAMS:
-        path = shutil.which(name)
-        copy_into(root, path, f"/{'bin' if name == 'busybox' else 'tools'}/{name}")
+def add_programs(root, more):
+    for path in [*(Path(shutil.which(name)) for name in PROGRAMS), *more]:
+        copy_into(root, path, f"/{'bin' if path.name == 'busybox' else 'tools'}/{path.name}")
         libraries = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
-        for library in re.findall(r"(/\S+) \(0x", libraries):
-            copy_into(root, library, library)
+        for library in map(Path, re.findall(r"(/\S+) \(0x", libraries)):
+            copy_into(
+                root, library, f"/lib/{library.name}" if "laneway" in library.name else library
+            )
 
 
 def add_modules(root):
@@ -60,11 +61,11 @@ def add_modules(root):
     (root / "modules" / "order").write_text("\n".join(names))
 
 
-def build_initramfs(folder, trees):
+def build_initramfs(folder, trees, programs):
     root = folder / "root"
     for name in ("proc", "sys", "dev", "mnt", "tmp", "etc"):
         (root / name).mkdir(parents=True)
-    add_programs(root)
+    add_programs(root, programs)
     add_modules(root)
     for name, source in trees.items():
         shutil.copytree(source, root / name)
@@ -77,7 +78,7 @@ def build_initramfs(folder, trees):
 
 
 class Guest:
-    def __init__(self, folder, trees, tap=None):
+    def __init__(self, folder, trees, tap=None, programs=()):
         """With the name of a tap interface, that is its network, recorded in guest.pcap."""
         self.forwarded_port = free_port()  # reaches the guest's port 4420
         network = f"user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:{self.forwarded_port}-:4420"
@@ -85,10 +86,17 @@ class Guest:
             network = f"tap,id=n,ifname={tap},script=no,downscript=no,vnet_hdr=off"
         command = ["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "768", "-no-reboot"]
         command += ["-nodefaults", "-display", "none", "-serial", "stdio"]
+        self.qmp = folder / "qmp"
+        command += ["-qmp", f"unix:{self.qmp},server=on,wait=off"]
         command += ["-netdev", network, "-device", "virtio-net-pci,netdev=n,romfile="]
         if tap:
             command += ["-object", f"filter-dump,id=dump,netdev=n,file={folder}/guest.pcap"]
-        command += ["-kernel", KERNEL / "vmlinuz", "-initrd", build_initramfs(folder, trees)]
+        command += [
+            "-kernel",
+            KERNEL / "vmlinuz",
+            "-initrd",
+            build_initramfs(folder, trees, programs),
+        ]
         command += ["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check"]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, errors="replace"

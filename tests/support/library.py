@@ -20,6 +20,7 @@ class Options(c.Structure):
             for name in ("lane", "flags", "queue_depth", "window_size", "slice_bytes", "timeout_ms")
         ),
         ("buffer_bytes", c.c_uint64),
+        ("without", c.c_uint64),
     )
 
 

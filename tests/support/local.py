@@ -4,7 +4,12 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 LOCAL = "nqn.2026-12.com.example:local"
+# Loading the filter needs CAP_BPF.
+RING_PATHS = ["direct", pytest.param("mediated", marks=pytest.mark.needs("root"))]
+LOCAL_PATHS = [*RING_PATHS, "shared"]
 
 
 def local_tenant(name="local", host=LOCAL, **keys):

@@ -1,4 +1,4 @@
-"""A raw client of the direct path, written from docs/local.md, that can misbehave."""
+"""A raw client of the local paths, written from docs/local.md, that can misbehave."""
 
 import mmap
 import os
@@ -10,12 +10,13 @@ from support.wire import io
 
 ENTRIES, DATA_OFFSET = 256, 64 << 10
 TARGET_ASLEEP, CLIENT_ASLEEP = 0, 128
+SLOT_LOCK, LOCKED, TOKEN, VM_ANSWER, VM_ASKED = 256, 388, slice(392, 408), 408, 416
 RING_OFFSETS = 4 << 10, 24 << 10
 REGION_BYTES = 1 << 20
 
 
-def request(target, name="scratch", region_bytes=REGION_BYTES, version=1):
-    texts = b"direct", b"127.0.0.1", name.encode(), b""
+def request(target, name="scratch", region_bytes=REGION_BYTES, version=1, path="direct"):
+    texts = path.encode(), b"127.0.0.1", name.encode(), b""
     return struct.pack("=IIIIQ16s256s256s256s", version, 1, target.port, 0, region_bytes, *texts)
 
 
@@ -29,8 +30,8 @@ def ask(target, message):
 
 
 class RawClient:
-    def __init__(self, target, name="scratch"):
-        error, text, self.descriptors = ask(target, request(target, name))
+    def __init__(self, target, name="scratch", path="direct"):
+        error, text, self.descriptors = ask(target, request(target, name, path=path))
         assert not error, text
         self.region_fd, self.doorbell, self.socket_fd = self.descriptors
         self.region = mmap.mmap(self.region_fd, REGION_BYTES)
@@ -66,6 +67,18 @@ class RawClient:
         self.post(command)
         self.ring_doorbell()
         return self.completion()[1]
+
+
+class MediatedClient(RawClient):
+    def __init__(self, target, name="scratch"):
+        super().__init__(target, name, "mediated")
+
+    def numbered(self, command, ring=1):
+        self.submitted[ring] += 1
+        return command[:8] + struct.pack("=II", self.submitted[ring], ring) + command[16:]
+
+    def post(self, command, ring=1):
+        os.write(self.socket_fd, self.numbered(command, ring))
 
 
 def transfer(opcode, block, count, address=DATA_OFFSET, **fields):

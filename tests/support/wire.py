@@ -18,6 +18,7 @@ CC, CSTS = 0x14, 0x1C
 ENABLE = 0x460001
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
 BLOCK = 512
+HOST_ID = b"0123456789abcdef"
 
 
 def digest(data):
@@ -170,11 +171,18 @@ class Queue:
         return self.reply(data)
 
     def connect(
-        self, nqn, host=ETL, qid=0, cntlid=0xFFFF, entries=32, kato=0, attributes=0, record=0
+        self,
+        nqn,
+        host=ETL,
+        qid=0,
+        cntlid=0xFFFF,
+        entries=32,
+        kato=0,
+        attributes=0,
+        record=0,
+        host_id=HOST_ID,
     ):
-        data = struct.pack(
-            "<16sH238x256s256s256x", b"0123456789abcdef", cntlid, nqn.encode(), host.encode()
-        )
+        data = struct.pack("<16sH238x256s256s256x", host_id, cntlid, nqn.encode(), host.encode())
         words = qid << 16 | record, attributes << 16 | entries - 1, kato
         return self.run(entry(0x7F, *words, nsid=1, length=len(data), sgl=1), data)
 
@@ -195,11 +203,11 @@ class Queue:
 
 
 class Controller:
-    def __init__(self, port, nqn, host=ETL, digests=0, kato=0, extension=False):
+    def __init__(self, port, nqn, host=ETL, digests=0, kato=0, extension=False, host_id=HOST_ID):
         self.port, self.nqn, self.host, self.digests = port, nqn, host, digests
         self.admin = Queue(port, digests)
-        self.queues = []
-        reply = self.admin.connect(nqn, host, kato=kato)
+        self.queues, self.host_id = [], host_id
+        reply = self.admin.connect(nqn, host, kato=kato, host_id=host_id)
         assert reply.status == 0
         self.cntlid = reply.dw0
         assert self.admin.set_property(CC, ENABLE).status == 0
@@ -216,7 +224,15 @@ class Controller:
         queue = Queue(self.port, self.digests, alignment)
         self.queues.append(queue)
         qid = qid or len(self.queues)
-        reply = queue.connect(self.nqn, self.host, qid, self.cntlid, entries, attributes=attributes)
+        reply = queue.connect(
+            self.nqn,
+            self.host,
+            qid,
+            self.cntlid,
+            entries,
+            attributes=attributes,
+            host_id=self.host_id,
+        )
         assert reply.status == 0
         return queue
 
