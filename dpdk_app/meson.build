@@ -52,6 +52,7 @@ target = declare_dependency(
         'backend/null.c',
         'backend/ram.c',
         'backend/range_lock.c',
+        'backend/stream_copy.c',
         'backend/uring.c',
         'backend/volume.c',
         'control/identifiers.c',

@@ -104,7 +104,10 @@ def test_a_guest_shares_data_with_every_other_path(serve_local, guest):
                 assert session.read(len(data), 0) == (b"changed\n" + data)[: len(data)]
 
     # A label is for one address and one volume.
-    for place in (connection(target, "direct", "absent"), connection(target, "direct", host="10.0.2.9")):
+    for place in (
+        connection(target, "direct", "absent"),
+        connection(target, "direct", host="10.0.2.9"),
+    ):
         assert "no direct path: no agent" in guest.attempt(copy(place, "/tmp/x", False))[1]
     assert (
         "may not use it from a VM"

@@ -6,9 +6,12 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
+#include "dpdk_app/backend/stream_copy.h"
 #include "dpdk_app/backend/volume.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
+/* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */
+#define MIN_STREAMED_READ_BYTES (32 * KIB)
 
 struct ram {
     uint8_t *bytes; /* within the mapping, on a hugepage boundary */
@@ -24,12 +27,18 @@ static void ram_submit(struct backend_io *io, struct uring *uring)
 {
     (void)uring;
     uint8_t *place = ((struct ram *)io->volume->state)->bytes + io->offset;
-    if (io->operation == IO_WRITE)
-        memcpy(place, io->buffer, io->bytes);
-    else if (io->operation == IO_READ)
+    if (io->operation == IO_WRITE) {
+        stream_copy(place, io->buffer, io->bytes);
+        if (io->volume->lock.needed) /* or only this core reads the volume */
+            stream_copy_fence();
+    } else if (io->operation == IO_READ && io->bytes >= MIN_STREAMED_READ_BYTES) {
+        stream_copy(io->buffer, place, io->bytes);
+        stream_copy_fence();
+    } else if (io->operation == IO_READ) {
         memcpy(io->buffer, place, io->bytes);
-    else if (io->operation != IO_FLUSH)
+    } else if (io->operation != IO_FLUSH) {
         memset(place, 0, io->bytes);
+    }
     io->done(io, 0);
 }
 

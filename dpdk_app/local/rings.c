@@ -11,7 +11,7 @@
 #define DOZE_AFTER_IDLE_NS (10 * NS_PER_MS)
 /* Completing this much at a time lets the client refill its ring while we copy. */
 #define BATCH_BYTES ((size_t)64 * KIB)
-enum { WAKE_COST_BYTES = 16 * KIB, PREFETCH_BYTES = 1 * KIB, PREFETCH_COMMANDS = 16 };
+enum { WAKE_COST_BYTES = 16 * KIB, PREFETCH_COMMANDS = 16 };
 
 /* Either ring is a claim: the tenant's lane is the best that it gets. */
 static enum lane lane_of_ring(const struct local_client *client, enum lane ring)
@@ -70,18 +70,6 @@ static uint16_t find_data(const struct local_client *client, struct request *req
     return grant_find_data(client->grant, request);
 }
 
-/* A copy's first cache misses then overlap those of the commands before it. */
-static void prefetch(const struct request *request)
-{
-    const struct volume *volume = request->io.volume;
-    if (!request->data_bytes || request->io.operation == IO_DISCARD || !volume_is_memory(volume))
-        return;
-    const uint8_t *stored = volume->backend->locate(volume, request->extent_offset);
-    for (unsigned done = 0; done < MIN(PREFETCH_BYTES, request->data_bytes);
-         done += CACHE_LINE_BYTES)
-        __builtin_prefetch(stored + done, 0, 2);
-}
-
 /* Returns about what the command will cost. */
 static size_t take_command(struct local_lane *lane, enum lane ring_lane)
 {
@@ -100,7 +88,6 @@ static size_t take_command(struct local_lane *lane, enum lane ring_lane)
         request_complete(request, status);
         return COMMAND_COST_BYTES;
     }
-    prefetch(request);
     request_admit(request);
     return MAX(request->data_bytes, COMMAND_COST_BYTES);
 }

@@ -30,7 +30,7 @@ struct request {
     struct list link;
     enum request_state state;
     uint16_t status;
-    bool windowed, tagged_outside;
+    bool windowed, tagged_outside, prefetched;
     bool pooled;    /* `data` is from the lane queue's pool */
     bool in_region; /* `data` is the host's own buffer, so no transport carries it */
     struct nvme_queue *queue;

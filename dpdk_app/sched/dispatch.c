@@ -9,6 +9,7 @@
 /* No less, so that a capsule's data is stored in one piece. */
 #define MIN_PIECE_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
 #define MAX_PREFETCH_BYTES (4 * KIB)
+#define PREFETCH_REQUESTS 16
 /* Zeroing and discarding on a device go in pieces of this size, each at this cost to the core. */
 #define DEVICE_PIECE_BYTES ((size_t)4 * MIB)
 #define DEVICE_PIECE_COST_DIVISOR 64
@@ -334,12 +335,33 @@ static void run_handler(struct request *request)
     }
 }
 
+/*
+ * A copy begins with a miss in the TLB and one in the cache. Those of a batch overlap only if they
+ * are asked for back to back. The CPU's own prefetcher then does the rest of each block.
+ */
+static void prefetch_batch(struct lane_queue *queue)
+{
+    const uint8_t *blocks[PREFETCH_REQUESTS];
+    unsigned count = 0;
+    LIST_EACH (request, &queue->runnable, struct request, link) {
+        const struct volume *volume = request->io.volume;
+        if (count == PREFETCH_REQUESTS || !request->in_region || !volume_is_memory(volume))
+            break;
+        request->prefetched = true;
+        blocks[count++] = volume->backend->locate(volume, request->extent_offset);
+    }
+    for (unsigned i = 0; i < count; i++)
+        __builtin_prefetch(blocks[i], 0, 2);
+}
+
 size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes)
 {
     size_t cost_bytes = 0;
     grant_buffers(queue);
     while (cost_bytes < budget_bytes && lane_queue_can_run(queue)) {
         struct request *request = CONTAINER_OF(queue->runnable.next, struct request, link);
+        if (request->in_region && !request->prefetched)
+            prefetch_batch(queue);
         list_remove(&request->link);
         if (request->handler) {
             run_handler(request);

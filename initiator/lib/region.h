@@ -58,6 +58,7 @@ void *region_alloc(struct region *region, size_t bytes);
 /* False if the buffer is not the region's. */
 bool region_free(struct region *region, void *buffer);
 
+bool staging_needed(const struct region *region, const struct command *command);
 /* Sets the offset at which the target finds a command's data. False until there is room for it. */
 bool staging_place(struct queue *queue, struct command *command);
 /* For a command that has its status. */

@@ -9,6 +9,8 @@
 #define MAX_DISCARD_BYTES (UINT64_C(256) * MIB)
 /* A window's commands are reaped together, so it covers a small part of what is in flight. */
 enum { WINDOWS_IN_FLIGHT = 4, MAX_WINDOW_BYTES = 256 * KIB };
+/* Data in a region is not waiting in a socket, and each completion costs the target a send. */
+enum { MAX_STAGED_WINDOW_BYTES = STAGING_BYTES / 4, MAX_ZERO_COPY_WINDOW_BYTES = 2 * MIB };
 
 struct laneway_request *laneway_get_request(struct laneway *session)
 {
@@ -190,8 +192,12 @@ static unsigned window_size(const struct laneway *session, const struct channel 
     if (session->options.window_size)
         return session->options.window_size;
     unsigned depth = MIN(channel->request_count, session->controller.max_queue_entries);
-    return MIN(MIN(depth / WINDOWS_IN_FLIGHT, MAX_WINDOW_BYTES / MAX(first->data_bytes, 1)),
-               WINDOW_SLOTS);
+    unsigned fitting = MAX_WINDOW_BYTES / MAX(first->data_bytes, 1);
+    if (session->region.bytes && staging_needed(&session->region, first))
+        fitting = MAX_STAGED_WINDOW_BYTES / MAX(first->data_bytes, STAGING_UNIT_BYTES);
+    else if (session->region.bytes)
+        fitting = MAX_ZERO_COPY_WINDOW_BYTES / MAX(first->data_bytes, 1);
+    return MIN(MIN(depth / WINDOWS_IN_FLIGHT, fitting), WINDOW_SLOTS);
 }
 
 static void close_window(struct window *window)

@@ -28,14 +28,20 @@ static void copy(const struct region *region, void *to, const void *from, size_t
         *lock = 0;
 }
 
+bool staging_needed(const struct region *region, const struct command *command)
+{
+    size_t offset = (uintptr_t)command->data - (uintptr_t)region->bytes;
+    return command->data_bytes && (offset >= region->size || offset & (region->block_bytes - 1) ||
+                                   region->without & LANEWAY_ZERO_COPY);
+}
+
 bool staging_place(struct queue *queue, struct command *command)
 {
     struct region *region = queue->region;
-    size_t offset = (uintptr_t)command->data - (uintptr_t)region->bytes;
-    command->entry.sgl.address = command->data_bytes ? offset : 0;
-    if (!command->data_bytes || (offset < region->size && !(offset & (region->block_bytes - 1)) &&
-                                 !(region->without & LANEWAY_ZERO_COPY)))
+    if (!staging_needed(region, command)) {
+        command->entry.sgl.address = command->data_bytes ? command->data - region->bytes : 0;
         return true;
+    }
     uint64_t *used = &region->cursors[queue->lane].staged_units,
              run = unit_run(command->data_bytes);
     for (unsigned unit = 0; unit <= (unsigned)__builtin_clzll(run); unit++) {

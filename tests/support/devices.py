@@ -4,6 +4,7 @@ import heapq
 import json
 import random
 import select
+import shutil
 import socket
 import threading
 import time
@@ -13,8 +14,10 @@ import pytest
 
 from support.target import laneway
 
+# `make test` has time for one kind of switch. Where BMv2 is, the other is left to `make test-long`.
+SECOND_KIND = [pytest.mark.long] if shutil.which("simple_switch_grpc") else []
 KINDS = [
-    pytest.param("dpdk", marks=pytest.mark.needs("root", "ethtool")),
+    pytest.param("dpdk", marks=[pytest.mark.needs("root", "ethtool"), *SECOND_KIND]),
     pytest.param("bmv2", marks=pytest.mark.needs("root", "ethtool", "simple_switch_grpc")),
 ]
 ALL_PROTOCOLS = 3
