@@ -46,7 +46,7 @@ bench-p4: all
 	build/dpdk_app/stage-costs
 
 bench: all
-	$(BIN)/python -m laneway.benchmark
+	$(BIN)/laneway bench --output build $(ARGS)
 
 clean:
 	rm -rf build $(VENV)

@@ -1,11 +1,14 @@
 /* laneway's extension to NVMe/TCP: tags, windows and coalesced completions (docs/wire.md). */
 #pragma once
 
+#include <stdint.h>
+
 #define EXTENSION_MAGIC "laneway"
 
 enum {
     EXTENSION_VERSION = 1,
     EXTENSION_FEATURE = 0xc0,
+    EXTENSION_TIMES_LOG = 0xc0,
 
     TAG_VALID = 1,
     TAG_LATENCY = 2,
@@ -19,3 +22,8 @@ enum {
 };
 
 enum lane { LANE_LATENCY, LANE_THROUGHPUT, LANE_COUNT };
+
+/* Sums over a controller's completed I/O commands. */
+struct command_times {
+    _Atomic uint64_t count, queue_ns, device_ns;
+};

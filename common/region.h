@@ -105,6 +105,7 @@ struct region_header {
         _Atomic uint64_t answer;           /* these two are for a VM */
         _Atomic uint32_t asked;
     } session;
+    alignas(REGION_SPACING_BYTES) struct command_times times;
     alignas(KIB) struct vm_label label;
     struct ring {
         alignas(NVME_PAGE_BYTES) union ring_command commands[RING_ENTRIES];

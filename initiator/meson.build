@@ -50,7 +50,7 @@ tool_library = static_library(
 tools = {
   'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/workload.c'],
   'laneway-copy': ['tools/copy.c'],
-  'laneway-floor': ['tools/floor.c'],
+  'laneway-floor': ['tools/floor.c', 'tools/floor_ring.c', 'tools/floor_socket.c'],
 }
 foreach name, sources : tools
   executable(

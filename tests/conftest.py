@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from ptf_tests.lab.network import Namespace
+from laneway.namespaces import Namespace
 from support.local import local_tenant
 from support.target import TENANTS, Target, volume
 from support.wire import Controller

@@ -12,3 +12,10 @@ executable(
 )
 executable('turns', 'programs/turns.c', dependencies: target)
 executable('frames', 'programs/frames.c', dependencies: target)
+executable(
+  'tenants',
+  'programs/tenants.c',
+  '../initiator/tools/histogram.c',
+  objects: tool_library.extract_objects('tools/pattern.c'),
+  dependencies: [target, meson.get_compiler('c').find_library('m')],
+)

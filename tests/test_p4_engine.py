@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ptf_tests.lab.network import cable, run
+from laneway.namespaces import run
+from ptf_tests.lab.network import cable
 from ptf_tests.lab.switches import SWITCHES
 from support.devices import KINDS, Faults, Relay, counted, rows, shown
 from support.target import CPUS, DB, ETL, LANEWAY, laneway, volume, wait_until

@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from scapy.utils import wrpcap
 
+from laneway.namespaces import Namespace, run
 from laneway.rpc import RpcError
 from ptf_tests.base import ethernet, segment
-from ptf_tests.lab.network import Namespace, cable, prepare, run
+from ptf_tests.lab.network import cable, prepare
 from ptf_tests.lab.switches import SWITCHES
 from support import guest as linux
 from support.devices import KINDS, counted, raw_socket, rows, shown

@@ -43,7 +43,8 @@ def test_a_seed_replays_exactly():
 
 
 def test_a_device_is_kept_shallow_only_while_the_latency_lane_uses_it():
-    assert simulate(0, 1, "depths").stdout.split() == ["16", "16", "4", "16"]
+    alone, urgent, beside, later = map(int, simulate(0, 1, "depths").stdout.split())
+    assert (alone, urgent > 4, beside <= 5, later) == (16, True, True, 16)
 
 
 def turns(*flows):

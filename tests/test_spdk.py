@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from laneway.benchmark import running_spdk
+from laneway.benchmark.peers import running_spdk
 from laneway.lab import free_port
 from support.capture import capture
 from support.library import DIGESTS, exercise

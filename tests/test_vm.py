@@ -70,6 +70,7 @@ def verified_load(place, runtime_s=0.5):
     ]
     job = {
         "threads": threads,
+        "idle": [],
         "runtime_s": runtime_s,
         "warmup_s": 0,
         "force": True,

@@ -21,10 +21,16 @@ struct io_counters {
     alignas(CACHE_LINE_BYTES) _Atomic uint64_t values[IO_COUNTER_COUNT];
 };
 
+/* For its only writer. */
+static inline void counter_add(_Atomic uint64_t *counter, uint64_t amount)
+{
+    uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
+    atomic_store_explicit(counter, before + amount, memory_order_relaxed);
+}
+
 static inline void io_count(struct io_counters *counters, enum io_counter which, uint64_t amount)
 {
-    uint64_t before = atomic_load_explicit(&counters->values[which], memory_order_relaxed);
-    atomic_store_explicit(&counters->values[which], before + amount, memory_order_relaxed);
+    counter_add(&counters->values[which], amount);
 }
 
 static inline void io_counters_add(uint64_t totals[IO_COUNTER_COUNT],

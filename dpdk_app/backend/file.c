@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "dpdk_app/backend/workers.h"
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/core/log.h"
 
@@ -66,13 +67,15 @@ static bool settle_size(struct volume *volume, int fd, const struct statx *facts
     return true;
 }
 
-static bool enable_direct_io(int fd, const struct statx *facts, uint32_t block_bytes)
+static bool enable_direct_io(int fd, const struct statx *facts,
+                             const struct volume_settings *settings)
 {
     uint32_t alignment = 4 * KIB; /* enough for any disk, where the kernel does not say */
     if (facts->stx_mask & STATX_DIOALIGN)
         alignment = facts->stx_dio_offset_align;
     int flags = fcntl(fd, F_GETFL) & ~O_NONBLOCK;
-    if (alignment && alignment <= block_bytes && fcntl(fd, F_SETFL, flags | O_DIRECT) == 0)
+    if (!settings->buffered && alignment && alignment <= settings->block_bytes &&
+        fcntl(fd, F_SETFL, flags | O_DIRECT) == 0)
         return true;
     (void)fcntl(fd, F_SETFL, flags);
     return false;
@@ -108,9 +111,12 @@ static bool claim(struct volume *volume, struct file_state *file,
     }
     if (!settle_size(volume, file->fd, &facts, why))
         return false;
-    file->direct = enable_direct_io(file->fd, &facts, settings->block_bytes);
-    volume->device = settings->device ? device_by_name(settings->device) : detect_device(&facts);
-    return true;
+    file->direct = enable_direct_io(file->fd, &facts, settings);
+    struct device *device = volume->device =
+        settings->device ? device_by_name(settings->device) : detect_device(&facts);
+    if (device && !device->workers)
+        device->workers = workers_create(file_run_blocking);
+    return (device && device->workers) || FAIL(why, -ENOMEM, "cannot start a worker for %s", path);
 }
 
 static bool open_path(struct file_state *file, const struct volume_settings *settings,
@@ -134,7 +140,7 @@ bool file_open(struct volume *volume, const struct volume_settings *settings, st
 {
     static const struct backend backend = {"file", file_submit, NULL, file_close};
     for (unsigned i = 0; i < core_count; i++) {
-        int error = cores[i]->dispatcher.uring.error;
+        int error = cores[i]->dispatcher.backends.uring.error;
         if (error)
             return FAIL(why, error, "the file backend needs io_uring, which is refused here: %s",
                         strerror(-error));

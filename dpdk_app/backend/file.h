@@ -9,4 +9,6 @@ struct file_state {
     atomic_int flush_error;
 };
 
-void file_submit(struct backend_io *io, struct uring *uring);
+void file_submit(struct backend_io *io, struct backend_core *core);
+/* What a worker does. */
+int file_run_blocking(struct backend_io *io);

@@ -1,34 +1,40 @@
-/* The file backend's I/O: each operation is a short chain of io_uring requests. */
+/* The file backend's I/O: through io_uring where the kernel never copies, and else by workers. */
 #include <errno.h>
-#include <linux/falloc.h>
+#include <fcntl.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "dpdk_app/backend/file.h"
-#include "dpdk_app/backend/uring.h"
+#include "dpdk_app/backend/workers.h"
 
-/* The kernel copies cached pages inside the submitting call; larger copies go to its workers. */
-#define MAX_INLINE_COPY_BYTES (64 * KIB)
-
-enum stage { STAGE_TRANSFER, STAGE_FALLOCATE, STAGE_SYNC };
-
-static void prepare_transfer(struct io_uring_sqe *entry, const struct backend_io *io,
-                             const struct file_state *file)
+static struct iovec next_transfer(const struct backend_io *io)
 {
-    uint64_t offset = io->offset + io->done_bytes;
-    uint32_t bytes = MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES);
-    if (io->operation == IO_READ) {
-        io_uring_prep_read(entry, file->fd, io->buffer + io->done_bytes, bytes, offset);
-    } else {
-        const uint8_t *source =
-            io->operation == IO_WRITE ? io->buffer + io->done_bytes : volume_zeroes();
-        io_uring_prep_write(entry, file->fd, source, bytes, offset);
-        entry->rw_flags = io->durable ? RWF_DSYNC : 0;
-    }
-    if (!file->direct && bytes > MAX_INLINE_COPY_BYTES)
-        io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
+    return (struct iovec){io->operation == IO_ZERO ? (uint8_t *)volume_zeroes()
+                                                   : io->buffer + io->done_bytes,
+                          MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES)};
 }
 
-static void start(struct backend_io *io, struct uring *uring, enum stage stage)
+/* Takes a count of bytes or a negative errno. Returns an error, or else the bytes still to go. */
+static int transferred(struct backend_io *io, int result)
+{
+    struct file_state *file = io->volume->state;
+    /* A synchronous write may have used up the one report of another write's loss. */
+    if (result < 0 && io->durable && !file->direct)
+        file->flush_error = result;
+    if (result <= 0)
+        return result ?: -EIO; /* 0: someone shortened the file */
+    io->done_bytes += (uint32_t)result;
+    return (int)(io->bytes - io->done_bytes);
+}
+
+static int synced(struct file_state *file, int result)
+{
+    if (result)
+        file->flush_error = result;
+    return file->flush_error;
+}
+
+static void start(struct backend_io *io, struct uring *uring)
 {
     const struct file_state *file = io->volume->state;
     struct io_uring_sqe *entry = uring_entry(uring);
@@ -36,70 +42,65 @@ static void start(struct backend_io *io, struct uring *uring, enum stage stage)
         io->done(io, -EAGAIN);
         return;
     }
-    io->stage = stage;
-    if (stage == STAGE_TRANSFER) {
-        prepare_transfer(entry, io, file);
-    } else if (stage == STAGE_FALLOCATE) {
-        bool punch = io->operation == IO_DISCARD || io->deallocate;
-        int mode = FALLOC_FL_KEEP_SIZE | (punch ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE);
-        io_uring_prep_fallocate(entry, file->fd, mode, (off_t)io->offset, io->bytes);
-    } else {
+    uint64_t offset = io->offset + io->done_bytes;
+    if (io->operation == IO_FLUSH) {
         io_uring_prep_fsync(entry, file->fd, IORING_FSYNC_DATASYNC);
+    } else {
+        struct iovec piece = next_transfer(io);
+        io_uring_prep_rw(io->operation == IO_READ ? IORING_OP_READ : IORING_OP_WRITE, entry,
+                         file->fd, piece.iov_base, piece.iov_len, offset);
+        entry->rw_flags = io->durable ? RWF_DSYNC : 0;
     }
     io_uring_sqe_set_data(entry, io);
 }
 
-void file_submit(struct backend_io *io, struct uring *uring)
-{
-    static const enum stage first_stage[] = {[IO_READ] = STAGE_TRANSFER,
-                                             [IO_WRITE] = STAGE_TRANSFER,
-                                             [IO_FLUSH] = STAGE_SYNC,
-                                             [IO_ZERO] = STAGE_FALLOCATE,
-                                             [IO_DISCARD] = STAGE_FALLOCATE};
-    io->done_bytes = 0;
-    start(io, uring, first_stage[io->operation]);
-}
-
-static void transfer_done(struct backend_io *io, struct uring *uring, int result)
-{
-    struct file_state *file = io->volume->state;
-    if (result <= 0) {
-        /* A synchronous write may have used up the one report of another write's loss. */
-        if (result && io->durable && !file->direct)
-            file->flush_error = result;
-        io->done(io, result ? result : -EIO); /* 0: someone shortened the file */
-        return;
-    }
-    io->done_bytes += (uint32_t)result;
-    if (io->done_bytes < io->bytes)
-        start(io, uring, STAGE_TRANSFER);
-    else
-        io->done(io, 0);
-}
-
-static void fallocate_done(struct backend_io *io, struct uring *uring, int result)
-{
-    bool unsupported = result == -EOPNOTSUPP || result == -EINVAL;
-    if (unsupported && io->operation == IO_ZERO)
-        start(io, uring, STAGE_TRANSFER);
-    else if (result == 0 && io->durable)
-        start(io, uring, STAGE_SYNC);
-    else
-        io->done(io, unsupported ? 0 : result);
-}
-
 void file_complete(struct backend_io *io, struct uring *uring, int result)
 {
+    if (result != -EINTR)
+        result =
+            io->operation == IO_FLUSH ? synced(io->volume->state, result) : transferred(io, result);
+    if (result > 0 || result == -EINTR)
+        start(io, uring);
+    else
+        io->done(io, result);
+}
+
+void file_submit(struct backend_io *io, struct backend_core *core)
+{
+    const struct file_state *file = io->volume->state;
+    bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
+    io->done_bytes = 0;
+    if (io->operation == IO_FLUSH || (moves_data && file->direct))
+        start(io, &core->uring);
+    else
+        workers_submit(io->volume->device->workers, io, core);
+}
+
+static int transfer(struct backend_io *io, int fd)
+{
+    int result;
+    do {
+        struct iovec piece = next_transfer(io);
+        off_t offset = (off_t)(io->offset + io->done_bytes);
+        ssize_t count =
+            TEMP_FAILURE_RETRY(io->operation == IO_READ
+                                   ? preadv(fd, &piece, 1, offset)
+                                   : pwritev2(fd, &piece, 1, offset, io->durable ? RWF_DSYNC : 0));
+        result = transferred(io, count < 0 ? -errno : (int)count);
+    } while (result > 0);
+    return result;
+}
+
+int file_run_blocking(struct backend_io *io)
+{
     struct file_state *file = io->volume->state;
-    if (result == -EINTR) {
-        start(io, uring, io->stage);
-    } else if (io->stage == STAGE_TRANSFER) {
-        transfer_done(io, uring, result);
-    } else if (io->stage == STAGE_FALLOCATE) {
-        fallocate_done(io, uring, result);
-    } else {
-        if (result)
-            file->flush_error = result;
-        io->done(io, file->flush_error);
-    }
+    if (io->operation == IO_READ || io->operation == IO_WRITE)
+        return transfer(io, file->fd);
+    bool punch = io->operation == IO_DISCARD || io->deallocate;
+    int mode = FALLOC_FL_KEEP_SIZE | (punch ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE);
+    if (TEMP_FAILURE_RETRY(fallocate(file->fd, mode, (off_t)io->offset, io->bytes)) == 0)
+        return io->durable ? synced(file, fdatasync(file->fd) ? -errno : 0) : 0;
+    if (errno != EOPNOTSUPP && errno != EINVAL)
+        return -errno;
+    return io->operation == IO_ZERO ? transfer(io, file->fd) : 0;
 }

@@ -3,9 +3,9 @@
 
 #include "dpdk_app/backend/volume.h"
 
-static void null_submit(struct backend_io *io, struct uring *uring)
+static void null_submit(struct backend_io *io, struct backend_core *core)
 {
-    (void)uring;
+    (void)core;
     if (io->operation == IO_READ)
         memset(io->buffer, 0, io->bytes);
     io->done(io, 0);

@@ -1,4 +1,6 @@
 /* The ram backend: anonymous memory, in transparent hugepages where the kernel has them. */
+#include "dpdk_app/backend/ram.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -7,7 +9,6 @@
 #include <sys/sysinfo.h>
 
 #include "dpdk_app/backend/stream_copy.h"
-#include "dpdk_app/backend/volume.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 /* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */
@@ -23,9 +24,8 @@ struct ram {
 
 static uint64_t promised_bytes; /* to all ram volumes */
 
-static void ram_submit(struct backend_io *io, struct uring *uring)
+void ram_transfer(const struct backend_io *io)
 {
-    (void)uring;
     uint8_t *place = ((struct ram *)io->volume->state)->bytes + io->offset;
     if (io->operation == IO_WRITE) {
         stream_copy(place, io->buffer, io->bytes);
@@ -39,6 +39,12 @@ static void ram_submit(struct backend_io *io, struct uring *uring)
     } else if (io->operation != IO_FLUSH) {
         memset(place, 0, io->bytes);
     }
+}
+
+static void ram_submit(struct backend_io *io, struct backend_core *core)
+{
+    (void)core;
+    ram_transfer(io);
     io->done(io, 0);
 }
 
@@ -60,7 +66,7 @@ static void *prefault(void *argument)
     return NULL;
 }
 
-static void ram_close(struct volume *volume)
+void ram_close(struct volume *volume)
 {
     struct ram *ram = volume->state;
     ram->closing = true;

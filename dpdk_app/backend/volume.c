@@ -11,7 +11,6 @@
 enum { MEMORY_STRIPES = 4096, DEVICE_STRIPES = 65536 };
 
 struct list volumes = {&volumes, &volumes};
-static struct list devices = {&devices, &devices};
 
 const uint8_t *volume_zeroes(void)
 {
@@ -26,21 +25,6 @@ struct volume *volume_by_name(const char *name)
             return volume;
     }
     return NULL;
-}
-
-struct device *device_by_name(const char *name)
-{
-    LIST_EACH (device, &devices, struct device, link) {
-        if (strcmp(device->name, name) == 0)
-            return device;
-    }
-    struct device *device = memory_reserve(sizeof(*device));
-    if (!device || !(device->name = strdup(name))) {
-        memory_release(device, sizeof(*device));
-        return NULL;
-    }
-    list_append(&devices, &device->link);
-    return device;
 }
 
 static void volume_destroy(struct volume *volume)
@@ -112,9 +96,5 @@ void volumes_destroy(void)
 {
     LIST_EACH (volume, &volumes, struct volume, link)
         volume_destroy(volume);
-    LIST_EACH (device, &devices, struct device, link) {
-        list_remove(&device->link);
-        free(device->name);
-        memory_release(device, sizeof(*device));
-    }
+    devices_destroy();
 }

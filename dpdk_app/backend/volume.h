@@ -6,6 +6,7 @@
 #include "common/failure.h"
 #include "common/list.h"
 #include "dpdk_app/backend/counters.h"
+#include "dpdk_app/backend/device.h"
 #include "dpdk_app/backend/range_lock.h"
 
 enum io_operation {
@@ -17,7 +18,7 @@ enum io_operation {
 };
 
 struct volume;
-struct uring;
+struct backend_core;
 
 struct backend_io {
     enum io_operation operation;
@@ -32,13 +33,23 @@ struct backend_io {
 
     /* The backend's own. */
     uint32_t done_bytes;
-    int stage;
+    union {
+        struct {
+            struct list link;
+            uint64_t due_ns;
+        };
+        struct {
+            struct backend_core *origin;
+            struct backend_io *next_returned;
+            int error;
+        };
+    };
 };
 
 struct backend {
     const char *name;
-    /* Never sleeps. `uring` is the calling core's. */
-    void (*submit)(struct backend_io *io, struct uring *uring);
+    /* Never sleeps. */
+    void (*submit)(struct backend_io *io, struct backend_core *core);
     /*
      * Set by backends that are memory: they finish inside `submit`, and a read can be sent from
      * where it lies. Valid for MAX_TRANSFER_BYTES or to the volume's end.
@@ -46,16 +57,6 @@ struct backend {
     const uint8_t *(*locate)(const struct volume *volume, uint64_t offset);
     /* Makes the data durable if it can be, and frees `state`. */
     void (*close)(struct volume *volume);
-};
-
-/* Volumes on one disk share its depth. */
-struct device {
-    struct list link;
-    char *name;
-    _Atomic uint64_t latency_until_ns;
-    struct {
-        alignas(CACHE_LINE_BYTES) uint64_t cost_bytes;
-    } throughput_in_flight[MAX_CORES];
 };
 
 struct volume {
@@ -76,11 +77,16 @@ struct volume {
     struct io_counters counters[MAX_CORES];
 };
 
+struct delay_settings {
+    uint64_t channels, read_ns, write_ns, channel_bytes_per_s;
+};
+
 struct volume_settings {
     const char *name;
     uint64_t bytes; /* a file grows to this, and never shrinks */
     uint32_t block_bytes;
-    bool read_only;
+    bool read_only, buffered;
+    struct delay_settings delay;
     uuid_t uuid;
     const char *path;
     const char *device; /* overrides the disk that was detected */
@@ -89,7 +95,7 @@ struct volume_settings {
 /* Sets a new volume's backend, state and size, and its device unless it is memory. */
 typedef bool volume_open_fn(struct volume *volume, const struct volume_settings *settings,
                             struct failure *why);
-volume_open_fn ram_open, null_open, file_open;
+volume_open_fn ram_open, null_open, file_open, delay_open;
 
 extern struct list volumes;
 
@@ -97,9 +103,6 @@ struct volume *volume_create(volume_open_fn *open_backend, const struct volume_s
                              struct failure *why);
 struct volume *volume_by_name(const char *name);
 void volumes_destroy(void);
-
-/* Finds or makes it; NULL without memory. */
-struct device *device_by_name(const char *name);
 
 static inline bool volume_is_memory(const struct volume *volume)
 {

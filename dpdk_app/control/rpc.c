@@ -7,9 +7,9 @@ static json_t *get_methods(json_t *params, struct failure *why);
 
 static const struct rpc_method own_methods[] = {{"rpc_get_methods", get_methods}, {0}};
 static const struct rpc_method *const method_groups[] = {
-    own_methods,        rpc_bdev_methods,     rpc_nvmf_methods,
-    rpc_tenant_methods, rpc_pipeline_methods, rpc_port_methods,
-    rpc_local_methods,  rpc_policy_methods,   rpc_status_methods};
+    own_methods,          rpc_bdev_methods,  rpc_nvmf_methods,  rpc_tenant_methods,
+    rpc_pipeline_methods, rpc_port_methods,  rpc_local_methods, rpc_policy_methods,
+    rpc_tuning_methods,   rpc_status_methods};
 
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
 {

@@ -25,12 +25,13 @@ struct rpc_method {
 /* Each ends with an empty entry. */
 extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenant_methods[],
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
-    rpc_status_methods[];
+    rpc_tuning_methods[], rpc_status_methods[];
 
 struct tenant;
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 
 /* Parts of the status. The last two may be NULL. */
+json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);
 json_t *rpc_describe_engine(void);
 json_t *rpc_describe_mediation(const struct tenant *tenant);

@@ -44,20 +44,48 @@ static json_t *null_create(json_t *params, struct failure *why)
     return create_in_memory(null_open, params, why);
 }
 
+static json_t *delay_create(json_t *params, struct failure *why)
+{
+    enum { MAX_CHANNELS = 1024, MAX_SERVICE_US = 60000000 };
+    struct volume_settings settings = {0};
+    json_int_t bytes, block_bytes = 512, channels = 8, read_us = 80, write_us = 200;
+    json_int_t bandwidth = (json_int_t)256 * MIB;
+    const char *uuid = NULL;
+    int read_only = false;
+    if (!rpc_unpack(params, why, "{ss sI s?I s?s s?b s?s s?I s?I s?I s?I}", "name", &settings.name,
+                    "size", &bytes, "block_size", &block_bytes, "uuid", &uuid, "readonly",
+                    &read_only, "device", &settings.device, "channels", &channels, "read_us",
+                    &read_us, "write_us", &write_us, "channel_bandwidth", &bandwidth))
+        return NULL;
+    if (bytes < 0 || bandwidth < 1 || channels < 1 || channels > MAX_CHANNELS ||
+        MIN(read_us, write_us) < 0 || MAX(read_us, write_us) > MAX_SERVICE_US)
+        return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                         "size and channel_bandwidth must be positive, channels from 1 to %d, and "
+                         "a time from 0 to %d",
+                         MAX_CHANNELS, MAX_SERVICE_US);
+    settings.bytes = (uint64_t)bytes;
+    settings.read_only = read_only;
+    settings.delay =
+        (struct delay_settings){channels, read_us * NS_PER_US, write_us * NS_PER_US, bandwidth};
+    return create(delay_open, &settings, block_bytes, uuid, why);
+}
+
 static json_t *uring_create(json_t *params, struct failure *why)
 {
     struct volume_settings settings = {0};
     json_int_t block_bytes = 512, bytes = 0;
     const char *uuid = NULL;
-    int read_only = false;
-    if (!rpc_unpack(params, why, "{ss ss s?I s?s s?b s?I s?s}", "name", &settings.name, "filename",
-                    &settings.path, "block_size", &block_bytes, "uuid", &uuid, "readonly",
-                    &read_only, "size", &bytes, "device", &settings.device))
+    int read_only = false, buffered = false;
+    if (!rpc_unpack(params, why, "{ss ss s?I s?s s?b s?I s?s s?b}", "name", &settings.name,
+                    "filename", &settings.path, "block_size", &block_bytes, "uuid", &uuid,
+                    "readonly", &read_only, "size", &bytes, "device", &settings.device, "buffered",
+                    &buffered))
         return NULL;
     if (bytes < 0)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "size is negative");
     settings.bytes = (uint64_t)bytes;
     settings.read_only = read_only;
+    settings.buffered = buffered;
     return create(file_open, &settings, block_bytes, uuid, why);
 }
 
@@ -93,9 +121,7 @@ static json_t *get_bdevs(json_t *params, struct failure *why)
 }
 
 const struct rpc_method rpc_bdev_methods[] = {
-    {"bdev_malloc_create", malloc_create},
-    {"bdev_null_create", null_create},
-    {"bdev_uring_create", uring_create},
-    {"bdev_get_bdevs", get_bdevs},
-    {0},
+    {"bdev_malloc_create", malloc_create}, {"bdev_null_create", null_create},
+    {"bdev_uring_create", uring_create},   {"laneway_bdev_delay_create", delay_create},
+    {"bdev_get_bdevs", get_bdevs},         {0},
 };

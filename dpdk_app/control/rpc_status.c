@@ -35,10 +35,12 @@ static json_t *describe_tenant(const struct tenant *tenant, const struct p4_tota
         io_counters_add(totals, &tenant->on_core[core].counters);
         queue_count += tenant->on_core[core].queue_count;
     }
-    json_t *description =
-        json_pack("{ss si ss si si so?}", "name", tenant->name, "number", tenant->number, "lane",
-                  lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues",
-                  queue_count, "mediated", rpc_describe_mediation(tenant));
+    struct caps caps = budget_caps(&tenant->budget);
+    json_t *description = json_pack(
+        "{ss si ss si si so? si sI sI}", "name", tenant->name, "number", tenant->number, "lane",
+        lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues", queue_count,
+        "mediated", rpc_describe_mediation(tenant), "weight", tenant->standing.weight, "max_iops",
+        (json_int_t)caps.iops, "max_bandwidth", (json_int_t)caps.bytes_per_s);
     for (size_t i = 0; i < IO_COUNTER_COUNT; i++)
         json_object_set_new(description, io_counter_names[i], json_integer((json_int_t)totals[i]));
     for (size_t i = 0; i < ARRAY_LENGTH(p4_counter_names); i++)
@@ -91,10 +93,10 @@ static json_t *get_status(json_t *params, struct failure *why)
                 json_array_append_new(controllers, describe_controller(controller));
         }
     }
-    return json_pack("{ss si sb so so so so so?}", "version", LANEWAY_VERSION, "pid", getpid(),
+    return json_pack("{ss si sb so so so so so? so}", "version", LANEWAY_VERSION, "pid", getpid(),
                      "started", listeners_started(), "cores", core_list, "tenants", list_tenants(),
                      "controllers", controllers, "ports", rpc_describe_ports(), "engine",
-                     rpc_describe_engine());
+                     rpc_describe_engine(), "devices", rpc_describe_devices());
 }
 
 const struct rpc_method rpc_status_methods[] = {{"laneway_get_status", get_status}, {0}};

@@ -3,10 +3,14 @@
 
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/core/log.h"
+
+#define MAX_RATE (INT64_C(1) << 40)
 
 struct settings {
     enum lane lane;
-    json_int_t max_io_queues;
+    json_int_t max_io_queues, weight, max_iops, max_bandwidth;
 };
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why)
@@ -22,13 +26,20 @@ static bool read_settings(json_t *params, const char **name, struct settings *se
                           struct failure *why)
 {
     const char *lane = lane_names[settings->lane];
-    if (!rpc_unpack(params, why, "{ss s?s s?I}", "name", name, "lane", &lane, "max_io_queues",
-                    &settings->max_io_queues))
+    if (!rpc_unpack(params, why, "{ss s?s s?I s?I s?I s?I}", "name", name, "lane", &lane,
+                    "max_io_queues", &settings->max_io_queues, "weight", &settings->weight,
+                    "max_iops", &settings->max_iops, "max_bandwidth", &settings->max_bandwidth))
         return false;
     if (!**name)
         return FAIL(why, RPC_INVALID_PARAMS, "name is empty");
     if (settings->max_io_queues < 1 || settings->max_io_queues > MAX_IO_QUEUES)
         return FAIL(why, RPC_INVALID_PARAMS, "max_io_queues must be from 1 to %d", MAX_IO_QUEUES);
+    if (settings->weight < 1 || settings->weight > MAX_WEIGHT)
+        return FAIL(why, RPC_INVALID_PARAMS, "weight must be from 1 to %d", MAX_WEIGHT);
+    if (MIN(settings->max_iops, settings->max_bandwidth) < 0 ||
+        MAX(settings->max_iops, settings->max_bandwidth) > MAX_RATE)
+        return FAIL(why, RPC_INVALID_PARAMS,
+                    "max_iops and max_bandwidth must be from 1 to 2^40, or 0 for no cap");
     for (settings->lane = 0; settings->lane < LANE_COUNT; settings->lane++) {
         if (strcmp(lane, lane_names[settings->lane]) == 0)
             return true;
@@ -36,16 +47,46 @@ static bool read_settings(json_t *params, const char **name, struct settings *se
     return FAIL(why, RPC_INVALID_PARAMS, "lane must be \"latency\" or \"throughput\"");
 }
 
+static void reserve_again(struct core *core, void *tenant)
+{
+    dispatcher_reserve_again(&core->dispatcher, tenant);
+}
+
+static void set_caps(struct tenant *tenant, struct caps caps)
+{
+    struct caps old = budget_caps(&tenant->budget);
+    if (caps.iops == old.iops && caps.bytes_per_s == old.bytes_per_s)
+        return;
+    budget_set(&tenant->budget, caps, monotonic_ns());
+    unsigned queue_count = 0;
+    for (unsigned i = 1; i < core_count; i++) {
+        core_call(cores[i], reserve_again, tenant);
+        queue_count += tenant->on_core[i].queue_count;
+    }
+    double backlog_s = caps_queue_drain_s(caps) * MAX(queue_count, tenant_queue_limit(tenant));
+    if (backlog_s > MAX_BACKLOG_S)
+        log_line("tenant \"%s\" can queue %.0f s of work at its cap, and Linux gives up after 30; "
+                 "give its hosts a lower --queue-size",
+                 tenant->name, backlog_s);
+}
+
+static void apply(struct tenant *tenant, const struct settings *settings)
+{
+    tenant->max_io_queues = settings->max_io_queues;
+    tenant->standing.weight = settings->weight;
+    set_caps(tenant, (struct caps){settings->max_iops, settings->max_bandwidth});
+}
+
 static json_t *create_tenant(json_t *params, struct failure *why)
 {
     const char *name;
-    struct settings settings = {LANE_THROUGHPUT, MAX_IO_QUEUES};
+    struct settings settings = {LANE_THROUGHPUT, MAX_IO_QUEUES, .weight = 1};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
     struct tenant *tenant = tables_create_tenant(name, settings.lane, why);
     if (!tenant)
         return NULL;
-    tenant->max_io_queues = settings.max_io_queues;
+    apply(tenant, &settings);
     return json_integer(tenant->number);
 }
 
@@ -55,10 +96,12 @@ static json_t *set_tenant(json_t *params, struct failure *why)
     struct tenant *tenant = rpc_find_tenant(name ?: "", why);
     if (!tenant)
         return NULL;
-    struct settings settings = {tenant->lane, tenant->max_io_queues};
+    struct caps caps = budget_caps(&tenant->budget);
+    struct settings settings = {tenant->lane, tenant->max_io_queues, tenant->standing.weight,
+                                (json_int_t)caps.iops, (json_int_t)caps.bytes_per_s};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
-    tenant->max_io_queues = settings.max_io_queues;
+    apply(tenant, &settings);
     tables_change(pdu_stage_lane_entry(tenant->number, settings.lane));
     return json_true();
 }

@@ -9,6 +9,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "dpdk_app/backend/workers.h"
+#include "dpdk_app/core/mechanisms.h"
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/client.h"
 #include "dpdk_app/net/connection.h"
@@ -18,11 +20,13 @@
  * fail. */
 #define INBOX_SLOTS (2 * MAX_CONNECTIONS)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
-#define SLEEP_AFTER_IDLE_NS (20 * NS_PER_MS)
+#define MIN_SPIN_NS (500 * NS_PER_US)
+#define MAX_SPIN_NS (20 * NS_PER_MS)
 enum { EVENTS_PER_POLL = 256, SHORT_SLEEP_MS = 1, CONTROL_SLEEP_MS = 100 };
 
 struct core *cores[MAX_CORES];
 unsigned core_count;
+atomic_uint mechanisms_off;
 
 static void clear_wake(struct watcher *watcher, uint32_t epoll_events)
 {
@@ -43,6 +47,8 @@ bool core_add(int cpu, struct failure *why)
     list_init(&core->local_clients);
     list_init(&core->leaving);
     list_init(&core->holding);
+    list_init(&core->loading);
+    core->spin_ns = MAX_SPIN_NS;
     list_init(&core->pollers);
     scheduler_init(&core->scheduler);
 
@@ -54,7 +60,7 @@ bool core_add(int cpu, struct failure *why)
     core->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     core->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     core->wake_watcher.ready = clear_wake;
-    dispatcher_init(&core->dispatcher, core->index, core->wake_fd);
+    dispatcher_init(&core->dispatcher, core);
     if (!core->inbox || !core->pipeline || !core->scratch ||
         !core_watch(core, core->wake_fd, EPOLLIN, &core->wake_watcher))
         return FAIL(why, -ENOMEM, "cannot set up core %u: %s", core->index, strerror(errno));
@@ -153,12 +159,14 @@ bool core_step(struct core *core, uint64_t now_ns)
     worked |= dispatcher_poll(&core->dispatcher);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         worked |= poller->poll(poller, core);
+    connections_check_freights(core);
     connections_check_windows(core);
     worked |= scheduler_run_turn(&core->scheduler, now_ns);
     dispatcher_flush(&core->dispatcher);
     if (core == CONTROL_CORE) {
         connections_expire(now_ns);
         grants_attend(now_ns);
+        workers_adapt(now_ns);
     }
     connections_depart(core);
     return worked || scheduler_has_work(&core->scheduler);
@@ -182,7 +190,7 @@ static void sleep_for(struct core *core)
     atomic_thread_fence(memory_order_seq_cst);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         needs_polling |= poller->expecting;
-    if (needs_polling || !list_empty(&core->holding))
+    if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->loading))
         timeout_ms = SHORT_SLEEP_MS;
     if (!rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
         timeout_ms = 0;
@@ -191,16 +199,29 @@ static void sleep_for(struct core *core)
     core->asleep = false;
 }
 
+/* Polling is worth its cost only through the gaps that it can outlast. */
+static void fit_spin(struct core *core, uint64_t gap_ns)
+{
+    if (!mechanism_is_on(MECHANISM_ADAPTIVE_POLLING))
+        core->spin_ns = MAX_SPIN_NS;
+    else if (gap_ns > MAX_SPIN_NS)
+        core->spin_ns = MAX(core->spin_ns / 2, MIN_SPIN_NS);
+    else if (gap_ns > core->spin_ns / 2)
+        core->spin_ns = MIN(4 * gap_ns, MAX_SPIN_NS);
+}
+
 void core_run(struct core *core)
 {
     uint64_t last_work_ns = 0;
     while (!core->stopping) {
         uint64_t now_ns = monotonic_ns();
         bool worked = core_step(core, now_ns);
-        if (worked)
+        if (worked) {
+            fit_spin(core, now_ns - last_work_ns);
             last_work_ns = now_ns;
+        }
         uint64_t idle_ns = now_ns - last_work_ns;
-        if (!worked && (core == CONTROL_CORE || idle_ns > SLEEP_AFTER_IDLE_NS)) {
+        if (!worked && (core == CONTROL_CORE || idle_ns > core->spin_ns)) {
             sleep_for(core);
             continue;
         }

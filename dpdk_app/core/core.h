@@ -32,6 +32,7 @@ struct core {
     unsigned index;
     int cpu; /* -1 for the control core, which is not pinned */
     uint64_t now_ns;
+    uint64_t spin_ns; /* how long it polls without work before it sleeps */
     struct scheduler scheduler;
     struct dispatcher dispatcher;
     struct p4_pipeline *pipeline;
@@ -41,6 +42,7 @@ struct core {
     struct list connections, local_clients;
     struct list leaving; /* connections on their way to another core */
     struct list holding; /* connections whose windows hold completions */
+    struct list loading; /* connections that wait to fill a freight, soonest first */
     uint64_t next_window_check_ns, next_expiry_ns;
     struct freight freight;
     uint8_t *scratch; /* what the current turn received: SLICE_MAX_BYTES */

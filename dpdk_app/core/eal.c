@@ -10,6 +10,14 @@
 /* Address space: only what tables, rings and ports use of it becomes memory. */
 enum { HEAP_BASE_MIB = 64, HEAP_PER_CORE_MIB = 4 };
 
+static cpu_set_t spare_cpus;
+
+void eal_leave_polling_cpus(void)
+{
+    if (CPU_COUNT(&spare_cpus))
+        (void)sched_setaffinity(0, sizeof(spare_cpus), &spare_cpus);
+}
+
 /* The control lcore may run wherever the process may. The caller frees the result. */
 static char *describe_lcores(const cpu_set_t *allowed, const int *cpus, unsigned cpu_count)
 {
@@ -37,6 +45,9 @@ bool eal_start(const int *cpus, unsigned cpu_count, struct failure *why)
     cpu_set_t allowed;
     CPU_ZERO(&allowed);
     (void)sched_getaffinity(0, sizeof(allowed), &allowed);
+    spare_cpus = allowed;
+    for (unsigned i = 0; i < cpu_count; i++)
+        CPU_CLR(cpus[i], &spare_cpus);
     char *lcores = describe_lcores(&allowed, cpus, cpu_count);
     if (!lcores)
         return FAIL(why, -ENOMEM, "no memory to start DPDK");

@@ -7,8 +7,6 @@
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/pipeline/pdu_stage.h"
 
-/* Less than a core waits before it sleeps, and it leaves idle clients out of the core's loop. */
-#define DOZE_AFTER_IDLE_NS (10 * NS_PER_MS)
 /* Completing this much at a time lets the client refill its ring while we copy. */
 #define BATCH_BYTES ((size_t)64 * KIB)
 enum { WAKE_COST_BYTES = 16 * KIB, PREFETCH_COMMANDS = 16 };
@@ -126,6 +124,7 @@ static size_t complete_and_wake(struct local_lane *lane)
     if (list_empty(&lane->queue.replies))
         return 0;
     complete_all(client, &lane->queue.replies);
+    memcpy(&client->header->times, &client->queue.times, sizeof(client->queue.times));
     atomic_thread_fence(memory_order_seq_cst);
     if (!client->header->client_asleep || !atomic_exchange(&client->header->client_asleep, 0))
         return 0;
@@ -200,7 +199,8 @@ static bool poll_client(struct poller *poller, struct core *core)
     }
     if (wake_flows(client))
         return true;
-    if (core->now_ns < client->last_busy_ns + DOZE_AFTER_IDLE_NS || needs_polling(client))
+    /* Dozing comes before the core sleeps, and it leaves idle clients out of the core's loop. */
+    if (core->now_ns < client->last_busy_ns + core->spin_ns / 2 || needs_polling(client))
         return false;
     client->header->target_asleep = 1;
     atomic_thread_fence(memory_order_seq_cst);

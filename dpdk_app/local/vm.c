@@ -22,6 +22,7 @@ static int open_session(struct grant *grant, unsigned path)
         return EACCES;
     struct region_header *header = grant->header;
     memset(header->rings, 0, sizeof(header->rings));
+    memset(&header->times, 0, sizeof(header->times));
     header->slot_lock = header->session.locked = 0;
     struct failure why;
     return grant_open_session(grant, path, &why) ? 0 : -why.code;

@@ -4,6 +4,7 @@
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/grant.h"
+#include "dpdk_app/sched/device_depth.h"
 
 #define CONNECT_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define LINGER_NS (2 * NS_PER_SECOND)
@@ -33,7 +34,8 @@ static bool is_open(const struct connection *connection)
 
 static bool has_output(const struct connection *connection, const struct lane_queue *queue)
 {
-    return !list_empty(&queue->replies) || !list_empty(&queue->sending) ||
+    bool waits = queue->lane == LANE_THROUGHPUT && list_linked(&connection->loading_link);
+    return (!waits && (!list_empty(&queue->replies) || !list_empty(&queue->sending))) ||
            (queue->lane == connection->stream_lane &&
             (freight_remains(&connection->remainder) || connection->stalled_windows ||
              connection->outside.due_windows));
@@ -83,8 +85,10 @@ static size_t run(const struct connection *connection, struct lane_queue *queue,
 {
     if (!connection->grant)
         return lane_queue_run(queue, budget_bytes);
-    if (!grant_try_lock(connection->grant))
+    if (!grant_try_lock(connection->grant)) {
+        device_stop_waiting(queue);
         return 0;
+    }
     size_t cost_bytes = lane_queue_run(queue, MIN(budget_bytes, SHARED_BATCH_BYTES));
     grant_unlock(connection->grant);
     return cost_bytes;
@@ -126,6 +130,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     /* Unless the next command to come may be one that overtakes. */
     connection->behind =
         !list_empty(&stream_queue(connection)->sending) &&
+        !list_linked(&connection->loading_link) &&
         !(connection->queue.extension && connection->queue.placed_lane == LANE_LATENCY);
     schedule(connection);
     if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
@@ -136,6 +141,16 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
             list_append(&core->leaving, &connection->core_link);
     }
     return cost_bytes;
+}
+
+void connections_check_freights(struct core *core)
+{
+    struct connection *connection;
+    while ((connection = LIST_FRONT(&core->loading, struct connection, loading_link)) &&
+           connection->freight_due_ns <= core->now_ns) {
+        list_remove(&connection->loading_link);
+        schedule(connection);
+    }
 }
 
 void connections_check_windows(struct core *core)
@@ -194,6 +209,7 @@ void connection_close(struct connection *connection, const char *reason)
     connection_keep_borrowed_data(connection);
     outside_stage_unbind(&connection->outside);
     list_remove(&connection->holding_link);
+    list_remove(&connection->loading_link);
     list_append(&connection->core->leaving, &connection->core_link);
 }
 
@@ -333,6 +349,7 @@ struct connection *connection_open(struct stream *stream, const struct port *por
     stream->connection = connection;
     connection->stream_lane = LANE_LATENCY;
     connection->marked_lane = LANE_THROUGHPUT;
+    connection->chunk_bytes = SLICE_MAX_BYTES;
     connection->remainder.bytes = connection->remainder_bytes;
     list_init(&connection->free_requests);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {

@@ -53,8 +53,10 @@ struct connection {
     struct request *borrowers[MAX_REQUESTS];
     struct pdu_format format;
     struct freight_remainder remainder;
+    size_t chunk_bytes;      /* the data that one send offers, at most */
+    uint64_t freight_due_ns; /* 0 unless the throughput lane has waited to fill a freight */
 
-    struct list core_link, holding_link, control_link;
+    struct list core_link, holding_link, loading_link, control_link;
     struct message message;
     uint64_t deadline_ns;
     const char *close_reason; /* set if worth logging */
@@ -74,6 +76,7 @@ void connection_ready(struct connection *connection, bool readable, bool writabl
 
 /* Parts of a core's step. */
 void connections_sweep(struct core *core);
+void connections_check_freights(struct core *core);
 void connections_check_windows(struct core *core);
 void connections_depart(struct core *core);
 void connections_expire(uint64_t now_ns);

@@ -77,8 +77,11 @@ static uint16_t check_data_pointer(const struct connection *connection, struct r
     if (!(command->flags & NVME_FLAGS_PSDT_MASK))
         return REFUSE(NVME_INVALID_FIELD);
     if (connection->grant && !request->handler && !capsule_bytes &&
-        (command->sgl.type == SHARED_SGL_TYPE || command->sgl.type == SHARED_R2T_SGL_TYPE))
+        (command->sgl.type == SHARED_SGL_TYPE || command->sgl.type == SHARED_R2T_SGL_TYPE)) {
+        request->needs_r2t =
+            command->sgl.type == SHARED_R2T_SGL_TYPE && request->io.operation == IO_WRITE;
         return grant_find_data(connection->grant, request);
+    }
     bool in_capsule = command->sgl.type == NVME_SGL_IN_CAPSULE &&
                       nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER;
     if (!in_capsule && command->sgl.type != NVME_SGL_TRANSPORT)
@@ -127,8 +130,8 @@ void connection_keep_borrowed_data(struct connection *connection)
 {
     while (connection->borrower_count) {
         struct request *request = connection->borrowers[--connection->borrower_count];
-        if (request->state == REQUEST_NEEDS_TAG || request->state == REQUEST_RUNNABLE ||
-            request->state == REQUEST_NEEDS_RANGE)
+        if (request->state == REQUEST_NEEDS_TAG || request->state == REQUEST_NEEDS_BUDGET ||
+            request->state == REQUEST_RUNNABLE || request->state == REQUEST_NEEDS_RANGE)
             request->data = memcpy(request->slot, request->data, request->data_bytes);
     }
 }

@@ -1,5 +1,4 @@
 /* Passes I/O commands through the PDU stage, the core's own or a device's, and admits them. */
-#include "common/region.h"
 #include "dpdk_app/net/connection.h"
 
 static void take_tag(struct connection *connection, struct request *request,
@@ -20,8 +19,6 @@ static void admit(struct request *request)
 {
     if (request->status)
         request_complete(request, request->status);
-    else if (request->in_region && request->command.sgl.type == SHARED_R2T_SGL_TYPE)
-        request_has_buffer(request);
     else
         request_admit(request);
 }

@@ -97,7 +97,7 @@ void controller_reset(struct controller *controller)
     controller->status = 0;
     controller->write_through = false;
     controller->features = (struct controller_features){
-        .io_queue_count = controller->tenant ? controller->tenant->max_io_queues : 0,
+        .io_queue_count = controller->tenant ? tenant_queue_limit(controller->tenant) : 0,
         .temperature_limits = {NO_TEMPERATURE_LIMIT, 0}};
     /* A host forgets its commands at a reset, so a completion now would be for a stranger. */
     while (controller->events.waiting_count)

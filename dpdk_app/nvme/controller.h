@@ -21,7 +21,8 @@ struct nvme_queue {
     bool flow_control;
     bool extension;
     atomic_bool cancelled; /* no write of this queue may start any more */
-    uint64_t alive_epoch;  /* see queue_may_write */
+    struct command_times times;
+    uint64_t alive_epoch; /* see queue_may_write */
 
     struct list link;  /* in its controller, for an I/O queue */
     struct core *core; /* where it runs */

@@ -63,7 +63,7 @@ static int set_queue_count(struct request *request, struct controller *controlle
     if (has_io_queues(controller))
         return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
     controller->features.io_queue_count =
-        MIN(last_submission + 1, controller->tenant->max_io_queues);
+        MIN(last_submission + 1, tenant_queue_limit(controller->tenant));
     request->result = queue_count_result(&controller->features);
     return NVME_SUCCESS;
 }

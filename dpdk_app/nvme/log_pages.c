@@ -127,6 +127,18 @@ static uint64_t discovery_log(const struct view *view, const struct nvme_queue *
     return sizeof(header) + header.numrec * sizeof(entry);
 }
 
+static uint64_t times_log(const struct view *view, const struct controller *controller)
+{
+    struct command_times sums = {0};
+    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
+        sums.count += queue->times.count;
+        sums.queue_ns += queue->times.queue_ns;
+        sums.device_ns += queue->times.device_ns;
+    }
+    put(view, 0, &sums, sizeof(sums));
+    return sizeof(sums);
+}
+
 static uint64_t write_page(const struct view *view, const struct request *request, uint8_t page)
 {
     const struct controller *controller = request->queue->controller;
@@ -144,6 +156,8 @@ static uint64_t write_page(const struct view *view, const struct request *reques
         return changed_namespaces_log(view, controller->events.changed_namespaces);
     case NVME_LOG_COMMAND_EFFECTS:
         return command_effects_log(view);
+    case EXTENSION_TIMES_LOG:
+        return controller->features.extension ? times_log(view, controller) : 0;
     default:
         return 0;
     }

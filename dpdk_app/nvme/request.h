@@ -9,6 +9,7 @@ enum request_state {
     REQUEST_FREE,
     REQUEST_ARRIVING,     /* the rest of its capsule */
     REQUEST_NEEDS_TAG,    /* an outside PDU engine */
+    REQUEST_NEEDS_BUDGET, /* its tenant's cap */
     REQUEST_NEEDS_BUFFER, /* room in its tenant's pool */
     REQUEST_NEEDS_R2T,    /* its turn to ask for data */
     REQUEST_NEEDS_DATA,   /* the host */
@@ -33,6 +34,7 @@ struct request {
     bool windowed, tagged_outside, prefetched;
     bool pooled;    /* `data` is from the lane queue's pool */
     bool in_region; /* `data` is the host's own buffer, so no transport carries it */
+    bool needs_r2t; /* although it is in a region */
     struct nvme_queue *queue;
     struct lane_queue *lane_queue;
     struct nvme_command command;
@@ -50,6 +52,11 @@ struct request {
     uint64_t extent_offset, extent_bytes; /* what is left of the present one */
     struct backend_io io;
     struct range_claim claim;
+
+    uint64_t arrived_ns, device_ns;
+    /* How the present piece found its device. */
+    uint64_t submitted_ns, ahead_bytes;
+    bool urgent, little_ahead;
 };
 
 /* Refusals that a retry cannot mend. */

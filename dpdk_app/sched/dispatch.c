@@ -1,5 +1,6 @@
 #include "dpdk_app/sched/dispatch.h"
 
+#include "dpdk_app/core/core.h"
 #include "dpdk_app/nvme/controller.h"
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/sched/device_depth.h"
@@ -14,31 +15,34 @@
 #define DEVICE_PIECE_BYTES ((size_t)4 * MIB)
 #define DEVICE_PIECE_COST_DIVISOR 64
 
-void dispatcher_init(struct dispatcher *dispatcher, unsigned core_index, int wake_fd)
+void dispatcher_init(struct dispatcher *dispatcher, struct core *core)
 {
-    dispatcher->core_index = core_index;
+    dispatcher->core_index = core->index;
     list_init(&dispatcher->range_waiters);
-    uring_init(&dispatcher->uring, wake_fd);
+    list_init(&dispatcher->throttled);
+    backend_core_init(&dispatcher->backends, core);
 }
 
 void dispatcher_destroy(struct dispatcher *dispatcher)
 {
-    uring_destroy(&dispatcher->uring);
+    uring_destroy(&dispatcher->backends.uring);
 }
 
 void dispatcher_flush(struct dispatcher *dispatcher)
 {
-    uring_flush(&dispatcher->uring);
+    uring_flush(&dispatcher->backends.uring);
 }
 
 bool dispatcher_doze(struct dispatcher *dispatcher, bool dozing)
 {
-    return uring_doze(&dispatcher->uring, dozing) || !list_empty(&dispatcher->range_waiters);
+    return backend_core_doze(&dispatcher->backends, dozing) ||
+           !list_empty(&dispatcher->range_waiters) || !list_empty(&dispatcher->throttled);
 }
 
 void lane_queue_init(struct lane_queue *queue, enum lane lane)
 {
     queue->lane = lane;
+    list_init(&queue->throttled);
     list_init(&queue->needing_buffers);
     list_init(&queue->runnable);
     list_init(&queue->replies);
@@ -52,7 +56,10 @@ void lane_queue_settle(struct lane_queue *queue, struct dispatcher *dispatcher,
     queue->dispatcher = dispatcher;
     queue->flow.share = &scheduler->shares[tenant ? tenant->number : 0][queue->lane];
     queue->pool = here ? &here->pools[queue->lane] : NULL;
-    queue->counters = here ? &here->counters : NULL;
+    queue->tenant = tenant;
+    if (tenant)
+        queue->flow.share->standing = &tenant->standing;
+    scheduler->has_peers = tenant && core_count > 2;
 }
 
 static void enqueue(struct request *request, enum request_state state, struct list *list)
@@ -97,9 +104,16 @@ static void count(const struct request *request, struct io_counters *counters)
 void request_count(const struct request *request)
 {
     const struct lane_queue *queue = request->lane_queue;
-    if (!queue->counters)
+    if (!queue->tenant)
         return;
-    count(request, queue->counters);
+    count(request, &queue->tenant->on_core[queue->dispatcher->core_index].counters);
+    if (request->arrived_ns) {
+        struct command_times *times = &request->queue->times;
+        counter_add(&times->count, 1);
+        counter_add(&times->device_ns, request->device_ns);
+        counter_add(&times->queue_ns,
+                    queue->dispatcher->now_ns - request->arrived_ns - request->device_ns);
+    }
     if (request->io.volume)
         count(request, &request->io.volume->counters[queue->dispatcher->core_index]);
 }
@@ -122,7 +136,7 @@ void request_release_buffer(struct request *request)
     wake_pool_waiter(request->lane_queue->pool);
 }
 
-void request_has_buffer(struct request *request)
+static void buffer_granted(struct request *request)
 {
     struct lane_queue *queue = request->lane_queue;
     if (nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER) {
@@ -157,12 +171,14 @@ static void grant_buffers(struct lane_queue *queue)
         struct request *request = CONTAINER_OF(queue->needing_buffers.next, struct request, link);
         request->data = buffer_pool_take(pool, request->data_bytes);
         request->pooled = true;
-        request_has_buffer(request);
+        buffer_granted(request);
     }
 }
 
 unsigned lane_queue_withdraw(struct lane_queue *queue)
 {
+    device_stop_waiting(queue);
+    list_remove(&queue->throttle_link);
     list_remove(&queue->flow.link);
     if (list_linked(&queue->pool_link)) {
         list_remove(&queue->pool_link);
@@ -173,15 +189,27 @@ unsigned lane_queue_withdraw(struct lane_queue *queue)
 
 void request_admit(struct request *request)
 {
+    const struct lane_queue *queue = request->lane_queue;
+    request->arrived_ns = queue->dispatcher->now_ns;
+    if (queue->tenant && budget_is_capped(&queue->tenant->budget))
+        throttle_admit(request);
+    else
+        request_proceed(request);
+}
+
+void request_proceed(struct request *request)
+{
     struct lane_queue *queue = request->lane_queue;
-    if (request->data || !request->data_bytes) {
+    if (request->needs_r2t) {
+        buffer_granted(request);
+    } else if (request->data || !request->data_bytes) {
         enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
     } else if (!request->handler && request->io.operation == IO_READ &&
                volume_is_memory(request->io.volume)) {
         enqueue(request, REQUEST_SENDING, &queue->sending);
     } else if (request->data_bytes <= MAX_CAPSULE_DATA_BYTES) {
         request->data = request->slot;
-        request_has_buffer(request);
+        buffer_granted(request);
     } else {
         enqueue(request, REQUEST_NEEDS_BUFFER, &queue->needing_buffers);
     }
@@ -238,7 +266,10 @@ static void piece_done(struct backend_io *io, int error)
     struct request *request = CONTAINER_OF(io, struct request, io);
     struct lane_queue *queue = request->lane_queue;
     range_release(&request->claim);
-    device_depth_leave(io, queue->lane, queue->dispatcher->core_index);
+    if (io->volume->device) {
+        request->device_ns += queue->dispatcher->now_ns - request->submitted_ns;
+        device_leave(io->volume->device, request);
+    }
     queue->in_flight--;
     queue->copy_in_flight &= !volume_is_memory(io->volume);
     request->extent_offset += io->bytes;
@@ -258,14 +289,16 @@ static void piece_done(struct backend_io *io, int error)
 static void submit_piece(struct request *request)
 {
     struct backend_io *io = &request->io;
+    struct dispatcher *dispatcher = request->lane_queue->dispatcher;
     request->state = REQUEST_IN_BACKEND;
+    request->submitted_ns = dispatcher->now_ns;
     if (request->claim.writing && !queue_may_write(request->queue, &request->claim)) {
         piece_done(io, -ECANCELED);
         return;
     }
     if (io->operation == IO_READ || io->operation == IO_WRITE)
         io->buffer = request->data + (request->data_bytes - request->extent_bytes);
-    io->volume->backend->submit(io, &request->lane_queue->dispatcher->uring);
+    io->volume->backend->submit(io, &dispatcher->backends);
 }
 
 static size_t start_piece(struct request *request, size_t budget_bytes)
@@ -283,7 +316,8 @@ static size_t start_piece(struct request *request, size_t budget_bytes)
 
     queue->in_flight++;
     queue->copy_in_flight |= memory;
-    device_depth_enter(io, queue->lane, dispatcher->core_index, dispatcher->now_ns);
+    if (io->volume->device)
+        device_enter(io->volume->device, request);
     request->claim = range_claim(&io->volume->lock, io->offset, io->bytes,
                                  io->operation != IO_READ && io->operation != IO_FLUSH);
     if (range_acquire(&request->claim)) {
@@ -297,7 +331,9 @@ static size_t start_piece(struct request *request, size_t budget_bytes)
 
 bool dispatcher_poll(struct dispatcher *dispatcher)
 {
-    bool worked = uring_poll(&dispatcher->uring);
+    dispatcher->backends.now_ns = dispatcher->now_ns;
+    bool worked = backend_core_poll(&dispatcher->backends);
+    worked |= throttle_poll(dispatcher);
     LIST_EACH (request, &dispatcher->range_waiters, struct request, link) {
         if (range_acquire(&request->claim)) {
             list_remove(&request->link);
@@ -308,20 +344,24 @@ bool dispatcher_poll(struct dispatcher *dispatcher)
     return worked;
 }
 
-/* A queue may always have one request in flight, whose end then wakes it. */
+/* The device that keeps the next request waiting, if any. */
+static struct device *full_device(const struct request *request)
+{
+    struct device *device =
+        request->handler || !request->io.volume ? NULL : request->io.volume->device;
+    return device && !device_admits(device, request->lane_queue) ? device : NULL;
+}
+
+/* Taking its place among a device's waiters is work too. */
 bool lane_queue_can_run(const struct lane_queue *queue)
 {
     const struct request *request = LIST_FRONT(&queue->runnable, struct request, link);
     if (!request)
         return false;
-    const struct volume *volume = request->io.volume;
-    if (request->handler || !volume || !queue->in_flight)
-        return true;
     /* Copies that wait for a range run outside any slice, so a queue gets one. */
-    if (volume_is_memory(volume))
-        return !queue->copy_in_flight;
-    return device_has_room(volume->device, queue->lane, queue->dispatcher->core_index,
-                           queue->dispatcher->now_ns);
+    if (queue->copy_in_flight && request->io.volume && volume_is_memory(request->io.volume))
+        return false;
+    return !queue->awaited_device || queue->awaited_device != full_device(request);
 }
 
 static void run_handler(struct request *request)
@@ -360,6 +400,11 @@ size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes)
     grant_buffers(queue);
     while (cost_bytes < budget_bytes && lane_queue_can_run(queue)) {
         struct request *request = CONTAINER_OF(queue->runnable.next, struct request, link);
+        struct device *full = full_device(request);
+        if (full) {
+            device_await(full, queue);
+            continue;
+        }
         if (request->in_region && !request->prefetched)
             prefetch_batch(queue);
         list_remove(&request->link);
@@ -378,6 +423,7 @@ size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes)
                 finish_io(request, status);
             cost_bytes += COMMAND_COST_BYTES;
         }
+        device_stop_waiting(queue);
     }
     return cost_bytes;
 }

@@ -2,40 +2,65 @@
 
 /* Under a flood in the latency lane, the throughput lane still gets one slice in five. */
 #define MAX_LATENCY_STREAK_BYTES ((size_t)4 * SLICE_TIGHT_BYTES)
+/* However busy a tenant is elsewhere, its queues here get a sixteenth of its share. */
+#define MAX_ELSEWHERE_RATIO 15
+/* More than any turn is charged, so a share that seems further ahead has wrapped while idle. */
+#define MAX_LEAD_BYTES ((uint64_t)256 * MIB)
+
+/* What a share keeps of the turns that it missed, as when its host was refilling a queue. */
+static const uint64_t saved_bytes[LANE_COUNT] = {SLICE_TIGHT_BYTES, (uint64_t)8 * MIB};
 
 void scheduler_init(struct scheduler *scheduler)
 {
+    static struct standing unweighted = {.weight = 1};
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        list_init(&scheduler->lanes[lane]);
+        scheduler->lanes[lane].number = lane;
+        list_init(&scheduler->lanes[lane].shares);
         for (unsigned tenant = 0; tenant <= MAX_TENANTS; tenant++) {
             struct share *share = &scheduler->shares[tenant][lane];
             list_init(&share->flows);
             share->lane = &scheduler->lanes[lane];
+            share->standing = &unweighted;
         }
     }
 }
 
-static void retire_share(struct share *share)
+void share_wake(struct share *share)
 {
-    list_remove(&share->link);
-    share->credit_bytes = MIN(share->credit_bytes, 0);
+    struct scheduler_lane *lane = share->lane;
+    uint64_t earliest = lane->clock - weighted(saved_bytes[lane->number], share->standing);
+    if (share->clock - earliest > (MAX_LEAD_BYTES << WEIGHT_SHIFT))
+        share->clock = earliest;
+    list_append(&lane->shares, &share->link);
 }
 
-/* Deficit round robin: tenants get equal cost, however many flows each has. */
-static struct share *next_share(struct list *lane)
+/* The one that has had least for its weight, however many flows it has. */
+static struct share *next_share(struct scheduler_lane *lane)
 {
-    struct share *share;
-    while ((share = LIST_FRONT(lane, struct share, link))) {
-        if (list_empty(&share->flows)) {
-            retire_share(share);
-        } else if (share->credit_bytes >= 0) {
-            return share;
-        } else {
-            share->credit_bytes += SLICE_TIGHT_BYTES;
-            list_append(lane, &share->link);
-        }
+    struct share *best = NULL;
+    LIST_EACH (share, &lane->shares, struct share, link) {
+        if (list_empty(&share->flows))
+            list_remove(&share->link);
+        else if (!best || clock_before(share->clock, best->clock))
+            best = share;
     }
-    return NULL;
+    return best;
+}
+
+/* A tenant also pays here for what other cores have done for it since its last turn here. */
+static void charge(const struct scheduler *scheduler, struct share *share, uint64_t cost_bytes)
+{
+    struct scheduler_lane *lane = share->lane;
+    if (clock_before(lane->clock, share->clock))
+        lane->clock = share->clock;
+    if (scheduler->has_peers) {
+        uint64_t before_bytes = atomic_fetch_add_explicit(
+            &share->standing->cost_bytes[lane->number], cost_bytes, memory_order_relaxed);
+        uint64_t elsewhere_bytes = before_bytes - share->seen_bytes;
+        share->seen_bytes = before_bytes + cost_bytes;
+        cost_bytes += MIN(elsewhere_bytes, MAX_ELSEWHERE_RATIO * cost_bytes);
+    }
+    share->clock += weighted(cost_bytes, share->standing);
 }
 
 /* Small slices cost throughput, so they apply only while they shorten another flow's wait. */
@@ -74,9 +99,9 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
 
     /* Even a turn that moved nothing took time, or a stuck flow could hold its lane. */
     cost_bytes += COMMAND_COST_BYTES;
-    share->credit_bytes -= (int64_t)cost_bytes;
+    charge(scheduler, share, cost_bytes);
     if (list_empty(&share->flows))
-        retire_share(share);
+        list_remove(&share->link);
     if (!urgent)
         scheduler->latency_streak_bytes = 0;
     else if (bulk)

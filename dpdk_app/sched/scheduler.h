@@ -4,6 +4,9 @@
  */
 #pragma once
 
+#include <stdalign.h>
+#include <stdatomic.h>
+
 #include "common/extension.h"
 #include "common/list.h"
 #include "dpdk_app/core/limits.h"
@@ -15,12 +18,40 @@ enum {
     SLICE_MAX_BYTES = 504 * KIB,
 };
 
-/* One tenant's standing in one lane of one core. */
+/* A clock counts cost divided by weight, with this many bits of fraction. It wraps. */
+enum { WEIGHT_SHIFT = 20, MAX_WEIGHT = 10000 };
+
+/* What all cores know of a tenant. */
+struct standing {
+    atomic_uint weight;
+    alignas(CACHE_LINE_BYTES) _Atomic uint64_t cost_bytes[LANE_COUNT];
+};
+
+static inline uint64_t weighted(uint64_t cost_bytes, const struct standing *standing)
+{
+    return (cost_bytes << WEIGHT_SHIFT) /
+           atomic_load_explicit(&standing->weight, memory_order_relaxed);
+}
+
+static inline bool clock_before(uint64_t first, uint64_t second)
+{
+    return (int64_t)(first - second) < 0;
+}
+
+struct scheduler_lane {
+    enum lane number;
+    struct list shares; /* those that may have work */
+    uint64_t clock;     /* of the share that is furthest behind */
+};
+
+/* One tenant in one lane of one core. */
 struct share {
-    struct list link;  /* in its lane, while it may have work */
+    struct list link;
     struct list flows; /* those that have work */
-    struct list *lane;
-    int64_t credit_bytes;
+    struct scheduler_lane *lane;
+    struct standing *standing;
+    uint64_t clock;
+    uint64_t seen_bytes; /* of its standing's cost */
 };
 
 struct flow {
@@ -31,7 +62,8 @@ struct flow {
 };
 
 struct scheduler {
-    struct list lanes[LANE_COUNT];
+    struct scheduler_lane lanes[LANE_COUNT];
+    bool has_peers;              /* other cores serve the same tenants */
     size_t latency_streak_bytes; /* since the throughput lane's last turn */
     /* The latest flow served in the latency lane (only compared), and how long it and the one
      * before it count as active. */
@@ -50,9 +82,11 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);
 
 static inline bool scheduler_has_work(const struct scheduler *scheduler)
 {
-    return !list_empty(&scheduler->lanes[LANE_LATENCY]) ||
-           !list_empty(&scheduler->lanes[LANE_THROUGHPUT]);
+    return !list_empty(&scheduler->lanes[LANE_LATENCY].shares) ||
+           !list_empty(&scheduler->lanes[LANE_THROUGHPUT].shares);
 }
+
+void share_wake(struct share *share);
 
 static inline void flow_wake(struct flow *flow)
 {
@@ -60,5 +94,5 @@ static inline void flow_wake(struct flow *flow)
         return;
     list_append(&flow->share->flows, &flow->link);
     if (!list_linked(&flow->share->link))
-        list_append(flow->share->lane, &flow->share->link);
+        share_wake(flow->share);
 }

@@ -46,6 +46,7 @@ struct tenant *tenant_create(const char *name, struct failure *why)
     tenant->number = number;
     tenant->lane = LANE_THROUGHPUT;
     tenant->max_io_queues = MAX_IO_QUEUES;
+    tenant->standing.weight = 1;
     return tenants[number] = tenant;
 }
 
@@ -57,6 +58,14 @@ void tenants_destroy(void)
         memory_release(tenants[number], sizeof(struct tenant));
         tenants[number] = NULL;
     }
+}
+
+unsigned tenant_queue_limit(const struct tenant *tenant)
+{
+    double drain_s = caps_queue_drain_s(budget_caps(&tenant->budget));
+    if (drain_s * tenant->max_io_queues <= MAX_BACKLOG_S)
+        return tenant->max_io_queues;
+    return MIN(tenant->max_io_queues, MAX((unsigned)(MAX_BACKLOG_S / drain_s), LANE_COUNT));
 }
 
 bool tenant_add_queue(struct tenant *tenant, unsigned core_index)

@@ -1,10 +1,12 @@
-/* Tenants. The control core creates them; data cores use only their own pools and counters. */
+/* Tenants. The control core creates them; data cores change only their own part, and atomics. */
 #pragma once
 
 #include "common/extension.h"
 #include "common/failure.h"
 #include "dpdk_app/backend/counters.h"
+#include "dpdk_app/sched/budget.h"
 #include "dpdk_app/sched/buffer_pool.h"
+#include "dpdk_app/sched/scheduler.h"
 
 struct tenant_on_core {
     struct io_counters counters;
@@ -18,6 +20,8 @@ struct tenant {
     enum lane lane;
     unsigned max_io_queues; /* per controller */
     bool mediated_only;     /* it has a policy */
+    struct standing standing;
+    struct budget budget;
     struct tenant_on_core on_core[MAX_CORES];
 };
 
@@ -30,6 +34,11 @@ struct tenant *tenant_create(const char *name, struct failure *why);
 struct tenant *tenant_by_name(const char *name);
 struct tenant *tenant_by_number(unsigned number);
 void tenants_destroy(void);
+
+/* Hosts give up on a command after 30 s, so a cap must not let that much wait. */
+enum { MAX_BACKLOG_S = 25 };
+/* The I/O queues that a new controller may have. */
+unsigned tenant_queue_limit(const struct tenant *tenant);
 
 /* Counts a queue on or off a core, mapping or releasing the pools there. */
 bool tenant_add_queue(struct tenant *tenant, unsigned core_index);

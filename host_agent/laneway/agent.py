@@ -22,7 +22,7 @@ from laneway.config_checks import key_of
 from laneway.errors import LanewayError
 from laneway.identity import Namespace, Subsystem
 from laneway.rpc import Rpc, RpcError
-from laneway.schema import ANYONE, DISCOVERY_NQN, Address, Config
+from laneway.schema import ANYONE, DELAY_KEYS, DISCOVERY_NQN, Address, Config
 
 READY = "configured"
 LISTEN_REMEDIES = {
@@ -67,8 +67,13 @@ class Agent:
                     filename=str(volume.path),
                     size=volume.size,
                     device=volume.device,
+                    buffered=volume.buffered,
                     **common,
                 )
+        elif volume.backend == "delay":
+            model = volume.model_dump(include={"size", "device", *DELAY_KEYS})
+            with self.blaming(key_of(volume, "backend")):
+                self.rpc.call("laneway_bdev_delay_create", **model, **common)
         else:
             method = "bdev_malloc_create" if volume.backend == "ram" else "bdev_null_create"
             with self.blaming(key_of(volume, "size")):
@@ -120,12 +125,8 @@ class Agent:
             timeout_ms = self.config.p4.engine_timeout_ms
             self.rpc.call("laneway_p4_set_engine", port=engine, timeout_ms=timeout_ms)
         for tenant in self.config.tenant:
-            self.rpc.call(
-                "laneway_tenant_create",
-                name=tenant.name,
-                lane=tenant.lane,
-                max_io_queues=tenant.max_io_queues,
-            )
+            keys = {"name", "lane", "max_io_queues", "weight", "max_iops", "max_bandwidth"}
+            self.rpc.call("laneway_tenant_create", **tenant.model_dump(include=keys))
         for subsystem in identity.subsystems(self.config, target_identity):
             with self.blaming(key_of(subsystem.namespaces[0].volume, "nqn")):
                 self.add_subsystem(subsystem)

@@ -118,6 +118,10 @@ def perf(
     bs: Annotated[str, typer.Option(help="The size of each I/O.")] = "4k",
     iodepth: Annotated[int, typer.Option(min=1, max=65536, help="I/Os in flight, per job.")] = 1,
     runtime: Annotated[float, typer.Option(help="Seconds.")] = 5,
+    rate: Annotated[
+        float | None,
+        typer.Option(help="I/Os per second, per job. Latency then counts from when each was due."),
+    ] = None,
     numjobs: Annotated[
         int, typer.Option(min=1, max=1024, help="Each has a thread and a controller.")
     ] = 1,
@@ -149,6 +153,8 @@ def perf(
         raise typer.BadParameter(
             f"must be above 0, and at most {MAX_RUNTIME_S}", param_hint="--runtime"
         )
+    if rate is not None and not 0.001 <= rate <= 10**9:
+        raise typer.BadParameter("must be from 0.001 to 1000000000", param_hint="--rate")
     off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
     connection = Connection(url, hostnqn, lane, path, stock, digests, window, off)
     workloads = [
@@ -164,11 +170,13 @@ def perf(
             part=job if verify else 0,
             part_count=numjobs if verify else 1,
             verify=verify,
+            rate=rate,
         )
         for job in range(numjobs)
     ]
     report = load.run([[Client(connection, [each])] for each in workloads], runtime, force=force)
     total = report["total"] | {key: report[key] for key in ("path", "fallback_reason", "extension")}
+    total |= load.breakdown(report)
     print(json.dumps(total) if as_json else load.describe(total, verify))
     if total["errors"]:
         raise typer.Exit(1)
@@ -217,6 +225,29 @@ def demo(
 ) -> None:
     """Show a quiet tenant beside four busy ones, with lanes off and then on."""
     run_demo(seconds)
+
+
+@app.command()
+def bench(
+    quick: Annotated[bool, typer.Option("--quick", help="Short runs of the main suites.")] = False,
+    only: Annotated[str, typer.Option(help='Rows whose "SUITE: LOAD" matches this pattern.')] = "",
+    rounds: Annotated[int | None, typer.Option(min=1, help="Default: 5; quick, 3.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(min=0.1, max=600, help="For each run. Default: 1; quick, 0.2.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option(help="The folder for bench.json and bench.html.")
+    ] = Path(),
+) -> None:
+    """Measure a target of its own, beside SPDK's if that is on PATH, and beside bare loops."""
+    from laneway.benchmark import report, run
+
+    output.mkdir(parents=True, exist_ok=True)
+    results = run.run(only, quick, rounds or (3 if quick else 5), seconds or (0.2 if quick else 1))
+    (output / "bench.json").write_text(json.dumps(results, indent=1))
+    (output / "bench.html").write_text(report.page(results), encoding="utf-8")
+    report.show(results)
+    print(f"Wrote {output / 'bench.json'} and {output / 'bench.html'}")
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from laneway.config_checks import Problem, check, check_for_serving
 from laneway.errors import LanewayError, printable
 from laneway.schema import (
+    DELAY_KEYS,
     P4,
     Config,
     Host,
@@ -132,12 +133,20 @@ def summary(config: Config) -> list[str]:
             volume.backend + f" {volume.path}" * bool(volume.path),
             f"{volume.size} bytes" if volume.size else "its present size",
             f"{volume.block_size}-byte blocks" + ", read-only" * volume.read_only,
+            *(
+                f"{key} {value}"
+                for key, value in volume
+                if key in (*DELAY_KEYS, "buffered") and value is not None
+            ),
             f"for {', '.join(volume.tenants) or 'nobody'}",
         ]
         lines.append(f"volume {volume.name}: {', '.join(facts)}")
     for tenant in config.tenant:
         hosts = ", ".join(host.nqn for host in tenant.hosts) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
+        facts += [f"weight {tenant.weight}"] * (tenant.weight != 1)
+        facts += [f"at most {tenant.max_iops} IOPS"] * bool(tenant.max_iops)
+        facts += [f"at most {tenant.max_bandwidth} bytes/s"] * bool(tenant.max_bandwidth)
         facts += [f"user {each}" for each in tenant.users] + [f"{p} path" for p in tenant.local]
         facts += (
             [f"policy {tenant.policy.model_dump_json(exclude_none=True)}"] if tenant.policy else []

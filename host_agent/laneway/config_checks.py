@@ -10,11 +10,14 @@ from typing import TypeVar
 
 from laneway import paths
 from laneway.local_access import uid_of
-from laneway.schema import ANYONE, GUEST, Config, Port, Tenant, Volume
+from laneway.schema import ANYONE, DELAY_KEYS, GUEST, Config, Port, Tenant, Volume
 from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
 MAX_TENANTS = 255
+BACKENDS_BY_KEY = {"path": ["file"], "buffered": ["file"], "device": ["file", "delay"]} | {
+    key: ["delay"] for key in DELAY_KEYS
+}
 
 Problem = tuple[str, str]  # where, and what with its remedy
 T = TypeVar("T")
@@ -59,7 +62,7 @@ def check_machine(config: Config) -> Iterator[Problem]:
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     ram_bytes = 0
     for volume in config.volume:
-        ram_bytes += (volume.size or 0) * (volume.backend == "ram")
+        ram_bytes += (volume.size or 0) * (volume.backend in ("ram", "delay"))
         if ram_bytes > memory_bytes:
             yield (
                 key_of(volume, "size"),
@@ -120,12 +123,15 @@ def check_storage(volume: Volume) -> Iterator[Problem]:
             f"{volume.size} bytes is not a whole number of {volume.block_size}-byte blocks; "
             f"use {nearest}, or a binary unit such as MiB",
         )
+    for key, backends in BACKENDS_BY_KEY.items():
+        if getattr(volume, key) is not None and volume.backend not in backends:
+            yield (
+                key_of(volume, key),
+                f'needs backend = "{backends[0]}"; set that, or remove this key',
+            )
     if volume.backend != "file":
         if volume.size is None:
             yield key_of(volume, "size"), 'is missing; add one, like size = "1GiB"'
-        for key in ("path", "device"):
-            if getattr(volume, key):
-                yield key_of(volume, key), 'needs backend = "file"; set that, or remove this key'
     elif not volume.path:
         yield key_of(volume, "path"), "is missing; name a file or a block device"
 

@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntFlag, auto
 from typing import Any
@@ -49,6 +49,7 @@ class Workload:
     verify: bool = False
     once: bool = False  # one pass over the range, however long that takes
     lane: str | None = None
+    rate: float | None = None  # I/Os fall due this often each second, however many are unfinished
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,13 @@ def run(
     warmup_s: float = 0,
     force: bool = False,
     cpu: int | None = None,
+    idle: Sequence[Connection] = (),
     on_progress: Callable[[Report], None] | None = None,
 ) -> Report:
     """Each list of clients is driven by one thread."""
     job = {
         "threads": threads,
+        "idle": idle,
         "runtime_s": runtime_s,
         "warmup_s": warmup_s,
         "force": force,
@@ -119,6 +122,14 @@ def fill(connection: Connection, *, verify: bool = False) -> None:
         raise LanewayError(f"could not fill {connection.url}")
 
 
+def breakdown(report: Report) -> Report:
+    """The parts of the mean latency that the target knows, and the rest."""
+    if not (times := report["target_times"]):
+        return dict.fromkeys(("network_us", "queue_us", "device_us"))
+    rest_us = report["total"]["mean_us"] - report["total"]["unsent_us"] - sum(times.values())
+    return {"network_us": max(rest_us, 0), **times}
+
+
 def describe(total: Report, verified: bool) -> str:
     protocol = "with laneway's extension" if total["extension"] else "stock NVMe/TCP"
     how = f"tcp ({protocol})" if total["path"] == "tcp" else f"the {total['path']} path"
@@ -129,6 +140,9 @@ def describe(total: Report, verified: bool) -> str:
         + ", ".join(f"{name} {total[key]:,.1f}" for name, key in latencies.items()),
         f"{total['errors']:,} errors",
     ]
+    parts = {name: total[f"{name}_us"] for name in ("unsent", "network", "queue", "device")}
+    if known := [f"{name} {value:,.1f}" for name, value in parts.items() if value]:
+        lines.insert(2, f"of the mean: {', '.join(known)}")
     if verified:
         lines[-1] += f", {total['verified']:,} reads verified"
     if total["unverified"]:

@@ -32,6 +32,7 @@ GUEST = "guest"
 ANYONE = "*"
 MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
+DELAY_KEYS = ("channels", "read_us", "write_us", "channel_bandwidth")
 
 
 class Address(NamedTuple):
@@ -192,6 +193,7 @@ Nqn = Annotated[Text, AfterValidator(check_nqn)]
 Size = Annotated[int, PlainValidator(to_size)]
 Rate = Annotated[int, PlainValidator(to_rate)]
 Iops = Annotated[StrictInt, Field(ge=1, le=10**9)]
+Microseconds = Annotated[StrictInt, Field(ge=0, le=60_000_000)]
 Dscp = Annotated[StrictInt, Field(ge=0, le=63)]
 Subnet = Annotated[
     ipaddress.IPv4Network | ipaddress.IPv6Network, PlainValidator(to_subnet), PlainSerializer(str)
@@ -254,10 +256,12 @@ LocalPath = Literal["direct", "mediated", "shared"]  # in the order that `auto` 
 
 
 class Tenant(Table):
-    not_implemented = ("weight", "max_iops", "max_bandwidth")
     name: Name
     hosts: list[Annotated[Host, BeforeValidator(to_host)]] = []
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
+    weight: Annotated[StrictInt, Field(ge=1, le=10000)] = 1
+    max_iops: Iops | None = None
+    max_bandwidth: Rate | None = None
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
     users: list[Annotated[int | str, PlainValidator(to_user)]] = []
     local: list[Annotated[LocalPath, BeforeValidator(to_keyword)]] = []
@@ -272,7 +276,7 @@ class Tenant(Table):
 
 class Volume(Table):
     name: Annotated[Name, AfterValidator(check_volume_name)]
-    backend: Annotated[Literal["ram", "null", "file"], BeforeValidator(to_keyword)]
+    backend: Annotated[Literal["ram", "null", "file", "delay"], BeforeValidator(to_keyword)]
     path: FilePath | None = None
     size: Size | None = None
     tenants: list[Text] = []
@@ -284,6 +288,11 @@ class Volume(Table):
     nguid: Identifier | None = None
     serial: Annotated[Text, AfterValidator(check_serial)] | None = None
     device: Name | None = None
+    buffered: StrictBool | None = None
+    channels: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
+    read_us: Microseconds | None = None
+    write_us: Microseconds | None = None
+    channel_bandwidth: Rate | None = None
 
 
 class Port(Table):

@@ -74,9 +74,13 @@ def volume_row(volume: Status) -> list[object]:
 def tenant_row(tenant: Status) -> list[object]:
     moved = [format_size(tenant[key]) for key in ("read_bytes", "written_bytes")]
     commands = sum(tenant[key] for key in ("reads", "writes", "other_commands", "errors"))
+    caps = [f"{tenant['max_iops']:,} IOPS"] * bool(tenant["max_iops"])
+    caps += [f"{format_size(tenant['max_bandwidth'])}/s"] * bool(tenant["max_bandwidth"])
     return [
         tenant["name"],
         tenant["lane"],
+        tenant["weight"],
+        ", ".join(caps) or "none",
         tenant["io_queues"],
         f"{commands:,}",
         *moved,
@@ -126,7 +130,17 @@ def show(status: Status) -> None:
         markup=False,
     )
     volume_titles = ("volume", "backend", "size", "tenants", "NQN", "nsid")
-    tenant_titles = ("tenant", "lane", "queues", "commands", "read", "written", "errors")
+    tenant_titles = (
+        "tenant",
+        "lane",
+        "weight",
+        "caps",
+        "queues",
+        "commands",
+        "read",
+        "written",
+        "errors",
+    )
     host_titles = ("host", "from", "tenant", "attached to", "path")
     console.print(table(volume_titles, map(volume_row, status["volumes"])))
     console.print(table(tenant_titles, map(tenant_row, status["tenants"])))

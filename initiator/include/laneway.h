@@ -68,6 +68,14 @@ struct laneway_info {
     const char *fallback_reason; /* why "auto" became "tcp", or "" */
 };
 
+/* Sums over the session's completed commands, as the target saw them. */
+struct laneway_times {
+    size_t size; /* sizeof(struct laneway_times) */
+    uint64_t commands;
+    uint64_t queue_ns;  /* waiting for a turn, a cap, a buffer, their data or room on the device */
+    uint64_t device_ns; /* 0 for a volume in memory */
+};
+
 struct laneway_completion {
     uint64_t user_data;
     int32_t result;       /* 0, or a negative errno */
@@ -87,6 +95,8 @@ void laneway_close(struct laneway *session);
 const char *laneway_last_error(void);
 
 int laneway_get_info(const struct laneway *session, struct laneway_info *info);
+/* May wait for the target. -EOPNOTSUPP if that is not laneway, or the extension is off. */
+int laneway_get_times(struct laneway *session, struct laneway_times *times);
 
 /*
  * Buffers that suit the session's path: on a local one, the target copies to and from them

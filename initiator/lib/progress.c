@@ -7,7 +7,8 @@
 #define TIGHT_SLICE_BYTES ((size_t)60 * KIB)
 #define LATENCY_ACTIVE_NS (2 * NS_PER_SECOND)
 /* A round trip on a fast network is shorter than a sleep and a wake-up. */
-#define SPIN_NS (50 * NS_PER_US)
+#define MIN_SPIN_NS (10 * NS_PER_US)
+#define MAX_SPIN_NS (200 * NS_PER_US)
 /* Rings do not show that the target has died, so a caller who polls them looks this often. */
 #define SOCKET_CHECK_INTERVAL_NS NS_PER_MS
 
@@ -134,6 +135,15 @@ static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_
     check_region_socket(session);
 }
 
+/* Polling is worth its cost only through the waits that it can outlast. */
+static void fit_spin(struct laneway *session, uint64_t waited_ns)
+{
+    if (waited_ns > MAX_SPIN_NS)
+        session->spin_ns -= session->spin_ns / 4;
+    else
+        session->spin_ns = MAX(session->spin_ns, MIN(2 * waited_ns, MAX_SPIN_NS));
+}
+
 static void await_completion(struct laneway *session, int timeout_ms)
 {
     uint64_t start_ns = 0;
@@ -159,9 +169,12 @@ static void await_completion(struct laneway *session, int timeout_ms)
         }
         if (session->error || now_ns >= return_ns)
             return;
-        if (now_ns - start_ns > SPIN_NS || session->options.without & LANEWAY_POLLING)
+        if (now_ns - start_ns > MAX(session->spin_ns, MIN_SPIN_NS) ||
+            session->options.without & LANEWAY_POLLING)
             sleep_until(session, MIN(give_up_ns, return_ns), now_ns);
     }
+    if (start_ns)
+        fit_spin(session, monotonic_ns() - start_ns);
 }
 
 int laneway_reap(struct laneway *session, const struct laneway_completion **completions,

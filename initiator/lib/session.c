@@ -141,6 +141,32 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
     return 0;
 }
 
+int laneway_get_times(struct laneway *session, struct laneway_times *times)
+{
+    if (times->size < sizeof(times->size))
+        return REPORT(-EINVAL, "set times.size to sizeof(struct laneway_times)");
+    if (session->error)
+        return session_error(session);
+    struct command_times sums;
+    int status = session_on_rings(session) ? NVME_SUCCESS : NVME_INVALID_LOG_PAGE;
+    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
+                                 .cdw10 = (sizeof(sums) / 4 - 1) << 16 | EXTENSION_TIMES_LOG};
+    if (session_on_rings(session))
+        memcpy(&sums, &header_of(&session->region)->times, sizeof(sums));
+    else if (session->controller.tenant)
+        status = queue_execute(session->controller.admin, entry, &sums, sizeof(sums), NULL);
+    if (status > 0)
+        return REPORT(-EOPNOTSUPP, "the target does not say where its time goes");
+    if (status < 0) {
+        session_end(session);
+        return session->error;
+    }
+    struct laneway_times known = {times->size, sums.count, sums.queue_ns, sums.device_ns};
+    memset(times, 0, known.size);
+    memcpy(times, &known, MIN(known.size, sizeof(known)));
+    return 0;
+}
+
 void *laneway_alloc(struct laneway *session, size_t bytes)
 {
     void *buffer = session ? region_alloc(&session->region, bytes) : NULL;

@@ -50,6 +50,7 @@ struct laneway {
     bool latency_used;         /* since the clock was last read */
     uint64_t latency_until_ns; /* slices stay short until then */
     uint64_t silent_since_ns;  /* 0 while the target is heard from */
+    uint64_t spin_ns;          /* how long a wait polls before it sleeps */
     bool throughput_skipped;
     uint64_t socket_check_ns; /* when a region's socket last had a look */
 

@@ -23,7 +23,8 @@ struct client {
     struct laneway *session;
     struct laneway_info info;
     unsigned depth;
-    bool writes, sleeps;
+    bool writes, sleeps, paced;
+    struct laneway_times times_before;
     size_t workload_count;
     struct workload *workloads;
 };
@@ -42,7 +43,7 @@ static size_t workload_count, client_count;
 static bool is_busy(const struct client *client)
 {
     for (size_t i = 0; i < client->workload_count; i++) {
-        if (client->workloads[i].in_flight)
+        if (client->workloads[i].in_flight || client->workloads[i].spare_count)
             return true;
     }
     return false;
@@ -50,6 +51,10 @@ static bool is_busy(const struct client *client)
 
 static bool poll_client(struct client *client, int timeout_ms)
 {
+    for (size_t i = 0; client->paced && i < client->workload_count; i++) {
+        if (workload_pace(&client->workloads[i], monotonic_ns()))
+            laneway_submit(client->session);
+    }
     const struct laneway_completion *completions[COMPLETIONS_PER_REAP];
     int count = laneway_reap(client->session, completions, COMPLETIONS_PER_REAP,
                              client->sleeps ? -1 : timeout_ms);
@@ -100,7 +105,7 @@ static void *drive(void *argument)
             idle_since_ns = monotonic_ns();
         } else if (monotonic_ns() - idle_since_ns > YIELD_AFTER_IDLE_NS) {
             /* The target may be waiting for this CPU. */
-            if (driver->client_count == 1)
+            if (driver->client_count == 1 && !driver->clients->paced)
                 poll_client(driver->clients, -1);
             else
                 sched_yield();
@@ -122,6 +127,7 @@ static void parse_client(struct client *client, json_t *description)
     for (size_t i = 0; i < client->workload_count; i++) {
         workload_parse(&client->workloads[i], json_array_get(list, i));
         client->depth += (unsigned)client->workloads[i].depth;
+        client->paced |= client->workloads[i].rate > 0;
         client->writes |= client->workloads[i].read_percent < 100;
     }
 }
@@ -147,6 +153,8 @@ static void connect_driver(struct driver *driver, json_t *list, bool force)
             die("%s is read-only", client->info.subsystem_nqn);
         if (client->writes && !force)
             refuse_if_formatted(client->session, &client->info);
+        client->times_before.size = sizeof(client->times_before);
+        (void)laneway_get_times(client->session, &client->times_before);
     }
 }
 
@@ -187,6 +195,22 @@ static double measured_seconds(const struct workload *workload)
     return (double)(MAX(end_ns, workload->measure_from_ns + 1) - workload->measure_from_ns) / 1e9;
 }
 
+/* Means for each command, if the target says. */
+static json_t *report_target_times(void)
+{
+    double count = 0, queue_ns = 0, device_ns = 0;
+    for (size_t i = 0; i < client_count; i++) {
+        struct laneway_times now = {sizeof(now)}, before = clients[i].times_before;
+        if (laneway_get_times(clients[i].session, &now) < 0)
+            return json_null();
+        count += (double)(now.commands - before.commands);
+        queue_ns += (double)(now.queue_ns - before.queue_ns);
+        device_ns += (double)(now.device_ns - before.device_ns);
+    }
+    return json_pack("{sf sf}", "queue_us", queue_ns / MAX(count, 1) / 1e3, "device_us",
+                     device_ns / MAX(count, 1) / 1e3);
+}
+
 static void print_results(void)
 {
     static struct tally total;
@@ -198,24 +222,27 @@ static void print_results(void)
         json_object_set_new(each, workloads[i].name,
                             tally_report(&workloads[i].tally, measured_seconds(&workloads[i])));
     }
-    print_json(json_pack("{so so ss ss sb}", "total", tally_report(&total, seconds), "workloads",
+    print_json(json_pack("{so so ss ss sb so}", "total", tally_report(&total, seconds), "workloads",
                          each, "path", clients[0].info.path, "fallback_reason",
-                         clients[0].info.fallback_reason, "extension",
-                         clients[0].info.tenant != 0));
+                         clients[0].info.fallback_reason, "extension", clients[0].info.tenant != 0,
+                         "target_times", report_target_times()));
 }
 
 int main(void)
 {
-    json_t *job = json_loadf(stdin, 0, NULL), *threads;
+    json_t *job = json_loadf(stdin, 0, NULL), *threads, *idle;
     if (!job)
         die("this program is run by `laneway perf`");
     /* A load that outlived its caller would go on writing. */
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
     double runtime_s, warmup_s;
     int force, progress;
-    unpack(job, "{so sF sF sb sb}", "threads", &threads, "runtime_s", &runtime_s, "warmup_s",
-           &warmup_s, "force", &force, "progress", &progress);
+    unpack(job, "{so so sF sF sb sb}", "threads", &threads, "idle", &idle, "runtime_s", &runtime_s,
+           "warmup_s", &warmup_s, "force", &force, "progress", &progress);
     make_room(threads);
+    /* These stay connected and silent until the process ends. */
+    for (size_t i = 0; i < json_array_size(idle); i++)
+        open_session(json_array_get(idle, i), 0, 0, &(struct laneway_info){0});
     size_t driver_count = json_array_size(threads);
     struct driver *drivers = allocate(driver_count, sizeof(*drivers));
     for (size_t i = 0; i < driver_count; i++)

@@ -15,10 +15,11 @@ void workload_parse(struct workload *workload, json_t *description)
     const char *lane = NULL;
     int random, verify, once;
     json_int_t io_bytes, offset, size;
-    unpack(description, "{ss sb si sI si sI sI si si sb sb s?s}", "name", &workload->name, "random",
-           &random, "read_percent", &workload->read_percent, "io_bytes", &io_bytes, "depth",
-           &workload->depth, "offset", &offset, "size", &size, "part", &workload->part,
-           "part_count", &workload->part_count, "verify", &verify, "once", &once, "lane", &lane);
+    unpack(description, "{ss sb si sI si sI sI si si sb sb s?s s?F}", "name", &workload->name,
+           "random", &random, "read_percent", &workload->read_percent, "io_bytes", &io_bytes,
+           "depth", &workload->depth, "offset", &offset, "size", &size, "part", &workload->part,
+           "part_count", &workload->part_count, "verify", &verify, "once", &once, "lane", &lane,
+           "rate", &workload->rate);
     if (io_bytes < 1 || offset < 0 || size < 0 || workload->depth < 1 || workload->part_count < 1)
         die("a size or a count is out of range");
     workload->random = random;
@@ -58,6 +59,7 @@ void workload_prepare(struct workload *workload, struct laneway *session,
         workload->depth = (int)MIN((uint64_t)workload->depth, workload->block_count);
     }
     workload->ios = allocate(workload->depth, sizeof(*workload->ios));
+    workload->spares = allocate(workload->depth, sizeof(*workload->spares));
     uint8_t *buffers = laneway_alloc(session, workload->depth * workload->io_bytes);
     if (!buffers)
         die("%s", laneway_last_error());
@@ -72,6 +74,7 @@ void workload_destroy(struct workload *workload)
 {
     laneway_free(workload->session, workload->ios[0].buffer);
     free(workload->ios);
+    free(workload->spares);
     free(workload->versions);
 }
 
@@ -140,7 +143,9 @@ static void issue_next(struct workload *workload, struct io *io, uint64_t now_ns
 {
     bool over = workload->once ? workload->next_block >= workload->block_count
                                : now_ns >= workload->measure_until_ns;
-    if (!over) {
+    if (!over && workload->rate > 0) {
+        workload->spares[workload->spare_count++] = io - workload->ios;
+    } else if (!over) {
         choose_io(workload, io);
         issue(io, now_ns);
     } else if (workload->versions && !io->start_ns) {
@@ -151,8 +156,30 @@ static void issue_next(struct workload *workload, struct io *io, uint64_t now_ns
     }
 }
 
+bool workload_pace(struct workload *workload, uint64_t now_ns)
+{
+    unsigned before = workload->in_flight;
+    if (workload->spare_count && now_ns >= workload->measure_until_ns) {
+        workload->spare_count = 0;
+        issue_next(workload, workload->ios, now_ns);
+    }
+    while (workload->spare_count) {
+        uint64_t due_ns = workload->first_due_ns +
+                          (uint64_t)((double)workload->paced_count * 1e9 / workload->rate);
+        if (due_ns > now_ns)
+            break;
+        struct io *io = &workload->ios[workload->spares[--workload->spare_count]];
+        workload->paced_count++;
+        io->unsent_ns = now_ns - due_ns;
+        choose_io(workload, io);
+        issue(io, due_ns);
+    }
+    return workload->in_flight > before;
+}
+
 void workload_start(struct workload *workload, uint64_t now_ns)
 {
+    workload->first_due_ns = now_ns;
     for (int i = 0; i < workload->depth; i++) {
         workload->ios[i].start_ns = now_ns;
         issue_next(workload, &workload->ios[i], now_ns);
@@ -199,6 +226,7 @@ void workload_complete(const struct laneway_completion *completion, uint64_t now
         if (io->start_ns && now_ns >= workload->measure_from_ns &&
             now_ns <= workload->measure_until_ns) {
             histogram_add(&workload->tally.latency, now_ns - io->start_ns);
+            workload->tally.unsent_ns += io->unsent_ns;
             workload->tally.bytes += workload->io_bytes;
             workload->last_measured_ns = now_ns;
             atomic_store_explicit(&workload->progress_ios, workload->tally.latency.count,
@@ -211,6 +239,7 @@ void workload_complete(const struct laneway_completion *completion, uint64_t now
 void tally_merge(struct tally *into, const struct tally *from)
 {
     into->bytes += from->bytes;
+    into->unsent_ns += from->unsent_ns;
     into->errors += from->errors;
     into->verified += from->verified;
     into->unverified += from->unverified;
@@ -221,7 +250,7 @@ json_t *tally_report(const struct tally *tally, double seconds)
 {
     const struct histogram *latency = &tally->latency;
     double count = (double)latency->count;
-    return json_pack("{sI sf sf sf sf sf sf sf sf sI sI sI}", "ios", (json_int_t)latency->count,
+    return json_pack("{sI sf sf sf sf sf sf sf sf sI sI sI sf}", "ios", (json_int_t)latency->count,
                      "seconds", seconds, "iops", count / seconds, "mib_s",
                      (double)tally->bytes / MIB / seconds, "mean_us",
                      (double)latency->sum_ns / MAX(count, 1) / 1e3, "p50_us",
@@ -229,5 +258,6 @@ json_t *tally_report(const struct tally *tally, double seconds)
                      (double)histogram_quantile_ns(latency, 0.99) / 1e3, "p9999_us",
                      (double)histogram_quantile_ns(latency, 0.9999) / 1e3, "max_us",
                      (double)latency->max_ns / 1e3, "errors", (json_int_t)tally->errors, "verified",
-                     (json_int_t)tally->verified, "unverified", (json_int_t)tally->unverified);
+                     (json_int_t)tally->verified, "unverified", (json_int_t)tally->unverified,
+                     "unsent_us", (double)tally->unsent_ns / MAX(count, 1) / 1e3);
 }

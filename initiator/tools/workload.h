@@ -1,4 +1,4 @@
-/* One stream of I/O at a fixed depth: what it issues, checks and counts. */
+/* One stream of I/O at a fixed depth or rate: what it issues, checks and counts. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,6 +8,7 @@
 
 struct tally {
     uint64_t bytes, errors;
+    uint64_t unsent_ns;  /* between when I/Os were due and when they were submitted */
     uint64_t verified;   /* reads that matched the pattern */
     uint64_t unverified; /* reads of data that no verifying write put there */
     struct histogram latency;
@@ -16,7 +17,7 @@ struct tally {
 struct io {
     struct workload *workload;
     uint8_t *buffer;
-    uint64_t block, start_ns;
+    uint64_t block, start_ns, unsent_ns;
     bool writing;
 };
 
@@ -25,6 +26,7 @@ struct workload {
     bool random, verify;
     bool once; /* stop after one pass over the range, instead of at a time */
     int read_percent, depth;
+    double rate; /* I/Os fall due this often each second; with 0, as soon as there is room */
     enum laneway_lane lane;
     uint64_t io_bytes, offset, size;
     int part, part_count; /* it takes this one of so many equal parts of the range */
@@ -35,6 +37,8 @@ struct workload {
     uint64_t check_block;
     struct io *ios;
     unsigned in_flight;
+    unsigned *spares, spare_count; /* places in `ios` that wait for something to fall due */
+    uint64_t first_due_ns, paced_count;
     uint64_t measure_from_ns, measure_until_ns, last_measured_ns;
     struct tally tally;
     _Atomic uint64_t progress_ios;
@@ -44,6 +48,8 @@ void workload_parse(struct workload *workload, json_t *description);
 void workload_prepare(struct workload *workload, struct laneway *session,
                       const struct laneway_info *info);
 void workload_start(struct workload *workload, uint64_t now_ns);
+/* Issues what has fallen due. True if there was any. */
+bool workload_pace(struct workload *workload, uint64_t now_ns);
 /* Accounts for a completion, and issues what follows it. */
 void workload_complete(const struct laneway_completion *completion, uint64_t now_ns);
 void workload_destroy(struct workload *workload);

@@ -1,51 +1,9 @@
-"""Network namespaces and veth pairs. All of it needs root, and none of it outlives the process."""
+"""Veth pairs, which need root."""
 
-import ctypes
-import os
-import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-CLONE_NEWNET = 0x40000000
-OWN_NAMESPACE = "/proc/thread-self/ns/net"
-libc = ctypes.CDLL(None, use_errno=True)
-
-
-def checked(result):
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def run(command):
-    subprocess.run(command.split(), check=True, stdout=subprocess.DEVNULL)
-
-
-@contextmanager
-def returning():
-    with Path(OWN_NAMESPACE).open() as home:
-        try:
-            yield
-        finally:
-            checked(libc.setns(home.fileno(), CLONE_NEWNET))
-
-
-class Namespace:
-    def __init__(self):
-        with returning():
-            checked(libc.unshare(CLONE_NEWNET))
-            self.fd = os.open(OWN_NAMESPACE, os.O_RDONLY)
-            run("ip link set lo up")
-        self.path = f"/proc/{os.getpid()}/fd/{self.fd}"
-
-    @contextmanager
-    def entered(self):
-        """Moves this thread, and so whatever it starts meanwhile."""
-        with returning():
-            checked(libc.setns(self.fd, CLONE_NEWNET))
-            yield
-
-    def close(self):
-        os.close(self.fd)
+from laneway.namespaces import returning, run
 
 
 def prepare(name, address=None, mtu=1500):

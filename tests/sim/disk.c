@@ -9,7 +9,7 @@ enum { MAX_IN_FLIGHT = 4096 };
 
 static struct flight {
     struct backend_io *io;
-    const struct uring *owner;
+    const struct backend_core *owner;
 } flights[MAX_IN_FLIGHT];
 static unsigned flight_count;
 
@@ -25,9 +25,9 @@ static void move_some(struct backend_io *io, uint32_t bytes)
     io->done_bytes += bytes;
 }
 
-static void memory_submit(struct backend_io *io, struct uring *uring)
+static void memory_submit(struct backend_io *io, struct backend_core *core)
 {
-    (void)uring;
+    (void)core;
     io->done_bytes = 0;
     move_some(io, random_below(io->bytes + 1));
     world_preempt();
@@ -41,12 +41,12 @@ static const uint8_t *memory_locate(const struct volume *volume, uint64_t offset
     return world.disk + offset;
 }
 
-static void device_submit(struct backend_io *io, struct uring *uring)
+static void device_submit(struct backend_io *io, struct backend_core *core)
 {
     if (flight_count == MAX_IN_FLIGHT)
         violation("the device's depth has no bound");
     io->done_bytes = 0;
-    flights[flight_count++] = (struct flight){io, uring};
+    flights[flight_count++] = (struct flight){io, core};
 }
 
 unsigned disk_in_flight(void)
@@ -67,7 +67,7 @@ void disk_complete(struct core *core)
 {
     for (unsigned i = flight_count; i-- > 0;) {
         struct backend_io *io = flights[i].io;
-        if (flights[i].owner == &core->dispatcher.uring && io->done_bytes == io->bytes) {
+        if (flights[i].owner == &core->dispatcher.backends && io->done_bytes == io->bytes) {
             flights[i] = flights[--flight_count];
             io->done(io, 0);
         }

@@ -82,6 +82,7 @@ static void show_depths(uint64_t seed)
 {
     begin(seed, (struct world_shape){1, 4096, sim_device_open});
     drain();
+    world.now_ns += LATENCY_ACTIVE_NS;
     print_depth(&hosts[1]);
     print_depth(&hosts[0]);
     print_depth(&hosts[1]);

@@ -1,0 +1,50 @@
+#include "dpdk_app/backend/backend_core.h"
+
+#include "dpdk_app/core/core.h"
+
+void backend_core_init(struct backend_core *self, struct core *core)
+{
+    self->core = core;
+    list_init(&self->timed);
+    uring_init(&self->uring, core->wake_fd);
+}
+
+void backend_finish_at(struct backend_core *self, struct backend_io *io, uint64_t due_ns)
+{
+    struct list *before = self->timed.previous;
+    while (before != &self->timed && CONTAINER_OF(before, struct backend_io, link)->due_ns > due_ns)
+        before = before->previous;
+    io->due_ns = due_ns;
+    list_link_between(before, &io->link, before->next);
+}
+
+void backend_return(struct backend_core *self, struct backend_io *io)
+{
+    io->next_returned = self->returned;
+    while (!atomic_compare_exchange_weak(&self->returned, &io->next_returned, io))
+        continue;
+    core_wake(self->core);
+}
+
+bool backend_core_poll(struct backend_core *self)
+{
+    bool worked = uring_poll(&self->uring);
+    struct backend_io *io;
+    while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) && io->due_ns <= self->now_ns) {
+        list_remove(&io->link);
+        io->done(io, 0);
+        worked = true;
+    }
+    if (!atomic_load_explicit(&self->returned, memory_order_relaxed))
+        return worked;
+    for (struct backend_io *next = atomic_exchange(&self->returned, NULL); (io = next);) {
+        next = io->next_returned;
+        io->done(io, io->error);
+    }
+    return true;
+}
+
+bool backend_core_doze(struct backend_core *self, bool dozing)
+{
+    return uring_doze(&self->uring, dozing) || !list_empty(&self->timed) || self->returned;
+}

@@ -1,0 +1,38 @@
+#include "dpdk_app/backend/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "dpdk_app/backend/workers.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/core/memory.h"
+
+struct list devices = {&devices, &devices};
+
+struct device *device_by_name(const char *name)
+{
+    LIST_EACH (device, &devices, struct device, link) {
+        if (strcmp(device->name, name) == 0)
+            return device;
+    }
+    struct device *device = memory_reserve(sizeof(*device));
+    if (!device || !(device->name = strdup(name))) {
+        memory_release(device, sizeof(*device));
+        return NULL;
+    }
+    for (unsigned core = 0; core < core_count; core++)
+        list_init(&device->on_core[core].waiters);
+    list_append(&devices, &device->link);
+    return device;
+}
+
+void devices_destroy(void)
+{
+    LIST_EACH (device, &devices, struct device, link) {
+        list_remove(&device->link);
+        workers_destroy(device->workers);
+        free(device->model);
+        free(device->name);
+        memory_release(device, sizeof(*device));
+    }
+}

@@ -1,0 +1,7 @@
+/* For backends that keep their data as ram_open does. */
+#pragma once
+
+#include "dpdk_app/backend/volume.h"
+
+void ram_transfer(const struct backend_io *io);
+void ram_close(struct volume *volume);

@@ -1,0 +1,20 @@
+/* Switches that let a benchmark show what each mechanism is worth. All are on by default. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum mechanism {
+    MECHANISM_DEVICE_DEPTH,
+    MECHANISM_FREIGHT_TIMER,
+    MECHANISM_ADAPTIVE_CHUNKS,
+    MECHANISM_ADAPTIVE_POLLING,
+    MECHANISM_COUNT,
+};
+
+extern atomic_uint mechanisms_off; /* a bitmap */
+
+static inline bool mechanism_is_on(enum mechanism mechanism)
+{
+    return !(atomic_load_explicit(&mechanisms_off, memory_order_relaxed) & 1U << mechanism);
+}

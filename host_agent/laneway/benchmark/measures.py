@@ -1,0 +1,290 @@
+"""What one cell of a benchmark does. Each function returns a measure, to be run many times."""
+
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from laneway import lab, load, paths
+from laneway.benchmark.peers import SPDK_HOST_MEMORY_MIB, Peer
+from laneway.errors import LanewayError
+from laneway.load import Client, Connection, Mechanism, Report, Workload
+
+Figures = dict[str, float]
+Measure = Callable[[Peer, float], Figures]  # for so many seconds
+WARMUP_SHARE = 0.25
+QUIET = Workload("quiet", lane="latency")
+
+
+def busy(io_bytes: int = 4096, read_percent: int = 100, depth: int = 128) -> Workload:
+    lane = "throughput" if depth > 1 else "latency"
+    return Workload("busy", io_bytes=io_bytes, read_percent=read_percent, depth=depth, lane=lane)
+
+
+def stock(peer: Peer, tenant: str, workload: Workload, volume: str = "lab") -> Client:
+    connection = Connection(peer.volume_url(volume), lab.host_nqn(tenant), stock=True)
+    return Client(connection, [replace(workload, name=tenant)])
+
+
+def drive(
+    clients: list[Client],
+    seconds: float,
+    idle: Sequence[Connection] = (),
+    on_progress: Callable[[Report], None] | None = None,
+) -> Report:
+    report = load.run(
+        [clients],
+        seconds,
+        warmup_s=seconds * WARMUP_SHARE,
+        force=True,
+        cpu=lab.target_and_host_cpus()[1],
+        idle=idle,
+        on_progress=on_progress,
+    )
+    if report["total"]["errors"]:
+        raise LanewayError(f"a load on {clients[0].connection.url} had errors")
+    return report
+
+
+def rate_figure(workload: Workload, iops: float) -> Figures:
+    if workload.io_bytes == 4096:
+        return {"K IOPS": iops / 1000}
+    return {"MiB/s": iops * workload.io_bytes / 2**20}
+
+
+def figures_of(workload: Workload, iops: float, mean_us: float) -> Figures:
+    return {"mean µs": mean_us} if workload.depth <= 8 else rate_figure(workload, iops)
+
+
+def alone(
+    workload: Workload,
+    path: str = "stock",
+    tail: str = "",
+    volume: str = "lab",
+    window: int | None = None,
+    without: Mechanism | None = None,
+) -> Measure:
+    """One client. `tail` is a quantile to report too, such as "p99.99"."""
+    tenant = lab.QUIET_TENANT if workload.depth == 1 else lab.BUSY_TENANTS[0]
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        client = stock(peer, tenant, workload, volume)
+        if path != "stock":
+            host = lab.host_nqn(tenant if path == "tcp" else lab.LOCAL_TENANT)
+            url = client.connection.url
+            client = Client(
+                Connection(url, host, path=path, window_size=window, without=without), [workload]
+            )
+        total = drive([client], seconds)["total"]
+        tails = {f"{tail} µs": total[f"{tail.replace('.', '')}_us"]} if tail else {}
+        return figures_of(workload, total["iops"], total["mean_us"]) | tails
+
+    return measure
+
+
+def beside(
+    workload: Workload,
+    quiet_count: int = 1,
+    busy_count: int = 4,
+    volumes: tuple[str, str] = ("lab", "lab"),
+) -> Measure:
+    """Stock latency tenants at depth 1, and stock throughput tenants."""
+    quiet, others = lab.QUIET_TENANTS[:quiet_count], lab.THROUGHPUT_TENANTS[:busy_count]
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        clients = [stock(peer, name, QUIET, volumes[0]) for name in quiet]
+        clients += [stock(peer, name, workload, volumes[1]) for name in others]
+        got = drive(clients, seconds)["workloads"]
+        tails = [got[name]["p99_us"] if got[name]["ios"] else seconds * 1e6 for name in quiet]
+        figures = {"quiet p99 µs": max(tails)} if quiet else {}
+        iops = sum(got[name]["iops"] for name in others)
+        return figures | (rate_figure(workload, iops) if others else {})
+
+    return measure
+
+
+def both_lanes(workload: Workload) -> Measure:
+    """One liblaneway client, with a queue for each lane."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        client = Client(
+            Connection(peer.url, lab.host_nqn(lab.QUIET_TENANT), path="tcp"), [QUIET, workload]
+        )
+        got = drive([client], seconds)["workloads"]
+        return {"quiet p99 µs": got["quiet"]["p99_us"]} | rate_figure(workload, got["busy"]["iops"])
+
+    return measure
+
+
+def floor(kind: str, workload: Workload) -> Measure:
+    """A bare "ring" or "socket" loop that moves the same bytes."""
+
+    def measure(_: Peer, seconds: float) -> Figures:
+        command = [paths.program("laneway-floor"), kind, *lab.target_and_host_cpus()]
+        command += ["read" if workload.read_percent else "write", workload.io_bytes, workload.depth]
+        iops = float(subprocess.check_output([*map(str, command), str(round(seconds * 1000))]))
+        return figures_of(workload, iops, workload.depth * 1e6 / iops)
+
+    return measure
+
+
+def spdk_host(workload: Workload) -> Measure:
+    def measure(peer: Peer, seconds: float) -> Figures:
+        url = urlsplit(peer.url)
+        tenant = lab.QUIET_TENANT if workload.depth == 1 else lab.BUSY_TENANTS[0]
+        place = f"trtype:TCP adrfam:IPv4 traddr:{url.hostname} trsvcid:{url.port}"
+        place += f" subnqn:{lab.volume_nqn()} hostnqn:{lab.host_nqn(tenant)}"
+        options = {"-r": place, "-w": "randrw", "-M": workload.read_percent, "-q": workload.depth}
+        options |= {
+            "-o": workload.io_bytes,
+            "-t": max(round(seconds), 1),
+            "-s": SPDK_HOST_MEMORY_MIB,
+        }
+        options |= {"-c": f"[{lab.target_and_host_cpus()[1]}]"}
+        command = ["spdk_nvme_perf", *(str(word) for pair in options.items() for word in pair)]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        total = next(line for line in output.splitlines() if line.startswith("Total"))
+        iops, _, mean_us = map(float, total.partition(":")[2].split()[:3])
+        return figures_of(workload, iops, mean_us)
+
+    return measure
+
+
+def having(
+    inner: Measure, method: str, during: dict[str, object], after: dict[str, object]
+) -> Measure:
+    """Changes a setting over RPC for as long as the measure runs."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        peer.rpc.call(method, **after | during)
+        try:
+            return inner(peer, seconds)
+        finally:
+            peer.rpc.call(method, **after)
+
+    return measure
+
+
+def tuned(inner: Measure, **settings: object) -> Measure:
+    return having(inner, "laneway_set_tuning", settings, {})
+
+
+def with_tenant(inner: Measure, name: str, **settings: object) -> Measure:
+    lane = "throughput" if name in lab.THROUGHPUT_TENANTS else "latency"
+    usual = {"name": name, "lane": lane, "weight": 1, "max_iops": 0, "max_bandwidth": 0}
+    return having(inner, "laneway_tenant_set", settings, usual)
+
+
+def weights(workload: Workload, volume: str = "lab") -> Measure:
+    wanted = dict(zip(lab.BUSY_TENANTS, (1, 2, 4), strict=False))
+
+    def shares(peer: Peer, seconds: float) -> Figures:
+        got = drive([stock(peer, name, workload, volume) for name in wanted], seconds)
+        iops = got["total"]["iops"]
+        errors = (
+            got["workloads"][name]["iops"] / iops * 7 / weight - 1
+            for name, weight in wanted.items()
+        )
+        return {"worst share's error %": 100 * max(map(abs, errors))} | rate_figure(workload, iops)
+
+    measure: Measure = shares
+    for name, weight in wanted.items():
+        measure = with_tenant(measure, name, weight=weight)
+    return measure
+
+
+def capped(workload: Workload, key: str, cap: int) -> Measure:
+    """Beside an equal neighbour that has no cap."""
+    tenant, neighbour = lab.BUSY_TENANTS[:2]
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        got = drive([stock(peer, name, workload) for name in (tenant, neighbour)], seconds)
+        rate = got["workloads"][tenant]["iops"] * (1 if key == "max_iops" else workload.io_bytes)
+        return {"cap's error %": 100 * abs(rate / cap - 1)} | rate_figure(
+            workload, got["total"]["iops"]
+        )
+
+    return with_tenant(measure, tenant, **{key: cap})
+
+
+def silent_hosts(peer: Peer, count: int) -> list[Connection]:
+    tenants = lab.THROUGHPUT_TENANTS
+    return [
+        stock(peer, tenants[number % len(tenants)], QUIET).connection for number in range(count)
+    ]
+
+
+def resident_kib(pid: int) -> int:
+    return (
+        int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024
+    )
+
+
+def among_silent(queue_count: int) -> Measure:
+    """Four busy queues, and silent hosts with a queue each."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        sizes_kib = [resident_kib(peer.pid)]
+        clients = [stock(peer, name, busy()) for name in lab.BUSY_TENANTS]
+        idle = silent_hosts(peer, queue_count - len(clients))
+        got = drive(clients, seconds, idle, lambda _: sizes_kib.append(resident_kib(peer.pid)))
+        growth = {"KiB for each queue": (max(sizes_kib) - sizes_kib[0]) / queue_count}
+        return rate_figure(busy(), got["total"]["iops"]) | (growth if idle else {})
+
+    return measure
+
+
+def cpu_ns(pid: int) -> int:
+    return sum(
+        int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")
+    )
+
+
+def trickle(path: str, iops: float) -> Measure:
+    """The target's CPU beside 8 silent hosts, and the latency of commands that find it idle."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        samples: list[tuple[float, int]] = []
+        connection = Connection(peer.url, lab.host_nqn(lab.LOCAL_TENANT), path=path)
+        total = drive(
+            [Client(connection, [replace(QUIET, rate=iops)])],
+            2 * seconds + 0.6,
+            silent_hosts(peer, 8),
+            lambda update: samples.append((update["elapsed_s"], cpu_ns(peer.pid))),
+        )["total"]
+        (start_s, start_ns), (end_s, end_ns) = samples[0], samples[-2]
+        figures = {"CPU %": (end_ns - start_ns) / (end_s - start_s) / 1e7}
+        return figures | (
+            {"mean µs": total["mean_us"], "most µs": total["max_us"]} if total["ios"] else {}
+        )
+
+    return measure
+
+
+def load_step(rates: Sequence[int]) -> Measure:
+    """Open-loop reads that miss the page cache, at one rate after another."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        (volume,) = peer.rpc.call("bdev_get_bdevs", name="cached")
+        figures: Figures = {}
+        for number, rate in enumerate(rates, start=1):
+            with Path(volume["driver_specific"]["laneway"]["filename"]).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            counts: list[int] = []
+
+            def count(_: Report, counts: list[int] = counts) -> None:
+                devices = peer.rpc.call("laneway_get_status")["devices"]
+                counts.extend(each["workers"] for each in devices if each["name"] == "cached")
+
+            client = stock(peer, lab.BUSY_TENANTS[0], replace(busy(), rate=rate), "cached")
+            total = drive([client], seconds, on_progress=count)["total"]
+            step = f"step {number}, {rate:,} IOPS"
+            figures |= {
+                f"{step}: mean µs": total["mean_us"],
+                f"{step}: workers": counts[len(counts) // 2],
+            }
+        return figures
+
+    return measure
