@@ -22,7 +22,7 @@
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define MIN_SPIN_NS (500 * NS_PER_US)
 #define MAX_SPIN_NS (20 * NS_PER_MS)
-enum { EVENTS_PER_POLL = 256, SHORT_SLEEP_MS = 1, CONTROL_SLEEP_MS = 100 };
+enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, SHORT_SLEEP_MS = 1, CONTROL_SLEEP_MS = 100 };
 
 struct core *cores[MAX_CORES];
 unsigned core_count;
@@ -213,7 +213,7 @@ static void fit_spin(struct core *core, uint64_t gap_ns)
 void core_run(struct core *core)
 {
     uint64_t last_work_ns = 0;
-    while (!core->stopping) {
+    for (unsigned probes = 0; !core->stopping;) {
         uint64_t now_ns = monotonic_ns();
         bool worked = core_step(core, now_ns);
         if (worked) {
@@ -228,6 +228,10 @@ void core_run(struct core *core)
         /* The host that we wait for may need this very CPU. */
         if (idle_ns > YIELD_AFTER_IDLE_NS)
             sched_yield();
-        poll_events(core, 0);
+        if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && connections_expect_one(core) &&
+            mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL)
+            connections_probe(core);
+        else
+            poll_events(core, 0);
     }
 }

@@ -42,7 +42,9 @@ struct core {
     struct list connections, local_clients;
     struct list leaving; /* connections on their way to another core */
     struct list holding; /* connections whose windows hold completions */
-    struct list loading; /* connections that wait to fill a freight, soonest first */
+    struct list loading; /* connections that wait to fill a freight */
+    struct connection *last_heard;
+    unsigned heard_streak; /* of turns in which it alone had sent anything */
     uint64_t next_window_check_ns, next_expiry_ns;
     struct freight freight;
     uint8_t *scratch; /* what the current turn received: SLICE_MAX_BYTES */

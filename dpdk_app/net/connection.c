@@ -11,6 +11,9 @@
 #define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
 #define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
 #define MARK_INTERVAL_NS (100 * NS_PER_MS)
+/* A probe is outside any turn, so it takes only about one command. */
+#define PROBE_BYTES ((size_t)2 * MAX_CAPSULE_DATA_BYTES)
+enum { MIN_HEARD_STREAK = 8 };
 /* Completing this much at a time lets a shared-path client send more while we copy. */
 #define SHARED_BATCH_BYTES ((size_t)256 * KIB)
 
@@ -115,10 +118,16 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
         received_bytes = connection_receive(connection, budget_bytes);
     if (!is_open(connection))
         return received_bytes;
+    flow->misplaced = received_bytes && &lane->queue != stream_queue(connection);
     mark_stream(connection);
     size_t run_bytes = run(connection, &lane->queue, budget_bytes);
-    if (received_bytes)
+    if (received_bytes) {
         connection_keep_borrowed_data(connection);
+        /* Probing a socket that is in full flow would only keep its lock from the sender. */
+        bool again = core->last_heard == connection && received_bytes < PROBE_BYTES;
+        core->heard_streak = again ? core->heard_streak + 1 : 0;
+        core->last_heard = connection;
+    }
 
     /* A write's bytes are both received and run: they count once. */
     size_t cost_bytes = MAX(received_bytes, run_bytes);
@@ -143,13 +152,30 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     return cost_bytes;
 }
 
+bool connections_expect_one(const struct core *core)
+{
+    return core->last_heard && core->heard_streak >= MIN_HEARD_STREAK;
+}
+
+void connections_probe(struct core *core)
+{
+    struct connection *connection = core->last_heard;
+    connection->readable = true;
+    size_t received_bytes = connection_receive(connection, PROBE_BYTES);
+    connection_keep_borrowed_data(connection);
+    if (received_bytes >= PROBE_BYTES)
+        core->heard_streak = 0;
+    if (received_bytes && is_open(connection))
+        schedule(connection);
+}
+
 void connections_check_freights(struct core *core)
 {
-    struct connection *connection;
-    while ((connection = LIST_FRONT(&core->loading, struct connection, loading_link)) &&
-           connection->freight_due_ns <= core->now_ns) {
-        list_remove(&connection->loading_link);
-        schedule(connection);
+    LIST_EACH (connection, &core->loading, struct connection, loading_link) {
+        if (connection->freight_due_ns <= core->now_ns) {
+            list_remove(&connection->loading_link);
+            schedule(connection);
+        }
     }
 }
 
@@ -206,6 +232,8 @@ void connection_close(struct connection *connection, const char *reason)
     connection->state = CONNECTION_CLOSING;
     connection->queue.cancelled = true;
     connection->close_reason = reason;
+    if (connection->core->last_heard == connection)
+        connection->core->last_heard = NULL;
     connection_keep_borrowed_data(connection);
     outside_stage_unbind(&connection->outside);
     list_remove(&connection->holding_link);
@@ -282,6 +310,8 @@ static void depart(struct connection *connection, struct core *core)
     if (in_flight)
         return;
     list_remove(&connection->core_link);
+    if (core->last_heard == connection)
+        core->last_heard = NULL;
     connection->stream->ops->detach(connection->stream, core);
     if (is_open(connection)) {
         connection->message.deliver = arrive_on_data_core;

@@ -74,6 +74,11 @@ struct connection *connection_open(struct stream *stream, const struct port *por
 void connection_ready(struct connection *connection, bool readable, bool writable,
                       bool peer_closed);
 
+/* While one host does all the talking, reading its socket is quicker than asking which to read. */
+bool connections_expect_one(const struct core *core);
+/* For a data core that expects one, and has no work. */
+void connections_probe(struct core *core);
+
 /* Parts of a core's step. */
 void connections_sweep(struct core *core);
 void connections_check_freights(struct core *core);

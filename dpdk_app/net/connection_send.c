@@ -13,7 +13,9 @@
 #define CHUNK_STEP_BYTES ((size_t)16 * KIB)
 /* A device finishes commands one by one, and a send for each would cost more than all else. */
 #define FREIGHT_TIMER_NS (50 * NS_PER_US)
-enum { FULL_FREIGHT_WEIGHT = 16, RESPONSE_WEIGHT = 2, MIN_IN_FLIGHT_PER_WAITING = 4 };
+/* Likewise for R2Ts, while a host has a megabyte to send. */
+#define SOLICITING_TIMER_NS (250 * NS_PER_US)
+enum { FULL_FREIGHT_WEIGHT = 16, REPLY_WEIGHT = 2, UNDER_WAY_PER_WAITING = 4 };
 
 static_assert(SLICE_MAX_BYTES <= (size_t)FREIGHT_MAX_PAYLOAD_BYTES, "a slice is one freight");
 
@@ -27,6 +29,9 @@ static void send_freight(struct connection *connection)
 {
     struct stream *stream = connection->stream;
     struct core *core = connection->core;
+    /* The kernel copies scattered blocks one TLB miss at a time; back to back, these overlap. */
+    for (unsigned i = 1; i < core->freight.piece_count; i += 2)
+        __builtin_prefetch(core->freight.pieces[i].iov_base, 0, 2);
     int error = freight_send(&core->freight, &connection->remainder, stream->ops->send, stream);
     dispatcher_return_borrowed(&core->dispatcher);
     if (error)
@@ -129,12 +134,22 @@ static size_t send_remainder(struct connection *connection, size_t budget_bytes)
     return (size_t)sent;
 }
 
-/* An R2T fills a freight, because a host and a buffer wait for it. So does an idle queue. */
+static bool asked_enough(const struct lane_queue *queue)
+{
+    return queue->solicited_bytes >= MAX_TRANSFER_BYTES;
+}
+
+/*
+ * A freight may wait while it is light, and only a small part of what is under way: commands in the
+ * backend, or data that the host has been asked for.
+ */
 static bool is_light(const struct lane_queue *queue)
 {
     unsigned weight = 0, count = 0;
+    size_t unasked_bytes = 0;
     LIST_EACH (request, &queue->replies, struct request, link) {
-        weight += request->state == REQUEST_NEEDS_R2T ? FULL_FREIGHT_WEIGHT : RESPONSE_WEIGHT;
+        unasked_bytes += request->state == REQUEST_NEEDS_R2T ? request->data_bytes : 0;
+        weight += REPLY_WEIGHT;
         count++;
         if (weight >= FULL_FREIGHT_WEIGHT)
             return false;
@@ -145,7 +160,9 @@ static bool is_light(const struct lane_queue *queue)
         if (weight >= FULL_FREIGHT_WEIGHT)
             return false;
     }
-    return count && count * MIN_IN_FLIGHT_PER_WAITING <= queue->in_flight;
+    if (asked_enough(queue))
+        return count && unasked_bytes * UNDER_WAY_PER_WAITING <= queue->solicited_bytes;
+    return count && !unasked_bytes && count * UNDER_WAY_PER_WAITING <= queue->in_flight;
 }
 
 static bool waits_for_more(struct connection *connection, const struct lane_queue *queue)
@@ -153,10 +170,12 @@ static bool waits_for_more(struct connection *connection, const struct lane_queu
     struct core *core = connection->core;
     if (queue->lane != LANE_THROUGHPUT)
         return false;
-    if (queue->in_flight && !connection->stalled_windows && !connection->outside.due_windows &&
-        mechanism_is_on(MECHANISM_FREIGHT_TIMER) && is_light(queue)) {
+    if ((queue->in_flight || queue->solicited_bytes) && !connection->stalled_windows &&
+        !connection->outside.due_windows && mechanism_is_on(MECHANISM_FREIGHT_TIMER) &&
+        is_light(queue)) {
         if (!connection->freight_due_ns) {
-            connection->freight_due_ns = core->now_ns + FREIGHT_TIMER_NS;
+            connection->freight_due_ns =
+                core->now_ns + (asked_enough(queue) ? SOLICITING_TIMER_NS : FREIGHT_TIMER_NS);
             list_append(&core->loading, &connection->loading_link);
         }
         if (core->now_ns < connection->freight_due_ns)

@@ -7,10 +7,10 @@
 enum { FIRST_DEPTH_BYTES = 512 * KIB, MIN_DEPTH_BYTES = DEVICE_COMMAND_COST_BYTES };
 /* A command is slow past this many quarters of its service time, or this many deviations over. */
 enum { URGENT_SLOW_QUARTERS = 7, OTHER_SLOW_QUARTERS = 16, SLOW_DEVIATIONS = 4 };
-/* So about one urgent command in 64 is slow. */
-enum { SHRINK_DIVISOR = 8, URGENT_GROWTH_DIVISOR = 512 };
+/* So fewer than one urgent command in a hundred is slow. */
+enum { SHRINK_DIVISOR = 8, URGENT_GROWTH_DIVISOR = 2048 };
 /* Depth also grows with time, by at most a quarter for each command, in case those are rare. */
-#define GROWTH_TIME_NS (200 * NS_PER_MS)
+#define GROWTH_TIME_NS (400 * NS_PER_MS)
 /* A probe all but empties the device, to time a kind of command that is frequent but unknown. */
 enum { SAMPLES_TO_KNOW = 8 };
 #define FREQUENT_NS (10 * NS_PER_MS)

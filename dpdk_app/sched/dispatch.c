@@ -9,7 +9,6 @@
 #define MAX_SOLICITED_BYTES (POOL_BYTES / 2)
 /* No less, so that a capsule's data is stored in one piece. */
 #define MIN_PIECE_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
-#define MAX_PREFETCH_BYTES (4 * KIB)
 #define PREFETCH_REQUESTS 16
 /* Zeroing and discarding on a device go in pieces of this size, each at this cost to the core. */
 #define DEVICE_PIECE_BYTES ((size_t)4 * MIB)
@@ -179,7 +178,7 @@ unsigned lane_queue_withdraw(struct lane_queue *queue)
 {
     device_stop_waiting(queue);
     list_remove(&queue->throttle_link);
-    list_remove(&queue->flow.link);
+    flow_withdraw(&queue->flow);
     if (list_linked(&queue->pool_link)) {
         list_remove(&queue->pool_link);
         wake_pool_waiter(queue->pool);
@@ -238,11 +237,7 @@ const uint8_t *request_borrow_data(struct request *request, uint32_t bytes)
             return NULL;
         dispatcher->borrowed[dispatcher->borrowed_count++] = claim;
     }
-    const uint8_t *data = volume->backend->locate(volume, offset);
-    /* The kernel copies scattered blocks one cache miss at a time; these misses overlap. */
-    for (uint32_t done = 0; bytes <= MAX_PREFETCH_BYTES && done < bytes; done += CACHE_LINE_BYTES)
-        __builtin_prefetch(data + done, 0, 2);
-    return data;
+    return volume->backend->locate(volume, offset);
 }
 
 void dispatcher_return_borrowed(struct dispatcher *dispatcher)

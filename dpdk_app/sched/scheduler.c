@@ -68,17 +68,26 @@ static size_t slice_bytes(const struct scheduler *scheduler, const struct flow *
                           uint64_t now_ns)
 {
     uint64_t others_until_ns =
-        flow == scheduler->latest_flow ? scheduler->earlier_until_ns : scheduler->latest_until_ns;
+        flow == scheduler->latest.flow ? scheduler->earlier.until_ns : scheduler->latest.until_ns;
     return now_ns < others_until_ns ? SLICE_TIGHT_BYTES : SLICE_MAX_BYTES;
 }
 
 static void note_latency_turn(struct scheduler *scheduler, const struct flow *flow, uint64_t now_ns)
 {
-    if (flow != scheduler->latest_flow) {
-        scheduler->earlier_until_ns = scheduler->latest_until_ns;
-        scheduler->latest_flow = flow;
-    }
-    scheduler->latest_until_ns = now_ns + LATENCY_ACTIVE_NS;
+    if (flow != scheduler->latest.flow)
+        scheduler->earlier = scheduler->latest;
+    scheduler->latest = (struct latency_user){flow, now_ns + LATENCY_ACTIVE_NS};
+}
+
+void flow_withdraw(struct flow *flow)
+{
+    struct scheduler_lane *lane = flow->share->lane;
+    struct scheduler *scheduler = CONTAINER_OF(lane - lane->number, struct scheduler, lanes);
+    list_remove(&flow->link);
+    if (flow == scheduler->latest.flow)
+        scheduler->latest = scheduler->earlier;
+    if (scheduler->earlier.flow == flow || scheduler->earlier.flow == scheduler->latest.flow)
+        scheduler->earlier = (struct latency_user){0};
 }
 
 bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
@@ -94,7 +103,7 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     struct flow *flow = CONTAINER_OF(share->flows.next, struct flow, link);
     list_remove(&flow->link);
     size_t cost_bytes = flow->serve(flow, slice_bytes(scheduler, flow, now_ns));
-    if (urgent && cost_bytes)
+    if (urgent && cost_bytes && !flow->misplaced)
         note_latency_turn(scheduler, flow, now_ns);
 
     /* Even a turn that moved nothing took time, or a stuck flow could hold its lane. */

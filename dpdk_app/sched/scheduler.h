@@ -59,16 +59,18 @@ struct flow {
     struct share *share;
     /* Does about `budget_bytes` of work and returns its cost. Wakes itself if it has more. */
     size_t (*serve)(struct flow *flow, size_t budget_bytes);
+    bool misplaced; /* set by `serve` if what it found was another lane's work */
 };
 
 struct scheduler {
     struct scheduler_lane lanes[LANE_COUNT];
     bool has_peers;              /* other cores serve the same tenants */
     size_t latency_streak_bytes; /* since the throughput lane's last turn */
-    /* The latest flow served in the latency lane (only compared), and how long it and the one
-     * before it count as active. */
-    const struct flow *latest_flow;
-    uint64_t latest_until_ns, earlier_until_ns;
+    /* The last two flows served in the latency lane, and how long each counts as active. */
+    struct latency_user {
+        const struct flow *flow;
+        uint64_t until_ns;
+    } latest, earlier;
     struct share shares[MAX_TENANTS + 1][LANE_COUNT];
 };
 
@@ -79,6 +81,9 @@ void scheduler_init(struct scheduler *scheduler);
 
 /* Gives one flow one turn. False if none had work. */
 bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);
+
+/* For a flow that is going. */
+void flow_withdraw(struct flow *flow);
 
 static inline bool scheduler_has_work(const struct scheduler *scheduler)
 {

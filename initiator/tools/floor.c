@@ -1,21 +1,20 @@
 /*
- * The least that a transport costs: one process asks for random blocks, and another moves each to
- * or from 1 GiB of memory, and does nothing else. Prints I/Os per second.
- * Usage: laneway-floor ring|socket TARGET_CPU HOST_CPU read|write BYTES DEPTH MILLISECONDS
+ * The least that a transport costs: one thread asks for random blocks, and another moves each to
+ * or from 1 GiB of memory, and does nothing else.
+ *
+ * laneway-floor TARGET_CPU HOST_CPU answers each line "ring|socket read|write BYTES DEPTH MS" with
+ * I/Os per second. It stays, because giving its memory back would disturb the next measurement.
  */
 #include "initiator/tools/floor.h"
 
+#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-static pid_t target;
+static void (*serve_job)(struct floor_job *);
 
 static void pin(size_t cpu)
 {
@@ -26,40 +25,54 @@ static void pin(size_t cpu)
         abort();
 }
 
-uint8_t *floor_fork(const struct floor_job *job)
+static void *run_target(void *argument)
 {
-    int ready[2];
-    if (pipe(ready) != 0 || (target = fork()) < 0)
+    serve_job(argument);
+    return NULL;
+}
+
+uint64_t floor_run(struct floor_job *job, void (*serve)(struct floor_job *),
+                   uint64_t (*ask)(const struct floor_job *))
+{
+    pthread_t target;
+    pthread_attr_t attributes;
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(job->target_cpu, &set);
+    serve_job = serve;
+    if (pthread_attr_init(&attributes) ||
+        pthread_attr_setaffinity_np(&attributes, sizeof(set), &set) ||
+        pthread_create(&target, &attributes, run_target, job))
         abort();
-    pin(target ? job->host_cpu : job->target_cpu);
-    if (target) {
-        close(ready[1]);
-        if (read(ready[0], &(char){0}, 1) != 1)
-            abort();
-        return NULL;
-    }
-    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-    uint8_t *volume = aligned_alloc((size_t)2 * MIB, VOLUME_BYTES);
-    if (!volume)
-        abort();
-    (void)madvise(volume, VOLUME_BYTES, MADV_HUGEPAGE);
-    memset(volume, 1, VOLUME_BYTES);
-    if (write(ready[1], "", 1) != 1)
-        abort();
-    return volume;
+    uint64_t count = ask(job);
+    job->over = true;
+    pthread_join(target, NULL);
+    pthread_attr_destroy(&attributes);
+    return count;
 }
 
 int main(int argc, char **argv)
 {
-    size_t numbers[8] = {0};
-    for (int i = 2; i < MIN(argc, 8); i++)
-        numbers[i] = strtoull(argv[i], NULL, 10);
-    if (argc != 8 || !numbers[5] || numbers[5] > MIB || !numbers[6] || numbers[6] > KIB ||
-        !numbers[7])
+    if (argc != 3)
         return 2;
-    struct floor_job job = {numbers[2], numbers[3], strcmp(argv[4], "write") == 0,
-                            numbers[5], numbers[6], numbers[7] * NS_PER_MS};
-    printf("%.0f\n", (strcmp(argv[1], "ring") == 0 ? ring_floor : socket_floor)(&job));
-    kill(target, SIGKILL);
-    return waitpid(target, NULL, 0) != target;
+    uint8_t *volume = aligned_alloc((size_t)2 * MIB, VOLUME_BYTES);
+    if (!volume)
+        return 1;
+    (void)madvise(volume, VOLUME_BYTES, MADV_HUGEPAGE);
+    memset(volume, 1, VOLUME_BYTES);
+    pin(strtoul(argv[2], NULL, 10));
+    char line[128], *next;
+    while (fgets(line, sizeof(line), stdin)) {
+        struct floor_job job = {volume, strtoul(argv[1], NULL, 10), strstr(line, "write") != NULL};
+        job.bytes = strtoul(line + strcspn(line, "0123456789"), &next, 10);
+        job.depth = strtoul(next, &next, 10);
+        job.duration_ns = strtoul(next, NULL, 10) * NS_PER_MS;
+        if (!job.bytes || job.bytes > MIB || !job.depth || job.depth > KIB || !job.duration_ns)
+            break;
+        uint64_t count = (strstr(line, "ring") ? ring_floor : socket_floor)(&job);
+        printf("%f\n", (double)count * NS_PER_SECOND / (double)job.duration_ns);
+        (void)fflush(stdout);
+    }
+    free(volume);
+    return !feof(stdin);
 }

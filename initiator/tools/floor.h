@@ -1,24 +1,25 @@
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 #include "common/util.h"
 
 #define VOLUME_BYTES ((size_t)1024 * MIB)
 
 struct floor_job {
-    size_t target_cpu, host_cpu;
+    uint8_t *volume;
+    size_t target_cpu;
     bool writing;
     size_t bytes, depth;
     uint64_t duration_ns;
+    void *shared; /* between the two ends */
+    atomic_bool over;
 };
 
-/* Returns the volume in the target's process, which never ends by itself, and NULL in the host's.
- */
-uint8_t *floor_fork(const struct floor_job *job);
+/* Runs `serve` on the target's CPU until `ask` has returned. Returns how many I/Os that counted. */
+uint64_t floor_run(struct floor_job *job, void (*serve)(struct floor_job *),
+                   uint64_t (*ask)(const struct floor_job *));
 
-/* Each returns I/Os per second, in the host's process. */
-double ring_floor(const struct floor_job *job);
-double socket_floor(const struct floor_job *job);
+uint64_t ring_floor(struct floor_job *job);
+uint64_t socket_floor(struct floor_job *job);

@@ -1,7 +1,9 @@
 /* Headers and blocks over loopback TCP, received where they belong, and never parsed. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdalign.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -9,7 +11,7 @@
 #include "initiator/tools/floor.h"
 #include "initiator/tools/pattern.h"
 
-enum { COMMAND_BYTES = 72, RESPONSE_BYTES = 24, MAX_UNITS = 128, SLICE_BYTES = 256 * KIB };
+enum { COMMAND_BYTES = 72, RESPONSE_BYTES = 24, MAX_UNITS = 128, SLICE_BYTES = 500 * KIB };
 
 /* One direction of one end: a stream of units, each a header and perhaps a block. */
 struct flow {
@@ -18,7 +20,7 @@ struct flow {
 };
 
 struct end {
-    int fd;
+    alignas(128) int fd;
     uint8_t *memory;
     size_t block_count;
     bool scattered;
@@ -33,7 +35,7 @@ static uint64_t units_of(const struct flow *flow)
 /* Moves what the socket will, of the units before `limit`. */
 static void move(struct end *end, struct flow *flow, uint64_t limit)
 {
-    static uint8_t header[COMMAND_BYTES * MAX_UNITS];
+    static _Thread_local uint8_t header[COMMAND_BYTES * MAX_UNITS];
     struct iovec pieces[2 * MAX_UNITS], *next = pieces;
     size_t unit_bytes = flow->header_bytes + flow->block_bytes,
            skip = flow->moved_bytes % unit_bytes;
@@ -66,36 +68,49 @@ static void connect_pair(int ends[2])
         getsockname(listener, any, &(socklen_t){sizeof(address)}) ||
         connect(ends[0], any, sizeof(address)) || (ends[1] = accept(listener, NULL, NULL)) < 0)
         abort();
+    close(listener);
     for (unsigned i = 0; i < 2; i++)
         (void)setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
-double socket_floor(const struct floor_job *job)
+static void serve(struct floor_job *job)
 {
-    int ends[2];
-    connect_pair(ends);
-    struct flow commands = {COMMAND_BYTES, job->writing ? job->bytes : 0};
-    struct flow responses = {RESPONSE_BYTES, job->writing ? 0 : job->bytes};
-    uint8_t *volume = floor_fork(job);
-    if (volume) {
-        struct end target = {ends[1], volume, VOLUME_BYTES / job->bytes, true, commands, responses};
-        for (;;) {
-            move(&target, &target.in, UINT64_MAX);
-            move(&target, &target.out, units_of(&target.in));
-        }
+    struct end *target = job->shared;
+    while (!job->over) {
+        move(target, &target->in, UINT64_MAX);
+        move(target, &target->out, units_of(&target->in));
     }
-    struct end host = {ends[0], malloc(job->depth * job->bytes), job->depth, false, responses,
-                       commands};
-    if (!host.memory)
+}
+
+static uint64_t ask(const struct floor_job *job)
+{
+    struct end *host = (struct end *)job->shared + 1;
+    for (uint64_t end_ns = monotonic_ns() + job->duration_ns; monotonic_ns() < end_ns;) {
+        move(host, &host->out, units_of(&host->in) + job->depth);
+        move(host, &host->in, UINT64_MAX);
+    }
+    return units_of(&host->in);
+}
+
+uint64_t socket_floor(struct floor_job *job)
+{
+    int sockets[2];
+    connect_pair(sockets);
+    uint8_t *buffers = malloc(job->depth * job->bytes);
+    if (!buffers)
         abort();
     /* Untouched memory is all one page, and would be sent from the cache. */
-    for (size_t i = 0; i < job->depth * job->bytes; i += 4 * KIB)
-        host.memory[i] = 1;
-    uint64_t start_ns = monotonic_ns(), now_ns;
-    while ((now_ns = monotonic_ns()) - start_ns < job->duration_ns) {
-        move(&host, &host.out, units_of(&host.in) + job->depth);
-        move(&host, &host.in, UINT64_MAX);
-    }
-    free(host.memory);
-    return (double)units_of(&host.in) * NS_PER_SECOND / (double)(now_ns - start_ns);
+    memset(buffers, 1, job->depth * job->bytes);
+    struct flow commands = {COMMAND_BYTES, job->writing ? job->bytes : 0};
+    struct flow responses = {RESPONSE_BYTES, job->writing ? 0 : job->bytes};
+    struct end ends[] = {
+        {sockets[1], job->volume, VOLUME_BYTES / job->bytes, true, commands, responses},
+        {sockets[0], buffers, job->depth, false, responses, commands}};
+    job->shared = ends;
+    uint64_t count = floor_run(job, serve, ask);
+    job->shared = NULL;
+    free(buffers);
+    close(sockets[0]);
+    close(sockets[1]);
+    return count;
 }

@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -118,13 +120,23 @@ def both_lanes(workload: Workload) -> Measure:
     return measure
 
 
+@cache
+def floor_program() -> subprocess.Popen[str]:
+    """It ends when its input does, with this process."""
+    command = [str(paths.program("laneway-floor")), *map(str, lab.target_and_host_cpus())]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
 def floor(kind: str, workload: Workload) -> Measure:
     """A bare "ring" or "socket" loop that moves the same bytes."""
 
     def measure(_: Peer, seconds: float) -> Figures:
-        command = [paths.program("laneway-floor"), kind, *lab.target_and_host_cpus()]
-        command += ["read" if workload.read_percent else "write", workload.io_bytes, workload.depth]
-        iops = float(subprocess.check_output([*map(str, command), str(round(seconds * 1000))]))
+        loop = floor_program()
+        assert loop.stdin
+        assert loop.stdout
+        shape = "read" if workload.read_percent else "write", workload.io_bytes, workload.depth
+        print(kind, *shape, round(seconds * 1000), file=loop.stdin, flush=True)
+        iops = float(loop.stdout.readline())
         return figures_of(workload, iops, workload.depth * 1e6 / iops)
 
     return measure
@@ -163,6 +175,16 @@ def having(
             return inner(peer, seconds)
         finally:
             peer.rpc.call(method, **after)
+
+    return measure
+
+
+def rested(inner: Measure) -> Measure:
+    """A device remembers its users for 2 s."""
+
+    def measure(peer: Peer, seconds: float) -> Figures:
+        time.sleep(2)
+        return inner(peer, seconds)
 
     return measure
 

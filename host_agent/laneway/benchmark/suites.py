@@ -267,8 +267,8 @@ def device_suite(kind: str, title: str) -> Suite:
             LANEWAY: ours(measure),
             "full depth": ours(m.tuned(measure, without=["device_depth"])),
         }
-    rows["weights 1:2:4"] = {LANEWAY: ours(m.weights(busy(), volumes[1]))}
-    one = m.alone(busy(), volume=volumes[1])
+    rows["weights 1:2:4"] = {LANEWAY: ours(m.rested(m.weights(busy(), volumes[1])))}
+    one = m.rested(m.alone(busy(), volume=volumes[1]))
     rows["freight timer: 4 KiB reads"] = {
         "on": ours(one),
         "off": ours(m.tuned(one, without=["freight_timer"])),
@@ -277,7 +277,7 @@ def device_suite(kind: str, title: str) -> Suite:
 
 
 def workers_suite() -> Suite:
-    step = m.load_step([1000, 30000, 1000])
+    step = m.load_step([1000, 10000, 1000])
     row = {"Erlang C": ours(step)} | {
         f"{n} fixed": ours(m.tuned(step, workers=n)) for n in (1, 4, 32)
     }
