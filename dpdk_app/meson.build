@@ -83,6 +83,7 @@ target = declare_dependency(
         'local/vm.c',
         'net/af_packet_fanout.c',
         'net/connection.c',
+        'net/connection_pace.c',
         'net/connection_receive.c',
         'net/connection_send.c',
         'net/connection_steer.c',

@@ -19,3 +19,4 @@ executable(
   objects: tool_library.extract_objects('tools/pattern.c'),
   dependencies: [target, meson.get_compiler('c').find_library('m')],
 )
+executable('erlang', 'programs/erlang.c', dependencies: target)

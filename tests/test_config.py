@@ -132,6 +132,7 @@ MISTAKES = {
     GOOD + PORT + LINK.replace("1", '"a"'): "link 1: mixes a device's port numbers with",
     "colour = 1\n" + GOOD: "colour: is an unknown key; remove it",
     GOOD + "cores = [0]\n": "cores: is a top-level key; move it",
+    GOOD.replace('"ram"', '"ram"\nchannels = 2', 1): 'channels: needs backend = "delay"',
     GOOD + "weight = 0\n": 'tenant "etl": weight: must be greater than or equal to 1',
     GOOD + "max_iops = 0.5\n": "max_iops: must be a whole number",
     GOOD + 'max_bandwidth = "1Gb/s"\n': "could be bits or bytes",

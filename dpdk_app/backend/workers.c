@@ -11,7 +11,6 @@
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/core/eal.h"
 
-#define EPOCH_NS (100 * NS_PER_MS)
 #define MAX_WAITING_PROBABILITY 0.2
 /* More than a core can have in flight on one device. */
 enum { SLOTS_PER_CORE = 2048 };
@@ -40,6 +39,7 @@ struct workers {
 };
 
 static unsigned fixed_count;
+static bool busy;
 
 static struct backend_io *find_job(struct worker *worker)
 {
@@ -206,15 +206,24 @@ static double measure_load(struct workers *workers, uint64_t now_ns, uint64_t ep
 void workers_adapt(uint64_t now_ns)
 {
     static uint64_t last_ns;
-    if (now_ns - last_ns < EPOCH_NS)
+    if (now_ns - last_ns < WORKER_EPOCH_MS * NS_PER_MS)
         return;
+    busy = false;
     LIST_EACH (device, &devices, struct device, link) {
-        if (device->workers)
-            resize(device->workers,
-                   fixed_count
-                       ?: erlang_servers(measure_load(device->workers, now_ns, now_ns - last_ns)));
+        struct workers *workers = device->workers;
+        if (!workers)
+            continue;
+        double load = measure_load(workers, now_ns, now_ns - last_ns);
+        busy |= load > 0;
+        /* One quiet epoch proves little, so they retire by quarters. */
+        resize(workers, fixed_count ?: MAX(erlang_servers(load), workers->count * 3 / 4));
     }
     last_ns = now_ns;
+}
+
+bool workers_are_busy(void)
+{
+    return busy;
 }
 
 void workers_fix_count(unsigned count)

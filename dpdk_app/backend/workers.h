@@ -7,7 +7,7 @@
 
 #include "dpdk_app/backend/backend_core.h"
 
-enum { MAX_WORKERS = 32 };
+enum { MAX_WORKERS = 32, WORKER_EPOCH_MS = 20 };
 
 /* May block. Returns 0 or a negative errno. */
 typedef int worker_job_fn(struct backend_io *io);
@@ -20,6 +20,8 @@ unsigned workers_count(const struct workers *workers);
 void workers_fix_count(unsigned count);
 /* Part of the control core's step. */
 void workers_adapt(uint64_t now_ns);
+/* While this is true, that must be called every epoch. */
+bool workers_are_busy(void);
 
 void workers_submit(struct workers *workers, struct backend_io *io, struct backend_core *from);
 

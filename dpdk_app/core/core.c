@@ -47,7 +47,7 @@ bool core_add(int cpu, struct failure *why)
     list_init(&core->local_clients);
     list_init(&core->leaving);
     list_init(&core->holding);
-    list_init(&core->loading);
+    list_init(&core->paced);
     core->spin_ns = MAX_SPIN_NS;
     list_init(&core->pollers);
     scheduler_init(&core->scheduler);
@@ -145,6 +145,7 @@ void core_call(struct core *core, void (*function)(struct core *, void *), void 
 
 bool core_step(struct core *core, uint64_t now_ns)
 {
+    core->dispatcher.last_step_ns = core->now_ns;
     core->now_ns = core->dispatcher.now_ns = now_ns;
     bool worked = false;
     void *message;
@@ -159,7 +160,7 @@ bool core_step(struct core *core, uint64_t now_ns)
     worked |= dispatcher_poll(&core->dispatcher);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         worked |= poller->poll(poller, core);
-    connections_check_freights(core);
+    connections_check_pace(core);
     connections_check_windows(core);
     worked |= scheduler_run_turn(&core->scheduler, now_ns);
     dispatcher_flush(&core->dispatcher);
@@ -184,13 +185,15 @@ static void poll_events(struct core *core, int timeout_ms)
 
 static void sleep_for(struct core *core)
 {
-    int timeout_ms = core == CONTROL_CORE ? CONTROL_SLEEP_MS : -1;
+    int timeout_ms = -1;
+    if (core == CONTROL_CORE)
+        timeout_ms = workers_are_busy() ? WORKER_EPOCH_MS : CONTROL_SLEEP_MS;
     core->asleep = true;
     bool needs_polling = dispatcher_doze(&core->dispatcher, true);
     atomic_thread_fence(memory_order_seq_cst);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         needs_polling |= poller->expecting;
-    if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->loading))
+    if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->paced))
         timeout_ms = SHORT_SLEEP_MS;
     if (!rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
         timeout_ms = 0;

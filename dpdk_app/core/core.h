@@ -40,9 +40,10 @@ struct core {
     struct list pollers;
 
     struct list connections, local_clients;
-    struct list leaving; /* connections on their way to another core */
-    struct list holding; /* connections whose windows hold completions */
-    struct list loading; /* connections that wait to fill a freight */
+    struct list leaving;       /* connections on their way to another core */
+    struct list holding;       /* connections whose windows hold completions */
+    struct list paced;         /* connections whose output waits for a time */
+    uint64_t starved_until_ns; /* one of those has waited long for the link */
     struct connection *last_heard;
     unsigned heard_streak; /* of turns in which it alone had sent anything */
     uint64_t next_window_check_ns, next_expiry_ns;

@@ -10,7 +10,6 @@
 #define LINGER_NS (2 * NS_PER_SECOND)
 #define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
 #define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
-#define MARK_INTERVAL_NS (100 * NS_PER_MS)
 /* A probe is outside any turn, so it takes only about one command. */
 #define PROBE_BYTES ((size_t)2 * MAX_CAPSULE_DATA_BYTES)
 enum { MIN_HEARD_STREAK = 8 };
@@ -37,7 +36,7 @@ static bool is_open(const struct connection *connection)
 
 static bool has_output(const struct connection *connection, const struct lane_queue *queue)
 {
-    bool waits = queue->lane == LANE_THROUGHPUT && list_linked(&connection->loading_link);
+    bool waits = queue->lane == LANE_THROUGHPUT && list_linked(&connection->pace.link);
     return (!waits && (!list_empty(&queue->replies) || !list_empty(&queue->sending))) ||
            (queue->lane == connection->stream_lane &&
             (freight_remains(&connection->remainder) || connection->stalled_windows ||
@@ -71,16 +70,6 @@ void connection_ready(struct connection *connection, bool readable, bool writabl
         schedule(connection);
     else if (connection->state == CONNECTION_LINGERING)
         flow_wake(&stream_queue(connection)->flow);
-}
-
-static void mark_stream(struct connection *connection)
-{
-    uint64_t now_ns = connection->core->now_ns;
-    if (connection->marked_lane == connection->stream_lane || now_ns < connection->next_mark_ns)
-        return;
-    connection->marked_lane = connection->stream_lane;
-    connection->next_mark_ns = now_ns + MARK_INTERVAL_NS;
-    connection->stream->ops->mark(connection->stream, connection->marked_lane);
 }
 
 static size_t run(const struct connection *connection, struct lane_queue *queue,
@@ -119,7 +108,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     if (!is_open(connection))
         return received_bytes;
     flow->misplaced = received_bytes && &lane->queue != stream_queue(connection);
-    mark_stream(connection);
+    pace_mark_stream(connection);
     size_t run_bytes = run(connection, &lane->queue, budget_bytes);
     if (received_bytes) {
         connection_keep_borrowed_data(connection);
@@ -138,8 +127,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
 
     /* Unless the next command to come may be one that overtakes. */
     connection->behind =
-        !list_empty(&stream_queue(connection)->sending) &&
-        !list_linked(&connection->loading_link) &&
+        !list_empty(&stream_queue(connection)->sending) && !list_linked(&connection->pace.link) &&
         !(connection->queue.extension && connection->queue.placed_lane == LANE_LATENCY);
     schedule(connection);
     if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
@@ -169,11 +157,11 @@ void connections_probe(struct core *core)
         schedule(connection);
 }
 
-void connections_check_freights(struct core *core)
+void connections_check_pace(struct core *core)
 {
-    LIST_EACH (connection, &core->loading, struct connection, loading_link) {
-        if (connection->freight_due_ns <= core->now_ns) {
-            list_remove(&connection->loading_link);
+    LIST_EACH (connection, &core->paced, struct connection, pace.link) {
+        if (connection->pace.due_ns <= core->now_ns) {
+            list_remove(&connection->pace.link);
             schedule(connection);
         }
     }
@@ -219,7 +207,7 @@ static void arrive_on_data_core(struct message *message, struct core *core)
 {
     struct connection *connection = CONTAINER_OF(message, struct connection, message);
     settle(connection, core, connection->queue.controller->tenant);
-    connection->next_mark_ns = 0;
+    pace_init(&connection->pace);
     connection->grant = connection->queue.controller->grant;
     connection_bind_stages(connection);
     attach(connection);
@@ -237,7 +225,7 @@ void connection_close(struct connection *connection, const char *reason)
     connection_keep_borrowed_data(connection);
     outside_stage_unbind(&connection->outside);
     list_remove(&connection->holding_link);
-    list_remove(&connection->loading_link);
+    list_remove(&connection->pace.link);
     list_append(&connection->core->leaving, &connection->core_link);
 }
 
@@ -379,7 +367,7 @@ struct connection *connection_open(struct stream *stream, const struct port *por
     stream->connection = connection;
     connection->stream_lane = LANE_LATENCY;
     connection->marked_lane = LANE_THROUGHPUT;
-    connection->chunk_bytes = SLICE_MAX_BYTES;
+    pace_init(&connection->pace);
     connection->remainder.bytes = connection->remainder_bytes;
     list_init(&connection->free_requests);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {

@@ -27,6 +27,17 @@ struct connection_lane {
     struct connection *connection;
 };
 
+struct pace {
+    struct list link; /* in its core's list, while the throughput lane's output waits */
+    uint64_t due_ns, freight_due_ns;
+    size_t chunk_bytes; /* the data that one send offers, at most */
+    /* Beside the latency lane, data goes a burst at a time. */
+    size_t burst_bytes, burst_sent_bytes;
+    uint64_t last_sent_ns, queued_ns;
+    size_t overtaking_bytes;
+    uint64_t unmarked_until_ns, next_mark_ns;
+};
+
 struct connection {
     struct nvme_queue queue;
     struct stream *stream;
@@ -40,7 +51,6 @@ struct connection {
     /* Reading the stream is work of the lane that its latest commands were steered to. */
     enum lane stream_lane;
     _Atomic enum lane marked_lane;
-    uint64_t next_mark_ns;
     struct connection_lane lanes[LANE_COUNT];
     struct pdu_stage stage;
     uint32_t stalled_windows;
@@ -53,10 +63,9 @@ struct connection {
     struct request *borrowers[MAX_REQUESTS];
     struct pdu_format format;
     struct freight_remainder remainder;
-    size_t chunk_bytes;      /* the data that one send offers, at most */
-    uint64_t freight_due_ns; /* 0 unless the throughput lane has waited to fill a freight */
+    struct pace pace;
 
-    struct list core_link, holding_link, loading_link, control_link;
+    struct list core_link, holding_link, control_link;
     struct message message;
     uint64_t deadline_ns;
     const char *close_reason; /* set if worth logging */
@@ -81,7 +90,7 @@ void connections_probe(struct core *core);
 
 /* Parts of a core's step. */
 void connections_sweep(struct core *core);
-void connections_check_freights(struct core *core);
+void connections_check_pace(struct core *core);
 void connections_check_windows(struct core *core);
 void connections_depart(struct core *core);
 void connections_expire(uint64_t now_ns);
@@ -108,3 +117,13 @@ void connection_keep_borrowed_data(struct connection *connection);
 void connection_send_now(struct connection *connection, const void *header, const void *payload,
                          uint32_t payload_bytes);
 void connection_close(struct connection *connection, const char *reason);
+
+void pace_init(struct pace *pace);
+/* True if the lane's output should wait for more. */
+bool pace_holds_freight(struct connection *connection, const struct lane_queue *queue);
+/* How much data it may send now. */
+size_t pace_data_bytes(struct connection *connection, const struct lane_queue *queue);
+void pace_note_sent(struct connection *connection, const struct lane_queue *queue,
+                    size_t data_bytes);
+/* Tells the network the stream's lane, if that has changed. */
+void pace_mark_stream(struct connection *connection);

@@ -1,5 +1,4 @@
 /* Turns finished work into PDUs, one freight for each turn. */
-#include "dpdk_app/core/mechanisms.h"
 #include "dpdk_app/net/connection.h"
 
 /* Pieces of a read end on a block boundary, and every turn may send one. */
@@ -10,12 +9,6 @@
  */
 #define LONG_READ_EXTRA_BYTES ((size_t)64 * KIB)
 #define MIN_SEND_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
-#define CHUNK_STEP_BYTES ((size_t)16 * KIB)
-/* A device finishes commands one by one, and a send for each would cost more than all else. */
-#define FREIGHT_TIMER_NS (50 * NS_PER_US)
-/* Likewise for R2Ts, while a host has a megabyte to send. */
-#define SOLICITING_TIMER_NS (250 * NS_PER_US)
-enum { FULL_FREIGHT_WEIGHT = 16, REPLY_WEIGHT = 2, UNDER_WAY_PER_WAITING = 4 };
 
 static_assert(SLICE_MAX_BYTES <= (size_t)FREIGHT_MAX_PAYLOAD_BYTES, "a slice is one freight");
 
@@ -134,70 +127,6 @@ static size_t send_remainder(struct connection *connection, size_t budget_bytes)
     return (size_t)sent;
 }
 
-static bool asked_enough(const struct lane_queue *queue)
-{
-    return queue->solicited_bytes >= MAX_TRANSFER_BYTES;
-}
-
-/*
- * A freight may wait while it is light, and only a small part of what is under way: commands in the
- * backend, or data that the host has been asked for.
- */
-static bool is_light(const struct lane_queue *queue)
-{
-    unsigned weight = 0, count = 0;
-    size_t unasked_bytes = 0;
-    LIST_EACH (request, &queue->replies, struct request, link) {
-        unasked_bytes += request->state == REQUEST_NEEDS_R2T ? request->data_bytes : 0;
-        weight += REPLY_WEIGHT;
-        count++;
-        if (weight >= FULL_FREIGHT_WEIGHT)
-            return false;
-    }
-    LIST_EACH (request, &queue->sending, struct request, link) {
-        weight += howmany(request->data_bytes, PIECE_UNIT_BYTES);
-        count++;
-        if (weight >= FULL_FREIGHT_WEIGHT)
-            return false;
-    }
-    if (asked_enough(queue))
-        return count && unasked_bytes * UNDER_WAY_PER_WAITING <= queue->solicited_bytes;
-    return count && !unasked_bytes && count * UNDER_WAY_PER_WAITING <= queue->in_flight;
-}
-
-static bool waits_for_more(struct connection *connection, const struct lane_queue *queue)
-{
-    struct core *core = connection->core;
-    if (queue->lane != LANE_THROUGHPUT)
-        return false;
-    if ((queue->in_flight || queue->solicited_bytes) && !connection->stalled_windows &&
-        !connection->outside.due_windows && mechanism_is_on(MECHANISM_FREIGHT_TIMER) &&
-        is_light(queue)) {
-        if (!connection->freight_due_ns) {
-            connection->freight_due_ns =
-                core->now_ns + (asked_enough(queue) ? SOLICITING_TIMER_NS : FREIGHT_TIMER_NS);
-            list_append(&core->loading, &connection->loading_link);
-        }
-        if (core->now_ns < connection->freight_due_ns)
-            return true;
-    }
-    connection->freight_due_ns = 0;
-    list_remove(&connection->loading_link);
-    return false;
-}
-
-/* What a socket does not take is copied aside, and nothing can overtake it. */
-static void fit_chunk(struct connection *connection, size_t offered_bytes)
-{
-    size_t left_bytes = connection->remainder.end - connection->remainder.start;
-    if (!mechanism_is_on(MECHANISM_ADAPTIVE_CHUNKS))
-        connection->chunk_bytes = SLICE_MAX_BYTES;
-    else if (left_bytes > CHUNK_STEP_BYTES)
-        connection->chunk_bytes = MAX(connection->chunk_bytes / 2, SLICE_TIGHT_BYTES);
-    else if (offered_bytes + PIECE_UNIT_BYTES > connection->chunk_bytes)
-        connection->chunk_bytes = MIN(connection->chunk_bytes + CHUNK_STEP_BYTES, SLICE_MAX_BYTES);
-}
-
 size_t connection_send(struct connection *connection, struct lane_queue *queue, size_t budget_bytes)
 {
     budget_bytes = MAX(budget_bytes, MIN_SEND_BYTES);
@@ -205,14 +134,14 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         return 0;
     if (freight_remains(&connection->remainder))
         return send_remainder(connection, budget_bytes);
-    if (waits_for_more(connection, queue))
+    if (pace_holds_freight(connection, queue))
         return 0;
 
     const struct freight *freight = &connection->core->freight;
     struct request *request = LIST_FRONT(&queue->sending, struct request, link);
     if (request && request->data_bytes > SLICE_TIGHT_BYTES)
         budget_bytes += LONG_READ_EXTRA_BYTES;
-    budget_bytes = MIN(budget_bytes, connection->chunk_bytes);
+    budget_bytes = MIN(budget_bytes, pace_data_bytes(connection, queue));
     while (connection->stalled_windows && freight_has_room(freight)) {
         unsigned window = (unsigned)__builtin_ctz(connection->stalled_windows);
         connection->stalled_windows &= connection->stalled_windows - 1;
@@ -229,8 +158,8 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         if (!load_data(connection, request, budget_bytes - freight->payload_bytes))
             break;
     }
-    size_t cost_bytes = freight->payload_bytes + freight->framing_bytes;
+    size_t data_bytes = freight->payload_bytes, cost_bytes = data_bytes + freight->framing_bytes;
     send_freight(connection);
-    fit_chunk(connection, cost_bytes);
+    pace_note_sent(connection, queue, data_bytes);
     return cost_bytes;
 }

@@ -1,4 +1,5 @@
 /* A stream on a kernel socket. */
+#include <linux/sock_diag.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -58,6 +59,14 @@ static bool socket_hung_up(const struct stream *stream)
     return poll(&probe, 1, 0) > 0;
 }
 
+static bool socket_is_queued(const struct stream *stream)
+{
+    /* A bare acknowledgement is counted as 2 bytes. */
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+    (void)getsockopt(fd_of(stream), SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)});
+    return memory[SK_MEMINFO_WMEM_ALLOC] > KIB;
+}
+
 static void socket_end_output(struct stream *stream)
 {
     (void)shutdown(fd_of(stream), SHUT_WR);
@@ -69,9 +78,9 @@ static void socket_destroy(struct stream *stream)
     free(CONTAINER_OF(stream, struct socket_stream, stream));
 }
 
-static const struct stream_ops socket_ops = {socket_receive,    socket_send,   socket_attach,
-                                             socket_detach,     socket_mark,   socket_hung_up,
-                                             socket_end_output, socket_destroy};
+static const struct stream_ops socket_ops = {socket_receive,   socket_send,       socket_attach,
+                                             socket_detach,    socket_mark,       socket_hung_up,
+                                             socket_is_queued, socket_end_output, socket_destroy};
 
 struct stream *socket_stream_create(int fd)
 {

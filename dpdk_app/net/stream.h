@@ -18,6 +18,8 @@ struct stream_ops {
     void (*mark)(struct stream *stream, enum lane lane);
     /* Whether the host has closed its end, even behind unread bytes. From any core. */
     bool (*hung_up)(const struct stream *stream);
+    /* Whether anything that it has sent still waits for the link, on this machine. */
+    bool (*is_queued)(const struct stream *stream);
     void (*end_output)(struct stream *stream);
     void (*destroy)(struct stream *stream);
 };

@@ -6,9 +6,9 @@
 
 enum { FIRST_DEPTH_BYTES = 512 * KIB, MIN_DEPTH_BYTES = DEVICE_COMMAND_COST_BYTES };
 /* A command is slow past this many quarters of its service time, or this many deviations over. */
-enum { URGENT_SLOW_QUARTERS = 7, OTHER_SLOW_QUARTERS = 16, SLOW_DEVIATIONS = 4 };
+enum { URGENT_SLOW_QUARTERS = 9, OTHER_SLOW_QUARTERS = 16, SLOW_DEVIATIONS = 4 };
 /* So fewer than one urgent command in a hundred is slow. */
-enum { SHRINK_DIVISOR = 8, URGENT_GROWTH_DIVISOR = 2048 };
+enum { SHRINK_DIVISOR = 8, URGENT_GROWTH_DIVISOR = 1536 };
 /* Depth also grows with time, by at most a quarter for each command, in case those are rare. */
 #define GROWTH_TIME_NS (400 * NS_PER_MS)
 /* A probe all but empties the device, to time a kind of command that is frequent but unknown. */
@@ -103,5 +103,8 @@ void device_adapt(struct device *device, const struct request *request, uint64_t
     uint64_t limit_ns =
         MAX(time->mean_ns * (request->urgent ? URGENT_SLOW_QUARTERS : OTHER_SLOW_QUARTERS) / 4,
             time->mean_ns + SLOW_DEVIATIONS * time->deviation_ns);
-    adjust(depth, request, sample_ns > limit_ns && !request->little_ahead, now_ns);
+    /* It may have ended just after this core last looked, and the rest is not the device's doing.
+     */
+    bool slow = request->lane_queue->dispatcher->last_step_ns > request->submitted_ns + limit_ns;
+    adjust(depth, request, slow && !request->little_ahead, now_ns);
 }

@@ -11,7 +11,7 @@ enum { MAX_BORROWED_RANGES = 256 };
 /* A core's part. */
 struct dispatcher {
     unsigned core_index;
-    uint64_t now_ns;
+    uint64_t now_ns, last_step_ns;
     struct backend_core backends;
     struct list range_waiters;
     struct list throttled; /* lane queues */

@@ -2,6 +2,8 @@
 
 /* Under a flood in the latency lane, the throughput lane still gets one slice in five. */
 #define MAX_LATENCY_STREAK_BYTES ((size_t)4 * SLICE_TIGHT_BYTES)
+/* A flood of lone commands takes its time in system calls, not in bytes. */
+#define MIN_STREAK_TURN_BYTES ((size_t)24 * KIB)
 /* However busy a tenant is elsewhere, its queues here get a sixteenth of its share. */
 #define MAX_ELSEWHERE_RATIO 15
 /* More than any turn is charged, so a share that seems further ahead has wrapped while idle. */
@@ -114,6 +116,6 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     if (!urgent)
         scheduler->latency_streak_bytes = 0;
     else if (bulk)
-        scheduler->latency_streak_bytes += cost_bytes;
+        scheduler->latency_streak_bytes += MAX(cost_bytes, MIN_STREAK_TURN_BYTES);
     return true;
 }

@@ -87,6 +87,11 @@ static bool hung_up(const struct stream *stream)
     return closed;
 }
 
+static bool is_queued(const struct stream *stream)
+{
+    return wire_of(stream)->to_host.arrived < wire_of(stream)->to_host.end;
+}
+
 static void end_output(struct stream *stream)
 {
     wire_of(stream)->target_closed = true;
@@ -99,8 +104,8 @@ static void destroy(struct stream *stream)
 
 struct wire *wire_open(void)
 {
-    static const struct stream_ops ops = {target_receive, target_send, attach,     detach,
-                                          mark,           hung_up,     end_output, destroy};
+    static const struct stream_ops ops = {target_receive, target_send, attach,     detach, mark,
+                                          hung_up,        is_queued,   end_output, destroy};
     struct wire *wire = memory_reserve(sizeof(*wire));
     if (!wire)
         violation("out of memory");

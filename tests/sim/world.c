@@ -38,6 +38,8 @@ static bool add_tenant(struct subsystem *subsystem, unsigned index, struct failu
     if (!tenant)
         return false;
     tenant->lane = index ? LANE_THROUGHPUT : LANE_LATENCY;
+    if (world.capped && random_below(2))
+        budget_set(&tenant->budget, (struct caps){5000, (uint64_t)200 * MIB}, world.now_ns);
     struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
                                      pdu_stage_coalescing_entry(tenant->number)};
     for (unsigned i = 0; i < core_count * ARRAY_LENGTH(changes); i++)
@@ -55,6 +57,7 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
     unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
     volume_open_fn *backend = shape.backend ?: random_below(2) ? sim_memory_open : sim_device_open;
+    world.capped = !shape.backend && !random_below(3);
     struct failure why;
     struct volume_settings settings = {.name = "sim",
                                        .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes,

@@ -36,7 +36,7 @@ extern struct world {
     uint8_t *disk;
     uint32_t block_bytes;
     bool blind; /* a control: hang-ups cannot be probed for */
-    bool disk_frozen;
+    bool disk_frozen, capped;
     bool outside_engine; /* set before world_create */
     uint64_t fenced_probes, preemptions;
     uint64_t engine_totals[OUTSIDE_COUNTER_COUNT];

@@ -245,6 +245,10 @@ def ratios_suite(name: str, where: str, rig: Rig, lacks: list[str], few: bool = 
     }
     rows["4 busy with 128 KiB reads"] = {LANEWAY: ours(m.beside(busy(128 * KIB), 0))}
     rows["1 quiet, 4 busy with 128 KiB reads"] = both(m.beside(busy(128 * KIB)))
+    if few:
+        for label, each in loads((4, "read", 128), (128, "read", 128)):
+            row = rows[f"1 quiet, 4 busy with {label.partition(' read')[0]} reads"]
+            row["no adaptive chunks"] = ours(m.tuned(m.beside(each), without=["adaptive_chunks"]))
     claim = "NVMe-oPF, with 5 tenants at 10 Gb/s: 2.94x SPDK's throughput, and a 33% shorter tail."
     return Suite(name, f"Tenant ratios {where}", rows, claim, rig, lacks=lacks)
 
@@ -254,8 +258,9 @@ def link_suites() -> Iterator[Suite]:
     for gigabits in (1, 10):
         rig = partial(peers.link_rig, gigabits, "pfifo_fast")
         yield ratios_suite(f"link-{gigabits}g", f"on a {gigabits} Gb/s link", rig, lacks)
-    rig = partial(peers.link_rig, 1, "pfifo")
-    yield ratios_suite("link-fifo", "on a 1 Gb/s link that ignores priority", rig, lacks, few=True)
+        rig = partial(peers.link_rig, gigabits, "pfifo")
+        where = f"on a {gigabits} Gb/s link that ignores priority"
+        yield ratios_suite(f"fifo-{gigabits}g", where, rig, lacks, few=True)
 
 
 def device_suite(kind: str, title: str) -> Suite:
