@@ -7,9 +7,9 @@ struct backend_core {
     struct core *core;
     uint64_t now_ns;
     struct uring uring;
-    struct list timed;    /* by `due_ns` */
-    unsigned next_worker; /* only the start of a search */
-    alignas(CACHE_LINE_BYTES) _Atomic(struct backend_io *) returned; /* a stack, from workers */
+    struct list timed;                     /* by `due_ns` */
+    unsigned next_worker;                  /* only the start of a search */
+    _Atomic(struct backend_io *) returned; /* a stack, from workers */
 };
 
 void backend_core_init(struct backend_core *self, struct core *core);

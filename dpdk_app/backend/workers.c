@@ -68,7 +68,8 @@ static void *work(void *argument)
             continue;
         }
         worker->idle = false;
-        uint64_t start_ns = worker->busy_since_ns = monotonic_ns();
+        uint64_t start_ns = monotonic_ns();
+        worker->busy_since_ns = start_ns;
         io->error = worker->pool->run(io);
         worker->busy_since_ns = 0;
         worker->busy_ns += monotonic_ns() - start_ns;

@@ -18,7 +18,10 @@ struct caps {
 struct account {
     struct caps caps;
     uint64_t epoch_ns;
-    alignas(CACHE_LINE_BYTES) _Atomic uint64_t commands, bytes;
+    struct {
+        alignas(CACHE_LINE_BYTES) _Atomic uint64_t commands;
+        _Atomic uint64_t bytes;
+    };
 };
 
 struct budget {

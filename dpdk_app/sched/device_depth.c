@@ -6,7 +6,7 @@
 
 enum { FIRST_DEPTH_BYTES = 512 * KIB, MIN_DEPTH_BYTES = DEVICE_COMMAND_COST_BYTES };
 /* A command is slow past this many quarters of its service time, or this many deviations over. */
-enum { URGENT_SLOW_QUARTERS = 9, OTHER_SLOW_QUARTERS = 16, SLOW_DEVIATIONS = 4 };
+enum { URGENT_SLOW_QUARTERS = 8, OTHER_SLOW_QUARTERS = 16, SLOW_DEVIATIONS = 4 };
 /* So fewer than one urgent command in a hundred is slow. */
 enum { SHRINK_DIVISOR = 8, URGENT_GROWTH_DIVISOR = 1536 };
 /* Depth also grows with time, by at most a quarter for each command, in case those are rare. */

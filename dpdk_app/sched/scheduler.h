@@ -24,7 +24,9 @@ enum { WEIGHT_SHIFT = 20, MAX_WEIGHT = 10000 };
 /* What all cores know of a tenant. */
 struct standing {
     atomic_uint weight;
-    alignas(CACHE_LINE_BYTES) _Atomic uint64_t cost_bytes[LANE_COUNT];
+    struct {
+        alignas(CACHE_LINE_BYTES) _Atomic uint64_t cost_bytes[LANE_COUNT];
+    };
 };
 
 static inline uint64_t weighted(uint64_t cost_bytes, const struct standing *standing)

@@ -103,7 +103,8 @@ static bool open_local(struct laneway *session)
     region->without = session->options.without;
     session->volume =
         (struct namespace_info){reply.nsid, reply.block_shift, reply.block_count, reply.read_only};
-    if (session_on_rings(session) ? open_rings(session, &reply) : open_shared(session, reply.text))
+    if (region->path == LOCAL_SHARED ? open_shared(session, reply.text)
+                                     : open_rings(session, &reply))
         return true;
     failure_set(&session->fallback, session->why.code, "no %s path: %.700s",
                 path_name(region->path), session->why.text);

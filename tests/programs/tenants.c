@@ -25,9 +25,8 @@ static struct client {
     json_t *load;
     struct histogram *latency;
     struct ring *ring;
-    uint32_t submitted, reaped, depth;
+    uint32_t submitted, reaped, depth, free_count;
     uint64_t block_count, started_ns[RING_ENTRIES];
-    unsigned free_count;
     uint16_t free_cids[RING_ENTRIES];
 } clients[MAX_CLIENTS];
 static unsigned client_count;
