@@ -36,8 +36,9 @@ static bool is_open(const struct connection *connection)
 
 static bool has_output(const struct connection *connection, const struct lane_queue *queue)
 {
-    bool waits = queue->lane == LANE_THROUGHPUT && list_linked(&connection->pace.link);
-    return (!waits && (!list_empty(&queue->replies) || !list_empty(&queue->sending))) ||
+    if (queue->lane == LANE_THROUGHPUT && list_linked(&connection->pace.link))
+        return false;
+    return !list_empty(&queue->replies) || !list_empty(&queue->sending) ||
            (queue->lane == connection->stream_lane &&
             (freight_remains(&connection->remainder) || connection->stalled_windows ||
              connection->outside.due_windows));

@@ -33,7 +33,7 @@ struct pace {
     size_t chunk_bytes; /* the data that one send offers, at most */
     /* Beside the latency lane, data goes a burst at a time. */
     size_t burst_bytes, burst_sent_bytes;
-    uint64_t last_sent_ns, queued_ns;
+    uint64_t queued_since_ns, queued_ns;
     size_t overtaking_bytes;
     uint64_t unmarked_until_ns, next_mark_ns;
 };
@@ -121,7 +121,7 @@ void connection_close(struct connection *connection, const char *reason);
 void pace_init(struct pace *pace);
 /* True if the lane's output should wait for more. */
 bool pace_holds_freight(struct connection *connection, const struct lane_queue *queue);
-/* How much data it may send now. */
+/* How much data it may send now. With none, replies wait too, or its queue might never empty. */
 size_t pace_data_bytes(struct connection *connection, const struct lane_queue *queue);
 void pace_note_sent(struct connection *connection, const struct lane_queue *queue,
                     size_t data_bytes);

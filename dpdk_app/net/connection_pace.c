@@ -1,6 +1,6 @@
 /*
  * When a connection sends, and how much: fuller freights for the core's sake, and a short queue in
- * front of the link for the latency lane's. A connection only ever holds itself back.
+ * front of the link for the latency lane's. No connection waits for another.
  */
 #include "dpdk_app/core/mechanisms.h"
 #include "dpdk_app/net/connection.h"
@@ -96,12 +96,13 @@ static bool burst_has_left(struct connection *connection)
 {
     struct pace *pace = &connection->pace;
     struct core *core = connection->core;
-    uint64_t waited_ns = core->now_ns - pace->last_sent_ns;
     if (connection->stream->ops->is_queued(connection->stream)) {
-        pace->queued_ns = waited_ns;
-        if (waited_ns > LINK_STARVED_NS)
-            core->starved_until_ns = core->now_ns + waited_ns;
-        wait_until(connection, core->now_ns + MAX(LINK_POLL_NS, MIN(waited_ns / 8, NS_PER_MS)));
+        pace->queued_since_ns = pace->queued_since_ns ?: core->now_ns;
+        pace->queued_ns = core->now_ns - pace->queued_since_ns;
+        if (pace->queued_ns > LINK_STARVED_NS)
+            core->starved_until_ns = core->now_ns + LINK_STARVED_NS;
+        wait_until(connection,
+                   core->now_ns + MAX(LINK_POLL_NS, MIN(pace->queued_ns / 8, LINK_STARVED_NS / 2)));
         return false;
     }
     size_t bytes = pace->burst_bytes;
@@ -110,7 +111,7 @@ static bool burst_has_left(struct connection *connection)
     else
         bytes += bytes / 8;
     pace->burst_bytes = MIN(MAX(bytes, MIN_BURST_BYTES), MAX_BURST_BYTES);
-    pace->burst_sent_bytes = pace->queued_ns = 0;
+    pace->burst_sent_bytes = pace->queued_since_ns = pace->queued_ns = 0;
     return true;
 }
 
@@ -133,10 +134,10 @@ void pace_note_sent(struct connection *connection, const struct lane_queue *queu
 {
     struct pace *pace = &connection->pace;
     const struct core *core = connection->core;
-    if (data_bytes && sends_in_bursts(connection, queue)) {
+    if (sends_in_bursts(connection, queue))
         pace->burst_sent_bytes += data_bytes;
-        pace->last_sent_ns = core->now_ns;
-    }
+    if (queue->lane == LANE_THROUGHPUT)
+        pace->queued_since_ns = 0;
     /* A link that honours priority would let a flood in the latency lane starve the other. */
     bool overtakes = queue->lane == LANE_LATENCY && core->now_ns < core->starved_until_ns;
     pace->overtaking_bytes = overtakes ? pace->overtaking_bytes + data_bytes : 0;

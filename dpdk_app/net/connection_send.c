@@ -134,14 +134,16 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         return 0;
     if (freight_remains(&connection->remainder))
         return send_remainder(connection, budget_bytes);
-    if (pace_holds_freight(connection, queue))
+    size_t allowed_bytes =
+        pace_holds_freight(connection, queue) ? 0 : pace_data_bytes(connection, queue);
+    if (!allowed_bytes)
         return 0;
 
     const struct freight *freight = &connection->core->freight;
     struct request *request = LIST_FRONT(&queue->sending, struct request, link);
     if (request && request->data_bytes > SLICE_TIGHT_BYTES)
         budget_bytes += LONG_READ_EXTRA_BYTES;
-    budget_bytes = MIN(budget_bytes, pace_data_bytes(connection, queue));
+    budget_bytes = MIN(budget_bytes, allowed_bytes);
     while (connection->stalled_windows && freight_has_room(freight)) {
         unsigned window = (unsigned)__builtin_ctz(connection->stalled_windows);
         connection->stalled_windows &= connection->stalled_windows - 1;

@@ -23,8 +23,10 @@ static bool is_urgent(const struct device *device, const struct lane_queue *queu
 static bool has_room(const struct device *device, const struct lane_queue *queue, unsigned parts)
 {
     uint64_t busy_cores = atomic_load_explicit(&device->busy_cores, memory_order_relaxed);
-    return here(device, queue)->cost_bytes * __builtin_popcountll(busy_cores) * parts <
-           device_depth_bytes(device, queue->dispatcher->now_ns);
+    uint64_t cost_bytes = here(device, queue)->cost_bytes;
+    return cost_bytes < DEVICE_FULL_DEPTH_BYTES &&
+           cost_bytes * __builtin_popcountll(busy_cores) * parts <
+               device_depth_bytes(device, queue->dispatcher->now_ns);
 }
 
 /* The waiter whose turn it is may be short of the core's time, so it can hold back only half. */
