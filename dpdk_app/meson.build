@@ -48,6 +48,7 @@ target = declare_dependency(
       policy_filter_source,
       files(
         'backend/backend_core.c',
+        'backend/copy.c',
         'backend/delay.c',
         'backend/device.c',
         'backend/file.c',
@@ -55,7 +56,6 @@ target = declare_dependency(
         'backend/null.c',
         'backend/ram.c',
         'backend/range_lock.c',
-        'backend/stream_copy.c',
         'backend/uring.c',
         'backend/volume.c',
         'backend/workers.c',

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
-#include "dpdk_app/backend/stream_copy.h"
+#include "dpdk_app/backend/copy.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 /* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */
@@ -35,7 +35,7 @@ void ram_transfer(const struct backend_io *io)
         stream_copy(io->buffer, place, io->bytes);
         stream_copy_fence();
     } else if (io->operation == IO_READ) {
-        memcpy(io->buffer, place, io->bytes);
+        copy_fetching(io->buffer, place, io->bytes, io->next_source);
     } else if (io->operation != IO_FLUSH) {
         memset(place, 0, io->bytes);
     }

@@ -28,6 +28,7 @@ struct backend_io {
     uint64_t offset;
     uint32_t bytes;
     uint8_t *buffer;
+    const uint8_t *next_source; /* a hint for memory: where the next command lies, or NULL */
     /* Called once, on the submitting core, with 0 or a negative errno. */
     void (*done)(struct backend_io *io, int error);
 

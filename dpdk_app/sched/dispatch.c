@@ -372,7 +372,7 @@ static void run_handler(struct request *request)
 
 /*
  * A copy begins with a miss in the TLB and one in the cache. Those of a batch overlap only if they
- * are asked for back to back. The CPU's own prefetcher then does the rest of each block.
+ * are asked for back to back.
  */
 static void prefetch_batch(struct lane_queue *queue)
 {
@@ -383,7 +383,11 @@ static void prefetch_batch(struct lane_queue *queue)
         if (count == PREFETCH_REQUESTS || !request->in_region || !volume_is_memory(volume))
             break;
         request->prefetched = true;
-        blocks[count++] = volume->backend->locate(volume, request->extent_offset);
+        blocks[count] = volume->backend->locate(volume, request->extent_offset);
+        if (count)
+            CONTAINER_OF(request->link.previous, struct request, link)->io.next_source =
+                blocks[count];
+        count++;
     }
     for (unsigned i = 0; i < count; i++)
         __builtin_prefetch(blocks[i], 0, 2);
