@@ -2,15 +2,20 @@
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
+TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
+CRATE := dpdk_app/tcp/smoltcp
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	packages test-packages
+	packages tcp-stack test-packages
 .NOTPARALLEL:
 
-all: packages $(VENV)/installed build/build.ninja
+all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
 	@ninja -C build
 	@meson install -C build --no-rebuild --quiet
+
+# For ports with addresses. Only this needs Rust; once it is built, `make` keeps it current.
+tcp-stack: all $(TCP_STACK)
 
 demo: all
 	@$(BIN)/laneway demo
@@ -45,7 +50,7 @@ ptf: test-tools
 bench-p4: all
 	build/dpdk_app/stage-costs
 
-bench: all
+bench: tcp-stack
 	$(BIN)/laneway bench --output build $(ARGS)
 
 clean:
@@ -58,7 +63,7 @@ test-packages:
 	@scripts/install-packages test
 
 # Packages come first: pip compiles one of PTF's dependencies.
-test-tools: all test-packages $(VENV)/test-installed
+test-tools: tcp-stack test-packages $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
 
 $(VENV)/installed: pyproject.toml
@@ -71,6 +76,11 @@ $(VENV)/test-installed: $(VENV)/installed
 	@echo "Installing the test tools into .venv"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
 	@touch $@
+
+$(TCP_STACK): $(wildcard $(CRATE)/Cargo.* $(CRATE)/src/*)
+	@scripts/cargo build --quiet --release --locked --manifest-path $(CRATE)/Cargo.toml \
+		--target-dir build/cargo
+	@install -D build/cargo/release/$(@F) $@
 
 build/build.ninja:
 	meson setup build --prefix $(VENV) --libdir lib

@@ -24,12 +24,13 @@
 
 static const char usage[] =
     "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"
+    "                      [--hugepages] [--pci ADDRESS]...\n"
     "`laneway serve` runs this for you. Hosts are accepted after the laneway_start RPC.\n";
 
 struct options {
     const char *rpc_path;
     int cpus[MAX_DATA_CORES];
-    unsigned cpu_count;
+    struct eal_options eal;
 };
 
 static bool add_cpu(struct options *options, const char *text)
@@ -37,9 +38,9 @@ static bool add_cpu(struct options *options, const char *text)
     char *end;
     long cpu = strtol(text, &end, 10);
     if (end == text || *end || cpu < 0 || cpu >= CPU_SETSIZE ||
-        options->cpu_count == MAX_DATA_CORES)
+        options->eal.cpu_count == MAX_DATA_CORES)
         return false;
-    options->cpus[options->cpu_count++] = (int)cpu;
+    options->cpus[options->eal.cpu_count++] = (int)cpu;
     return true;
 }
 
@@ -48,6 +49,8 @@ static bool parse_options(int argc, char **argv, struct options *options)
     static const struct option known[] = {{"rpc-socket", required_argument, NULL, 'r'},
                                           {"core", required_argument, NULL, 'c'},
                                           {"exit-with-parent", no_argument, NULL, 'p'},
+                                          {"hugepages", no_argument, NULL, 'h'},
+                                          {"pci", required_argument, NULL, 'd'},
                                           {0}};
     int option;
     while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
@@ -55,10 +58,14 @@ static bool parse_options(int argc, char **argv, struct options *options)
             options->rpc_path = optarg;
         else if (option == 'p')
             (void)prctl(PR_SET_PDEATHSIG, SIGTERM);
+        else if (option == 'h')
+            options->eal.hugepages = true;
+        else if (option == 'd' && options->eal.pci_count < MAX_PCI_DEVICES)
+            options->eal.pci_addresses[options->eal.pci_count++] = optarg;
         else if (option != 'c' || !add_cpu(options, optarg))
             return false;
     }
-    return optind == argc && options->rpc_path && options->cpu_count;
+    return optind == argc && options->rpc_path && options->eal.cpu_count;
 }
 
 /* Before any thread starts, so that all inherit the mask. Returns the stop signals' descriptor. */
@@ -108,15 +115,15 @@ static bool drain(void)
 int main(int argc, char **argv)
 {
     int stop_fd = prepare_process();
-    struct options options = {0};
+    struct options options = {.eal.cpus = options.cpus};
     if (!parse_options(argc, argv, &options)) {
         (void)fputs(usage, stderr);
         return 2;
     }
     struct failure why = {-EMFILE, "cannot watch for signals"};
     struct watcher stop_watcher = {stop_requested};
-    if (!eal_start(options.cpus, options.cpu_count, &why) ||
-        !target_create(options.cpus, options.cpu_count, &why) ||
+    if (!eal_start(&options.eal, &why) ||
+        !target_create(options.cpus, options.eal.cpu_count, &why) ||
         !core_watch(CONTROL_CORE, stop_fd, EPOLLIN, &stop_watcher) ||
         !rpc_server_open(options.rpc_path, &why)) {
         (void)fprintf(stderr, "laneway: %s\n", why.text);

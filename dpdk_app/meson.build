@@ -39,9 +39,30 @@ pipeline_library = static_library(
   dependencies: [common, dpdk],
 )
 
+# Ports, and TCP on them, which `laneway perf --port` uses too. Checksums need -O3's vectors.
+port_network = declare_dependency(
+  dependencies: [dpdk, threads],
+  link_args: ['-Wl,--export-dynamic-symbol=setsockopt,--export-dynamic-symbol=rte_intr_callback_unregister'],
+  link_with: static_library(
+    'port_network',
+    'core/eal.c',
+    'net/driver_fixes.c',
+    'net/port_drivers.c',
+    'net/raw_port.c',
+    'tcp/endpoint.c',
+    'tcp/flow.c',
+    'tcp/frame.c',
+    'tcp/smoltcp.c',
+    'tcp/stack_receive.c',
+    'tcp/stack_send.c',
+    dependencies: [common, dpdk],
+    override_options: 'optimization=3',
+  ),
+)
+
 # All but main, so that the simulation can link it.
 target = declare_dependency(
-  dependencies: target_dependencies,
+  dependencies: [target_dependencies, port_network],
   link_with: [
     static_library(
       'target',
@@ -73,7 +94,6 @@ target = declare_dependency(
         'control/rpc_tuning.c',
         'control/tables.c',
         'core/core.c',
-        'core/eal.c',
         'core/log.c',
         'core/target.c',
         'local/client.c',
@@ -81,15 +101,14 @@ target = declare_dependency(
         'local/policy.c',
         'local/rings.c',
         'local/vm.c',
-        'net/af_packet_fanout.c',
         'net/connection.c',
         'net/connection_pace.c',
         'net/connection_receive.c',
         'net/connection_send.c',
         'net/connection_steer.c',
         'net/listener.c',
+        'net/port_stream.c',
         'net/ports.c',
-        'net/raw_port.c',
         'net/socket_stream.c',
         'nvme/admin.c',
         'nvme/commands.c',
@@ -122,7 +141,6 @@ executable(
   'laneway-target',
   'main.c',
   dependencies: target,
-  link_args: '-Wl,--export-dynamic-symbol=setsockopt',
   install: true,
   install_dir: program_dir,
 )

@@ -1,8 +1,7 @@
 public_include = include_directories('include')
 symbol_map = meson.current_source_dir() / 'lib/laneway.map'
 
-liblaneway = shared_library(
-  'laneway',
+library_sources = files(
   'lib/broker.c',
   'lib/controller.c',
   'lib/descriptor.c',
@@ -18,8 +17,14 @@ liblaneway = shared_library(
   'lib/staging.c',
   'lib/url.c',
   'lib/vm.c',
+)
+library_dependencies = [common, uuid, dependency('liburiparser')]
+liblaneway = shared_library(
+  'laneway',
+  library_sources,
+  'lib/transport_socket.c',
   include_directories: public_include,
-  dependencies: [common, uuid, dependency('liburiparser')],
+  dependencies: library_dependencies,
   link_args: '-Wl,--version-script=' + symbol_map,
   link_depends: symbol_map,
   version: meson.project_version(),
@@ -34,7 +39,7 @@ import('pkgconfig').generate(
 )
 
 tool_dependencies = [
-  laneway,
+  declare_dependency(include_directories: public_include),
   common_base,
   jansson,
   threads,
@@ -56,12 +61,25 @@ foreach name, sources : tools
   executable(
     name,
     sources,
-    dependencies: tool_dependencies,
+    dependencies: [laneway, tool_dependencies],
     link_with: tool_library,
     install: true,
     install_dir: program_dir,
     install_rpath: '$ORIGIN/../../' + get_option('libdir'),
   )
 endforeach
+
+# The load generator again, with the library's own code on another transport.
+executable(
+  'laneway-load-port',
+  tools['laneway-load'],
+  'tools/transport_port.c',
+  objects: liblaneway.extract_objects(library_sources),
+  c_args: '-DLOAD_ON_PORT',
+  dependencies: [tool_dependencies, library_dependencies, port_network],
+  link_with: tool_library,
+  install: true,
+  install_dir: program_dir,
+)
 
 executable('hello', 'examples/hello.c', dependencies: laneway)

@@ -2,17 +2,43 @@
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
 #include "dpdk_app/net/connection.h"
+#include "dpdk_app/net/port_stream.h"
 #include "dpdk_app/net/ports.h"
 #include "dpdk_app/pipeline/engine.h"
 
 enum { DEFAULT_ENGINE_TIMEOUT_MS = 50, MAX_ENGINE_TIMEOUT_MS = 5000 };
 
+static bool take_texts(json_t *list, struct ip_settings *ip,
+                       bool (*take)(struct ip_settings *, const char *, struct failure *),
+                       struct failure *why)
+{
+    bool fits = !list || json_is_array(list);
+    for (size_t i = 0; fits && i < json_array_size(list); i++) {
+        const char *text = json_string_value(json_array_get(list, i));
+        if ((fits = text) && !take(ip, text, why))
+            return false;
+    }
+    return fits || FAIL(why, RPC_INVALID_PARAMS, "addresses and gateways are lists of text");
+}
+
 static json_t *create_port(json_t *params, struct failure *why)
 {
-    const char *name, *device;
-    if (!rpc_unpack(params, why, "{ss ss}", "name", &name, "device", &device))
+    struct port_request request = {0};
+    struct ip_settings ip = {0};
+    json_t *addresses = NULL, *gateways = NULL;
+    json_int_t mtu = 0, vlan = 0;
+    if (!rpc_unpack(params, why, "{ss ss s?o s?o s?I s?I}", "name", &request.name, "device",
+                    &request.device, "addresses", &addresses, "gateways", &gateways, "mtu", &mtu,
+                    "vlan", &vlan) ||
+        !take_texts(addresses, &ip, ip_settings_add_address, why) ||
+        !take_texts(gateways, &ip, ip_settings_add_gateway, why))
         return NULL;
-    unsigned number = ports_add(name, device, why);
+    if (vlan < 0 || vlan >= RTE_ETHER_MAX_VLAN_ID || (vlan && !ip.address_count))
+        return RPC_ERROR(why, RPC_INVALID_PARAMS, "vlan is from 1 to 4094, and needs addresses");
+    request.mtu = MIN((uint64_t)mtu, UINT_MAX);
+    unsigned number = ports_add(request, &ip, vlan, why);
+    if (number && ip.address_count)
+        tables_link_ports(number, number + STACK_PORT_OFFSET);
     return number ? json_integer(number) : NULL;
 }
 
@@ -30,13 +56,14 @@ static json_t *set_engine(json_t *params, struct failure *why)
 
 json_t *rpc_describe_ports(void)
 {
-    static const char *const names[PORT_COUNTER_COUNT] = {"received_frames", "sent_frames",
-                                                          "unsent_frames", "oversized_frames"};
+    static const char *const names[PORT_COUNTER_COUNT] = {"received_frames", "sent_frames", "unsent_frames", "oversized_frames", "malformed_frames", "foreign_frames", "overflowed_frames"};
     json_t *list = json_array();
     const struct raw_port *port;
     for (unsigned number = 1; (port = ports_by_number(number)); number++) {
+        const struct endpoint *endpoint = ports_endpoint(number);
+        json_t *tcp = endpoint ? json_pack("{si si sI}", "connections", endpoint->flow_count - endpoint->opening_count, "half_open", endpoint->opening_count, "abandoned_handshakes", (json_int_t)endpoint->abandoned_handshakes) : NULL;
         json_t *description =
-            json_pack("{ss si ss}", "name", port->name, "number", number, "device", port->device);
+            json_pack("{ss si ss si si sb sb sb so?}", "name", port->name, "number", number, "device", port->device, "mtu", port->mtu, "queues", port->queue_count, "up", raw_port_is_up(port), "checksum_offload", port->sums_frames, "segmentation_offload", port->cuts_segments, "tcp", tcp);
         for (unsigned i = 0; i < PORT_COUNTER_COUNT; i++)
             json_object_set_new(description, names[i], json_integer((json_int_t)port->counters[i]));
         json_array_append_new(list, description);

@@ -40,8 +40,30 @@ bool tables_change_on_ports(struct table_change change)
 {
     if (!table_change_apply(CONTROL_CORE->port_pipeline, &change))
         return false;
-    core_call(PORT_CORE, apply_on_ports, &change);
+    for (unsigned i = 1; i < core_count; i++)
+        core_call(cores[i], apply_on_ports, &change);
     return true;
+}
+
+static void set_on_ports(const char *table_name, const char *action_name, struct p4_entry entry)
+{
+    unsigned table = p4_find_table(table_name);
+    entry.action = p4_find_action(table, action_name);
+    tables_change_on_ports((struct table_change){.table = table, .entry = entry});
+}
+
+void tables_link_ports(unsigned host_port, unsigned target_port)
+{
+    enum { VERDICT_LATENCY = 2, VERDICT_OTHER = 4 }; /* as in p4/headers.p4 */
+    for (unsigned verdict = VERDICT_LATENCY; verdict <= VERDICT_OTHER; verdict++) {
+        bool urgent = verdict == VERDICT_LATENCY;
+        set_on_ports("steering", "send",
+                     (struct p4_entry){{host_port, verdict}, .arguments = {target_port, urgent}});
+        set_on_ports("steering", "send",
+                     (struct p4_entry){{target_port, verdict}, .arguments = {host_port, urgent}});
+    }
+    set_on_ports("port_role", "hosts", (struct p4_entry){{host_port}});
+    set_on_ports("port_role", "target", (struct p4_entry){{target_port}});
 }
 
 struct meter_change {
@@ -60,7 +82,8 @@ bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates
 {
     if (!p4_meter_set(CONTROL_CORE->port_pipeline, meter, index, rates))
         return false;
-    core_call(PORT_CORE, set_meter, &(struct meter_change){meter, index, rates});
+    for (unsigned i = 1; i < core_count; i++)
+        core_call(cores[i], set_meter, &(struct meter_change){meter, index, rates});
     return true;
 }
 
@@ -80,6 +103,8 @@ static void add_cells(struct core *core, void *argument)
 
 void tables_add_array(unsigned array, bool on_ports, uint64_t *totals)
 {
+    if (on_ports)
+        add_cells(CONTROL_CORE, &(struct array_sum){array, on_ports, totals});
     for (unsigned i = 1; i < core_count; i++)
         core_call(cores[i], add_cells, &(struct array_sum){array, on_ports, totals});
 }

@@ -12,6 +12,8 @@ unsigned tables_version(void);
 
 /* As tables_change, for the pipeline of the raw ports, which must exist. */
 bool tables_change_on_ports(struct table_change change);
+/* Lets frames pass between the two, before any agent has said more. */
+void tables_link_ports(unsigned host_port, unsigned target_port);
 bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates);
 
 /* Adds the cells of a counter or register to `totals`: the ports', or every data core's. */

@@ -191,11 +191,15 @@ static void sleep_for(struct core *core)
     core->asleep = true;
     bool needs_polling = dispatcher_doze(&core->dispatcher, true);
     atomic_thread_fence(memory_order_seq_cst);
-    LIST_EACH (poller, &core->pollers, struct poller, link)
-        needs_polling |= poller->expecting;
+    bool has_work = false;
+    LIST_EACH (poller, &core->pollers, struct poller, link) {
+        enum rest rest = poller->rest ? poller->rest(poller, core) : REST_FREELY;
+        needs_polling |= poller->expecting || rest == REST_BRIEFLY;
+        has_work |= rest == REST_NOT;
+    }
     if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->paced))
         timeout_ms = SHORT_SLEEP_MS;
-    if (!rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
+    if (has_work || !rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
         timeout_ms = 0;
     poll_events(core, timeout_ms);
     dispatcher_doze(&core->dispatcher, false);

@@ -21,11 +21,15 @@ struct watcher {
     void (*ready)(struct watcher *watcher, uint32_t epoll_events);
 };
 
+enum rest { REST_FREELY, REST_BRIEFLY, REST_NOT };
+
 /* Work that no descriptor announces. `poll` is bounded, and true if it did any. */
 struct poller {
     struct list link;
     bool (*poll)(struct poller *poller, struct core *core);
     bool expecting; /* the core may then sleep only briefly */
+    /* Optional. It is asked once other cores would wake this one. */
+    enum rest (*rest)(struct poller *poller, const struct core *core);
 };
 
 struct core {
@@ -36,7 +40,7 @@ struct core {
     struct scheduler scheduler;
     struct dispatcher dispatcher;
     struct p4_pipeline *pipeline;
-    struct p4_pipeline *port_pipeline; /* on the port and control cores, once there is a port */
+    struct p4_pipeline *port_pipeline; /* once there is a port */
     struct list pollers;
 
     struct list connections, local_clients;
@@ -62,7 +66,7 @@ struct core {
 extern struct core *cores[MAX_CORES];
 extern unsigned core_count;
 #define CONTROL_CORE (cores[0])
-#define PORT_CORE (cores[1]) /* the data core that also polls raw ports */
+#define PORT_CORE (cores[1]) /* the data core that also polls ports that forward */
 
 /* Adds the next core; the first is the control core. */
 bool core_add(int cpu, struct failure *why);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* Address space: only what tables, rings and ports use of it becomes memory. */
-enum { HEAP_BASE_MIB = 64, HEAP_PER_CORE_MIB = 4 };
+enum { HEAP_BASE_MIB = 1024, HEAP_PER_CORE_MIB = 64, FIXED_ARGUMENTS = 12 };
 
 static cpu_set_t spare_cpus;
 
@@ -40,8 +40,10 @@ static char *describe_lcores(const cpu_set_t *allowed, const int *cpus, unsigned
     return text;
 }
 
-bool eal_start(const int *cpus, unsigned cpu_count, struct failure *why)
+bool eal_start(const struct eal_options *options, struct failure *why)
 {
+    const int *cpus = options->cpus;
+    unsigned cpu_count = options->cpu_count;
     cpu_set_t allowed;
     CPU_ZERO(&allowed);
     (void)sched_getaffinity(0, sizeof(allowed), &allowed);
@@ -54,14 +56,30 @@ bool eal_start(const int *cpus, unsigned cpu_count, struct failure *why)
 
     char heap_mib[16];
     (void)snprintf(heap_mib, sizeof(heap_mib), "%u", HEAP_BASE_MIB + HEAP_PER_CORE_MIB * cpu_count);
-    char *arguments[] = {
-        "laneway", "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry",
-        "-m",      heap_mib,    "--lcores", lcores,        "--log-level=lib.*:error"};
+    const char *arguments[FIXED_ARGUMENTS + 2 * MAX_PCI_DEVICES] = {
+        "laneway", "--no-telemetry", "--lcores", lcores, "--log-level=lib.*:error",
+        "--log-level=pmd.*:critical"};
+    int count = 0;
+    while (arguments[count])
+        count++;
+    arguments[count++] = options->hugepages ? "--in-memory" : "--no-shconf";
+    if (!options->hugepages) {
+        arguments[count++] = "--no-huge";
+        arguments[count++] = "-m";
+        arguments[count++] = heap_mib;
+    }
+    if (!options->pci_count)
+        arguments[count++] = "--no-pci";
+    for (unsigned i = 0; i < options->pci_count; i++) {
+        arguments[count++] = "--allow";
+        arguments[count++] = options->pci_addresses[i];
+    }
     rte_openlog_stream(stderr);
-    int result = rte_eal_init(ARRAY_LENGTH(arguments), arguments);
+    int result = rte_eal_init(count, (char **)arguments);
     free(lcores);
     if (result < 0)
-        return FAIL(why, -EINVAL, "DPDK did not start (are all the cores available?): %s",
+        return FAIL(why, -EINVAL, "DPDK did not start (are all the cores%s available?): %s",
+                    options->pci_count || options->hugepages ? ", hugepages and NICs" : "",
                     rte_strerror(rte_errno));
     return true;
 }

@@ -127,6 +127,17 @@ static size_t send_remainder(struct connection *connection, size_t budget_bytes)
     return (size_t)sent;
 }
 
+/* What a stream does not take has to be copied aside. */
+static size_t fit_to_stream(struct connection *connection, size_t data_bytes)
+{
+    const struct stream *stream = connection->stream;
+    if (!stream->ops->room_bytes)
+        return data_bytes;
+    size_t room_bytes = stream->ops->room_bytes(stream);
+    connection->writable = room_bytes >= 2 * MIN_SEND_BYTES;
+    return connection->writable ? MIN(data_bytes, room_bytes - room_bytes / 32) : 0;
+}
+
 size_t connection_send(struct connection *connection, struct lane_queue *queue, size_t budget_bytes)
 {
     budget_bytes = MAX(budget_bytes, MIN_SEND_BYTES);
@@ -136,7 +147,7 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
         return send_remainder(connection, budget_bytes);
     size_t allowed_bytes =
         pace_holds_freight(connection, queue) ? 0 : pace_data_bytes(connection, queue);
-    if (!allowed_bytes)
+    if (!allowed_bytes || !(allowed_bytes = fit_to_stream(connection, allowed_bytes)))
         return 0;
 
     const struct freight *freight = &connection->core->freight;

@@ -10,6 +10,9 @@
 
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/net/connection.h"
+#include "dpdk_app/net/ports.h"
+
+enum { NO_SOCKET = -1 };
 
 static struct listener {
     struct watcher watcher;
@@ -18,12 +21,6 @@ static struct listener {
 } listeners[MAX_PORTS];
 static unsigned listener_count;
 static bool started;
-
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
 
 static struct port describe(const union socket_address *address)
 {
@@ -37,24 +34,31 @@ static struct port describe(const union socket_address *address)
     return port;
 }
 
+struct connection *listener_admit(struct stream *stream, const struct port *port,
+                                  const union socket_address *local_address,
+                                  const union socket_address *peer_address)
+{
+    struct connection *connection = connection_open(stream, port);
+    if (!connection)
+        return NULL;
+    struct nvme_queue *queue = &connection->queue;
+    struct port local = describe(local_address), peer = describe(peer_address);
+    memcpy(queue->local_address, local.address, sizeof(queue->local_address));
+    (void)snprintf(queue->peer, sizeof(queue->peer), peer.family == AF_INET ? "%s:%u" : "[%s]:%u",
+                   peer.address, peer.number);
+    return connection;
+}
+
 static void open_connection(const struct listener *listener, int fd,
                             const union socket_address *peer_address)
 {
     union socket_address local_address = {0};
     socklen_t length = sizeof(local_address);
     struct stream *stream = NULL;
-    if (getsockname(fd, &local_address.any, &length) != 0 || !(stream = socket_stream_create(fd))) {
+    if (getsockname(fd, &local_address.any, &length) == 0 && (stream = socket_stream_create(fd)))
+        listener_admit(stream, &listener->port, &local_address, peer_address);
+    else
         close(fd);
-        return;
-    }
-    struct connection *connection = connection_open(stream, &listener->port);
-    if (!connection)
-        return;
-    struct nvme_queue *queue = &connection->queue;
-    struct port local = describe(&local_address), peer = describe(peer_address);
-    memcpy(queue->local_address, local.address, sizeof(queue->local_address));
-    (void)snprintf(queue->peer, sizeof(queue->peer), peer.family == AF_INET ? "%s:%u" : "[%s]:%u",
-                   peer.address, peer.number);
 }
 
 static void accept_connection(struct watcher *watcher, uint32_t events)
@@ -75,7 +79,7 @@ static void accept_connection(struct watcher *watcher, uint32_t events)
 static bool watch(struct listener *listener)
 {
     listener->watcher.ready = accept_connection;
-    return core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
+    return listener->fd == NO_SOCKET || core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
 }
 
 static int bind_socket(const struct addrinfo *address)
@@ -93,19 +97,30 @@ static int bind_socket(const struct addrinfo *address)
     return error;
 }
 
+const struct port *listener_find(const union socket_address *address)
+{
+    struct port port = describe(address);
+    for (unsigned i = 0; i < listener_count; i++) {
+        const struct port *known = &listeners[i].port;
+        if (known->number == port.number && strcmp(known->address, port.address) == 0)
+            return known;
+    }
+    return NULL;
+}
+
 static const struct port *find_or_bind(const struct addrinfo *address, int *error)
 {
     union socket_address copy = {0};
     memcpy(&copy, address->ai_addr, MIN(address->ai_addrlen, sizeof(copy)));
+    const struct port *known = listener_find(&copy);
+    if (known)
+        return known;
     struct port port = describe(&copy);
-    for (port.index = 0; port.index < listener_count; port.index++) {
-        const struct port *known = &listeners[port.index].port;
-        if (known->number == port.number && strcmp(known->address, port.address) == 0)
-            return known;
-    }
-    int fd = listener_count < MAX_PORTS ? bind_socket(address) : -ENOSPC;
-    if (fd < 0) {
-        *error = fd;
+    port.index = listener_count;
+    int fd = NO_SOCKET;
+    if (listener_count == MAX_PORTS ||
+        (!ports_have_address(port.address) && (fd = bind_socket(address)) < 0)) {
+        *error = listener_count == MAX_PORTS ? -ENOSPC : fd;
         return NULL;
     }
     struct listener *listener = &listeners[listener_count];

@@ -1,10 +1,24 @@
-/* Listeners and streams on kernel sockets. Control core only. */
+/* Listeners: on a DPDK port if it has the address, or else on a kernel socket. Control core only. */
 #pragma once
 
 #include "dpdk_app/nvme/subsystem.h"
 
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct stream;
+
 /* Finds or binds a listener. Port 0 is not allowed. */
 const struct port *listener_open(const char *address, const char *service, struct failure *why);
+/* The one for exactly that address and port, or NULL. */
+const struct port *listener_find(const union socket_address *address);
+/* As connection_open, for a stream between those addresses. */
+struct connection *listener_admit(struct stream *stream, const struct port *port,
+                                  const union socket_address *local_address,
+                                  const union socket_address *peer_address);
 
 /* Until this call, hosts wait in the listeners' backlogs. */
 void listeners_start(void);

@@ -1,122 +1,214 @@
 #include "dpdk_app/net/raw_port.h"
 
 #include <errno.h>
-#include <net/if.h>
+#include <pthread.h>
 #include <rte_ethdev.h>
+#include <rte_malloc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-#define AF_PACKET_PREFIX "af_packet:"
+#include "dpdk_app/net/port_drivers.h"
+
 enum {
-    MAX_MTU = 16000,
-    FRAME_OVERHEAD_BYTES = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN,
-    /* The kernel's header, and enough to tell a frame that it had to cut from a whole one. */
-    SLOT_OVERHEAD_BYTES = 128,
-    MIN_BLOCK_BYTES = 64 * KIB,
-    RING_BYTES = 8 * MIB,
-    POOL_FRAMES = 4 * PORT_BURST_FRAMES - 1, /* no frame is kept from one poll to the next */
+    RECEIVE_SLOTS = 1024,
+    SEND_SLOTS = 512,
+    XDP_SLOTS = 2048,
+    CACHED_FRAMES = 128,
+    MIN_WAITING_FRAMES = 256,
+    WAITING_BYTES = 8 * MIB,
 };
+#define SUM_OFFLOADS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
+#define SEGMENT_OFFLOADS (SUM_OFFLOADS | RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO)
 
-/* Asks by a packet socket, so that a lack of privilege shows here and not inside the driver. */
-static bool examine(const char *interface, unsigned *mtu, struct failure *why)
+static struct port_queue *memif_queues[RTE_MAX_ETHPORTS];
+static pthread_mutex_t memif_queues_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void watch_bursts(uint16_t id, struct port_queue *queue)
 {
-    struct ifreq flags = {0};
-    if (!*interface || strlen(interface) >= IFNAMSIZ || strpbrk(interface, ",=[]"))
-        return FAIL(why, -EINVAL, "\"%s\" is not an interface name that DPDK can take", interface);
-    memcpy(flags.ifr_name, interface, strlen(interface));
-    struct ifreq size = flags;
-    int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return FAIL(why, -errno,
-                    "cannot open a packet socket: %s; run as root, or grant "
-                    "CAP_NET_RAW, CAP_NET_ADMIN and CAP_IPC_LOCK",
-                    strerror(errno));
-    bool found = ioctl(fd, SIOCGIFFLAGS, &flags) == 0 && ioctl(fd, SIOCGIFMTU, &size) == 0;
-    close(fd);
-    if (!found)
-        return FAIL(why, -ENODEV, "there is no interface %s; `ip link` lists them", interface);
-    if (!(flags.ifr_flags & IFF_UP))
-        return FAIL(why, -ENETDOWN, "%s is down; run `ip link set %s up`", interface, interface);
-    if (size.ifr_mtu > MAX_MTU)
-        return FAIL(why, -EINVAL, "the MTU of %s is over %d; lower it", interface, MAX_MTU);
-    *mtu = (unsigned)size.ifr_mtu;
-    return true;
+    pthread_mutex_lock(&memif_queues_lock);
+    memif_queues[id] = queue;
+    pthread_mutex_unlock(&memif_queues_lock);
 }
 
-static int start(struct raw_port *port, const char *dpdk_name, uint32_t slot_bytes)
+static void pass_through(rte_spinlock_t *lock)
 {
-    port->pool = rte_pktmbuf_pool_create(dpdk_name, POOL_FRAMES, 0, 0,
-                                         slot_bytes + RTE_PKTMBUF_HEADROOM, SOCKET_ID_ANY);
-    if (!port->pool)
-        return -rte_errno;
-    int error = rte_eth_dev_configure(port->id, 1, 1, &(struct rte_eth_conf){0});
-    error = error ?: rte_eth_rx_queue_setup(port->id, 0, 0, SOCKET_ID_ANY, NULL, port->pool);
-    error = error ?: rte_eth_tx_queue_setup(port->id, 0, 0, SOCKET_ID_ANY, NULL);
+    while (!rte_spinlock_trylock(lock))
+        sched_yield();
+    rte_spinlock_unlock(lock);
+}
+
+void raw_ports_await_bursts(void)
+{
+    pthread_mutex_lock(&memif_queues_lock);
+    for (unsigned id = 0; id < RTE_MAX_ETHPORTS; id++) {
+        if (memif_queues[id]) {
+            pass_through(&memif_queues[id]->receiving);
+            pass_through(&memif_queues[id]->sending);
+        }
+    }
+    pthread_mutex_unlock(&memif_queues_lock);
+}
+
+static struct rte_mempool *create_pool(unsigned frame_count, unsigned buffer_bytes, bool cached)
+{
+    static unsigned serial;
+    char name[RTE_MEMPOOL_NAMESIZE];
+    (void)snprintf(name, sizeof(name), "frames%u", serial++);
+    unsigned cache = cached ? CACHED_FRAMES : 0;
+    return rte_pktmbuf_pool_create(name, frame_count + 2 * cache * rte_lcore_count(), cache, 0,
+                                   buffer_bytes + RTE_PKTMBUF_HEADROOM, SOCKET_ID_ANY);
+}
+
+static int start_queue(struct raw_port *port, unsigned index, const struct port_plan *plan,
+                       bool has_stack)
+{
+    struct port_queue *queue = &port->queues[index];
+    bool xdp = plan->driver == DRIVER_AF_XDP;
+    unsigned kept_frames = has_stack ? 2 * port->waiting_frames : 4 * PORT_BURST_FRAMES;
+    queue->pool = create_pool(plan->held_frames + kept_frames, plan->buffer_bytes, has_stack);
+    /* Frames that wait must not leave none to send, but af_xdp copies any from another pool. */
+    queue->send_pool = queue->pool;
+    if (has_stack && !xdp)
+        queue->send_pool = create_pool(
+            plan->held_frames + 4 * PORT_BURST_FRAMES * rte_lcore_count(),
+            MAX(plan->buffer_bytes, port->cuts_segments * (MAX_OFFLOADED_BYTES + KIB / 4)), true);
+    if (!queue->pool || !queue->send_pool)
+        return -ENOMEM;
+    uint16_t receive_slots = xdp ? XDP_SLOTS : RECEIVE_SLOTS;
+    uint16_t send_slots = xdp ? XDP_SLOTS : SEND_SLOTS;
+    int error = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
+    error = error ?: rte_eth_rx_queue_setup(port->id, index, receive_slots, SOCKET_ID_ANY, NULL,
+                                            queue->pool);
+    return error ?: rte_eth_tx_queue_setup(port->id, index, send_slots, SOCKET_ID_ANY, NULL);
+}
+
+static int choose_offloads(struct raw_port *port, struct rte_eth_conf *settings, bool has_stack)
+{
+    struct rte_eth_dev_info info;
+    int error = rte_eth_dev_info_get(port->id, &info);
+    if (error)
+        return error;
+    settings->rxmode.mtu = port->mtu;
+    uint64_t hashed = info.flow_type_rss_offloads & RTE_ETH_RSS_TCP;
+    port->queue_count =
+        hashed ? MIN(port->queue_count, (unsigned)MIN(info.max_rx_queues, info.max_tx_queues)) : 1;
+    if (port->queue_count > 1) {
+        settings->rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+        settings->rx_adv_conf.rss_conf.rss_hf = hashed;
+    }
+    if (!has_stack)
+        return 0;
+    settings->rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
+    port->sums_frames = (info.tx_offload_capa & SUM_OFFLOADS) == SUM_OFFLOADS;
+    port->cuts_segments = (info.tx_offload_capa & SEGMENT_OFFLOADS) == SEGMENT_OFFLOADS &&
+                          port->mtu < MAX_OFFLOADED_BYTES;
+    settings->txmode.offloads =
+        (port->sums_frames ? SUM_OFFLOADS : 0) | (port->cuts_segments ? SEGMENT_OFFLOADS : 0);
+    return 0;
+}
+
+static int start(struct raw_port *port, const struct port_plan *plan, bool has_stack)
+{
+    struct rte_eth_conf settings = {0};
+    int error = plan->driver == DRIVER_PCI ? choose_offloads(port, &settings, has_stack) : 0;
+    error = error ?: rte_eth_dev_configure(port->id, port->queue_count, port->queue_count,
+                                           &settings);
+    for (unsigned i = 0; !error && i < port->queue_count; i++)
+        error = start_queue(port, i, plan, has_stack);
+    if (plan->driver == DRIVER_MEMIF)
+        watch_bursts(port->id, port->queues);
     error = error ?: rte_eth_dev_start(port->id);
-    return error ?: rte_eth_promiscuous_enable(port->id);
+    error = error ?: rte_eth_macaddr_get(port->id, &port->mac);
+    if (error || plan->driver == DRIVER_MEMIF)
+        return error;
+    /* Neighbour discovery is multicast, and not every driver can admit only that. */
+    return has_stack && rte_eth_allmulticast_enable(port->id) == 0
+               ? 0
+               : rte_eth_promiscuous_enable(port->id);
 }
 
-bool raw_port_open(struct raw_port *port, const char *name, const char *device, unsigned serial,
-                   struct failure *why)
+bool raw_port_open(struct raw_port *port, const struct port_request *request, struct failure *why)
 {
-    if (strncmp(device, AF_PACKET_PREFIX, strlen(AF_PACKET_PREFIX)) != 0)
-        return FAIL(why, -EINVAL, "a device is written \"" AF_PACKET_PREFIX "INTERFACE\"");
-    const char *interface = device + strlen(AF_PACKET_PREFIX);
-    unsigned mtu;
-    if (!examine(interface, &mtu, why))
+    static unsigned serial;
+    struct port_plan plan;
+    if (!port_plan_make(&plan, request, serial++, why))
         return false;
-
-    uint32_t slot_bytes = rte_align32pow2(mtu + FRAME_OVERHEAD_BYTES + SLOT_OVERHEAD_BYTES);
-    char dpdk_name[RTE_MEMPOOL_NAMESIZE], arguments[128];
-    (void)snprintf(dpdk_name, sizeof(dpdk_name), "net_af_packet%u", serial);
-    (void)snprintf(arguments, sizeof(arguments), "iface=%s,blocksz=%u,framesz=%u,framecnt=%u",
-                   interface, MIN_BLOCK_BYTES, slot_bytes, RING_BYTES / slot_bytes);
-    *port = (struct raw_port){.max_frame_bytes = mtu + FRAME_OVERHEAD_BYTES};
-    if (rte_eal_hotplug_add("vdev", dpdk_name, arguments) != 0 ||
-        rte_eth_dev_get_port_by_name(dpdk_name, &port->id) != 0)
-        return FAIL(why, -EIO,
-                    "DPDK's af_packet driver did not take %s; it must be installed, "
-                    "and able to lock %u MiB",
-                    interface, 2 * RING_BYTES / MIB);
-    port->name = strdup(name);
-    port->device = strdup(device);
-    int error = port->name && port->device ? start(port, dpdk_name, slot_bytes) : -ENOMEM;
+    unsigned waiting_frames = rte_align32prevpow2(WAITING_BYTES / plan.buffer_bytes);
+    *port = (struct raw_port){
+        .mtu = plan.mtu,
+        .queue_count = plan.queue_count,
+        .waiting_frames = MIN(MAX(waiting_frames, MIN_WAITING_FRAMES), MAX_WAITING_FRAMES)};
+    if ((plan.driver != DRIVER_PCI && rte_eal_hotplug_add("vdev", plan.dpdk_name, plan.arguments)) ||
+        rte_eth_dev_get_port_by_name(plan.dpdk_name, &port->id) != 0)
+        return FAIL(why, -EIO, "DPDK did not take %s; %s", request->device, plan.remedy);
+    port->name = strdup(request->name);
+    port->device = strdup(request->device);
+    port->queues = rte_calloc(NULL, plan.queue_count, sizeof(*port->queues), 0);
+    bool allocated = port->name && port->device && port->queues;
+    int error = allocated ? start(port, &plan, request->has_stack) : -ENOMEM;
     if (!error)
         return true;
     raw_port_close(port);
-    return FAIL(why, error, "cannot start a port on %s: %s", interface, rte_strerror(-error));
+    if (error == -ENOMEM)
+        return FAIL(why, error, "no memory for the frames of %s; reserve more hugepages",
+                    request->device);
+    return FAIL(why, -EIO, "cannot start a port on %s; %s", request->device, plan.remedy);
 }
 
 void raw_port_close(struct raw_port *port)
 {
     struct rte_eth_dev_info info;
     bool known = rte_eth_dev_info_get(port->id, &info) == 0;
+    watch_bursts(port->id, NULL);
     (void)rte_eth_promiscuous_disable(port->id);
     (void)rte_eth_dev_stop(port->id);
     (void)rte_eth_dev_close(port->id);
     if (known)
         (void)rte_dev_remove(info.device);
-    rte_mempool_free(port->pool);
+    for (unsigned i = 0; port->queues && i < port->queue_count; i++) {
+        if (port->queues[i].send_pool != port->queues[i].pool)
+            rte_mempool_free(port->queues[i].send_pool);
+        rte_mempool_free(port->queues[i].pool);
+    }
+    rte_free(port->queues);
     free(port->name);
     free(port->device);
 }
 
-unsigned raw_port_receive(struct raw_port *port, struct rte_mbuf *frames[PORT_BURST_FRAMES])
+bool raw_port_is_up(const struct raw_port *port)
 {
-    unsigned count = rte_eth_rx_burst(port->id, 0, frames, PORT_BURST_FRAMES), kept = 0;
+    struct rte_eth_link link;
+    return rte_eth_link_get_nowait(port->id, &link) == 0 && link.link_status;
+}
+
+unsigned raw_port_receive(struct raw_port *port, unsigned queue,
+                          struct rte_mbuf *frames[PORT_BURST_FRAMES])
+{
+    if (!rte_spinlock_trylock(&port->queues[queue].receiving))
+        return 0;
+    unsigned count = rte_eth_rx_burst(port->id, queue, frames, PORT_BURST_FRAMES), kept = 0;
+    rte_spinlock_unlock(&port->queues[queue].receiving);
     if (!count)
         return 0;
     for (unsigned i = 0; i < count; i++) {
-        if (rte_pktmbuf_pkt_len(frames[i]) <= port->max_frame_bytes)
+        if (frames[i]->pkt_len <= port->mtu + FRAME_OVERHEAD_BYTES && frames[i]->nb_segs == 1)
             frames[kept++] = frames[i];
         else
-            rte_pktmbuf_free(frames[i]);
+            raw_port_drop(port, frames[i], PORT_OVERSIZED);
     }
     port->counters[PORT_RECEIVED] += kept;
-    port->counters[PORT_OVERSIZED] += count - kept;
     return kept;
+}
+
+unsigned raw_port_offer(struct raw_port *port, unsigned queue, struct rte_mbuf **frames,
+                        unsigned count)
+{
+    if (!rte_spinlock_trylock(&port->queues[queue].sending))
+        return 0;
+    unsigned sent = rte_eth_tx_burst(port->id, queue, frames, count);
+    rte_spinlock_unlock(&port->queues[queue].sending);
+    port->counters[PORT_SENT] += sent;
+    return sent;
 }
 
 void raw_port_send(struct raw_port *port, struct rte_mbuf **frames, unsigned count)
@@ -126,13 +218,12 @@ void raw_port_send(struct raw_port *port, struct rte_mbuf **frames, unsigned cou
     for (unsigned i = 0; i < count; i++) {
         const struct rte_ether_hdr *header = rte_pktmbuf_mtod(frames[i], struct rte_ether_hdr *);
         bool tagged = header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN);
-        if (rte_pktmbuf_pkt_len(frames[i]) + (tagged ? 0 : RTE_VLAN_HLEN) <= port->max_frame_bytes)
+        if (frames[i]->pkt_len + (tagged ? 0 : RTE_VLAN_HLEN) <= port->mtu + FRAME_OVERHEAD_BYTES)
             frames[kept++] = frames[i];
         else
             rte_pktmbuf_free(frames[i]);
     }
-    unsigned sent = rte_eth_tx_burst(port->id, 0, frames, kept);
+    unsigned sent = raw_port_offer(port, 0, frames, kept);
     rte_pktmbuf_free_bulk(frames + sent, kept - sent);
-    port->counters[PORT_SENT] += sent;
     port->counters[PORT_UNSENT] += count - sent;
 }

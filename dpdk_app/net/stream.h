@@ -1,4 +1,4 @@
-/* A byte stream to a host. Kernel sockets are one kind; the tests' simulation is another. */
+/* A byte stream to a host: on a kernel socket, on a DPDK port, or in the tests' simulation. */
 #pragma once
 
 #include "common/extension.h"
@@ -22,6 +22,8 @@ struct stream_ops {
     bool (*is_queued)(const struct stream *stream);
     void (*end_output)(struct stream *stream);
     void (*destroy)(struct stream *stream);
+    /* What a send would take now. NULL if only trying can tell. */
+    size_t (*room_bytes)(const struct stream *stream);
 };
 
 struct stream {

@@ -59,7 +59,8 @@ static struct core *least_loaded_core(enum lane lane)
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue)
 {
     enum lane lane = controller->tenant->lane;
-    struct core *core = least_loaded_core(lane);
+    struct core *core = queue->nearest_core ? queue->nearest_core(queue) : NULL;
+    core = core ?: least_loaded_core(lane);
     if (!tenant_add_queue(controller->tenant, core->index))
         return false;
     core->queue_counts[lane]++;

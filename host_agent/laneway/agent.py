@@ -114,13 +114,15 @@ class Agent:
                 self.rpc.call("laneway_tenant_set_policy", name=tenant.name, policy=policy)
 
     def configure(self, target_identity: UUID) -> None:
-        # Listeners come first: a port that is taken must stop us before any file is made.
+        for port in self.config.port:
+            settings = port.model_dump(mode="json", exclude={"trust_dscp"})
+            settings["gateways"] = settings.pop("gateway")
+            with self.blaming(key_of(port, "device")):
+                self.rpc.call("laneway_port_create", **settings)
+        # Listeners come early: a port that is taken must stop us before any file is made.
         for number, listener in enumerate(self.config.listener, start=1):
             with self.blaming(f"listener {number}: address"):
                 self.add_listener(DISCOVERY_NQN, listener.address)
-        for port in self.config.port:
-            with self.blaming(key_of(port, "device")):
-                self.rpc.call("laneway_port_create", name=port.name, device=port.device)
         if engine := self.config.p4.engine:
             timeout_ms = self.config.p4.engine_timeout_ms
             self.rpc.call("laneway_p4_set_engine", port=engine, timeout_ms=timeout_ms)
@@ -153,7 +155,7 @@ def main() -> None:
             if not rpc.call("laneway_get_status")["started"]:
                 Agent(Path(given["path"]), config, rpc).configure(UUID(given["identity"]))
             Broker(config, socket.socket(fileno=int(sys.argv[1]))).start()
-            if config.p4.address or any(isinstance(link.host_port, str) for link in config.link):
+            if config.p4.address or config.port:
                 from laneway.p4.keeper import keep
 
                 asyncio.run(keep(config, rpc, announce_ready))

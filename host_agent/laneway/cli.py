@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
 from laneway import config, load, p4_commands, paths, status, vm
 from laneway.agent import Agent
@@ -16,6 +17,7 @@ from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
 from laneway.load import Client, Connection, Mechanism, Workload
 from laneway.rpc import Rpc
+from laneway.schema import Port
 from laneway.serve import serve as run_server
 from laneway.units import parse_size
 
@@ -68,6 +70,14 @@ def size_of(option: str, text: str, minimum: int = 0) -> int:
     if size < minimum:
         raise typer.BadParameter("must not be 0", param_hint=option)
     return size
+
+
+def port_of(device: str, source: str, gateway: str | None, vlan: int | None, mtu: int | None) -> Port:
+    keys = {"device": device, "addresses": source, "gateway": gateway or []}
+    try:
+        return Port.model_validate(keys | {"name": "perf", "vlan": vlan, "mtu": mtu})
+    except ValidationError as error:
+        raise typer.BadParameter(config.explain(error.errors()[0])) from None
 
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML configuration file.")]
@@ -147,6 +157,15 @@ def perf(
     lane: LaneOption = None,
     path: PathOption = None,
     force: Force = False,
+    port: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="Bypass the kernel, on this DPDK port.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="ADDRESS/PREFIX", help="The port's own address.")
+    ] = None,
+    gateway: Annotated[str | None, typer.Option(help="The port's router.")] = None,
+    vlan: Annotated[int | None, typer.Option(min=1, max=4094, help="The port's VLAN.")] = None,
+    mtu: Annotated[int | None, typer.Option(min=576, max=16000, help="The port's MTU.")] = None,
 ) -> None:
     """Measure a volume, on laneway or any other NVMe/TCP target."""
     if not 0 < runtime <= MAX_RUNTIME_S:
@@ -155,6 +174,11 @@ def perf(
         )
     if rate is not None and not 0.001 <= rate <= 10**9:
         raise typer.BadParameter("must be from 0.001 to 1000000000", param_hint="--rate")
+    own_port = None
+    if port or source or gateway or vlan or mtu:
+        if not (port and source) or path not in (None, DataPath.AUTO, DataPath.TCP):
+            raise LanewayError("a DPDK port needs both --port and --source, and has only --path tcp")
+        own_port, path = port_of(port, source, gateway, vlan, mtu), DataPath.TCP
     off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
     connection = Connection(url, hostnqn, lane, path, stock, digests, window, off)
     workloads = [
@@ -174,7 +198,8 @@ def perf(
         )
         for job in range(numjobs)
     ]
-    report = load.run([[Client(connection, [each])] for each in workloads], runtime, force=force)
+    threads = [[Client(connection, [each])] for each in workloads]
+    report = load.run(threads, runtime, force=force, port=own_port)
     total = report["total"] | {key: report[key] for key in ("path", "fallback_reason", "extension")}
     total |= load.breakdown(report)
     print(json.dumps(total) if as_json else load.describe(total, verify))

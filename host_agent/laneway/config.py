@@ -155,7 +155,10 @@ def summary(config: Config) -> list[str]:
         facts += [f"{tenant.wire_rate} bytes/s on the wire"] * bool(tenant.wire_rate)
         facts += [f"in bursts of {tenant.wire_burst} bytes"] * bool(tenant.wire_burst)
         lines.append(f"tenant {tenant.name}: {', '.join(facts)}")
-    lines += [f"port {port.name}: {port.device}" for port in config.port]
+    for port in config.port:
+        facts = [port.device, *map(str, port.addresses), *(f"gateway {g}" for g in port.gateway)]
+        facts += [f"MTU {port.mtu}"] * bool(port.mtu) + [f"VLAN {port.vlan}"] * bool(port.vlan)
+        lines.append(f"port {port.name}: {', '.join(facts)}" + ", DSCP trusted" * port.trust_dscp)
     for link in config.link:
         lines.append(
             "link: hosts on port {}, target on {}, its latency lane on {}".format(*link.ends)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from laneway import paths
 from laneway.local_access import uid_of
-from laneway.schema import ANYONE, DELAY_KEYS, GUEST, Config, Port, Tenant, Volume
+from laneway.schema import ANYONE, DEFAULT_PORT, DELAY_KEYS, GUEST, Address, Config, Port, Tenant, Volume
 from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
@@ -80,7 +80,8 @@ def check_listeners(config: Config) -> Iterator[Problem]:
         for other in addresses[:index]:
             wildcard = address.host.is_unspecified or other.host.is_unspecified
             same_port = (address.port, address.host.version) == (other.port, other.host.version)
-            if same_port and (wildcard or address.host == other.host):
+            on_port = any(port.has(each.host) for port in config.port for each in (address, other))
+            if same_port and ((wildcard and not on_port) or address.host == other.host):
                 yield f"listener {index + 1}: address", f"{address} overlaps {other}; keep one"
 
 
@@ -172,10 +173,10 @@ def check_classifiers(config: Config) -> Iterator[Problem]:
         claims = [(tenant, value) for tenant in config.tenant for value in getattr(tenant, key)]
         for (tenant, value), (other, _) in repeats(claims, lambda claim: claim[1]):
             yield key_of(tenant, key), f'{value} is also listed by "{other.name}"; list it once'
-    trusted = any(link.trust_dscp for link in config.link)
+    trusted = any(link.trust_dscp for link in config.link) or any(p.trust_dscp for p in config.port)
     for tenant in config.tenant:
         if tenant.dscp and not trusted:
-            yield key_of(tenant, "dscp"), "needs a [[link]] with trust_dscp = true; add one"
+            yield key_of(tenant, "dscp"), "needs a [[link]] or [[port]] with trust_dscp = true; add one"
         if tenant.wire_burst and not tenant.wire_rate:
             yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
 
@@ -197,11 +198,33 @@ def check_policy(tenant: Tenant, config: Config) -> Iterator[Problem]:
             yield f"{where}: ranges {number}", f"must be whole blocks of {block_size} bytes"
 
 
+def check_port(port: Port, config: Config) -> Iterator[Problem]:
+    for key in ("gateway", "vlan", "trust_dscp"):
+        if getattr(port, key) and not port.addresses:
+            yield key_of(port, key), "needs addresses; add those, or remove this key"
+    listened = any(port.has(listener.address.host) for listener in config.listener)
+    if port.addresses and not listened:
+        example = Address(port.addresses[0].ip, DEFAULT_PORT)
+        yield key_of(port, "addresses"), f'no listener has one; add one with address = "{example}"'
+    for gateway in port.gateway if port.addresses else ():
+        near = any(gateway in address.network for address in port.addresses)
+        if not (near or (gateway.version == 6 and gateway.is_link_local)) or port.has(gateway):
+            yield key_of(port, "gateway"), f"{gateway} is no neighbour in a subnet of this port"
+    for gateway, _ in repeats(port.gateway, attrgetter("version")):
+        yield key_of(port, "gateway"), f"has two for IPv{gateway.version}; keep one"
+
+
 def check_wiring(config: Config) -> Iterator[Problem]:
     for key in ("name", "device"):
         for port, _ in repeats(config.port, attrgetter(key)):
             yield key_of(port, key), "is also another port's; change one"
-    uses: list[tuple[str, int | str]] = []
+    owned = [(port, address.ip) for port in config.port for address in port.addresses]
+    for (port, address), _ in repeats(owned, lambda pair: pair[1]):
+        yield key_of(port, "addresses"), f"{address} is given twice; keep one"
+    for port in config.port:
+        yield from check_port(port, config)
+    uses: list[tuple[str, int | str]]
+    uses = [(key_of(port, "addresses"), port.name) for port in config.port if port.addresses]
     if config.p4.engine:
         uses += [("p4: engine", config.p4.engine), ("p4: engine_port", config.p4.engine_port)]
     for number, link in enumerate(config.link, start=1):

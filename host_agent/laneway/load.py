@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass
 from enum import IntFlag, auto
 from typing import Any
 
-from laneway import paths
+from laneway import hugepages, paths
 from laneway.errors import LanewayError, printable
+from laneway.schema import Port
 
 Report = dict[str, Any]
 
@@ -71,6 +72,12 @@ class ToolFailedError(LanewayError):
         self.explained = status == 1  # it has said why itself
 
 
+def describe_port(port: Port) -> dict[str, object]:
+    description = port.model_dump(include={"device", "mtu", "vlan"}, exclude_none=True)
+    description |= {"source": str(port.addresses[0]), "hugepages": hugepages.suffice([port], 1)}
+    return description | ({"gateway": str(port.gateway[0])} if port.gateway else {})
+
+
 def run(
     threads: list[list[Client]],
     runtime_s: float,
@@ -80,9 +87,10 @@ def run(
     cpu: int | None = None,
     idle: Sequence[Connection] = (),
     on_progress: Callable[[Report], None] | None = None,
+    port: Port | None = None,
 ) -> Report:
-    """Each list of clients is driven by one thread."""
-    job = {
+    """Each list of clients is driven by one thread. On a port, one thread drives them all."""
+    job: dict[str, object] = {
         "threads": threads,
         "idle": idle,
         "runtime_s": runtime_s,
@@ -90,8 +98,11 @@ def run(
         "force": force,
         "progress": on_progress is not None,
     }
+    if port:
+        job["threads"] = [[client for clients in threads for client in clients]]
+        job["port"] = describe_port(port)
     pinned = [] if cpu is None else ["taskset", "--cpu-list", str(cpu)]
-    command = [*pinned, os.fspath(paths.program("laneway-load"))]
+    command = [*pinned, os.fspath(paths.program("laneway-load-port" if port else "laneway-load"))]
     report: Report = {}
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

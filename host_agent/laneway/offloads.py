@@ -9,10 +9,11 @@ from typing import Any
 
 from laneway.config_checks import Problem, key_of
 from laneway.errors import LanewayError
-from laneway.schema import Config
+from laneway.schema import Config, Port
 
 # What `ethtool -k` calls each, and what `ethtool -K` does.
 SENDING = {"tx-checksumming": "tx", "tcp-segmentation-offload": "tso"}
+TAGGING = {"tx-vlan-offload": "txvlan"}  # XDP does not see a tag that is beside its frame
 MERGING = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
 
 Interface = dict[str, Any]
@@ -41,17 +42,17 @@ def is_veth(interface: Interface) -> bool:
     return bool(interface.get("linkinfo", {}).get("info_kind") == "veth")
 
 
-def check_far_end(where: str, interface: Interface) -> Iterator[Problem]:
+def check_far_end(where: str, interface: Interface, kinds: dict[str, str]) -> Iterator[Problem]:
     """A veth's far end can be seen here, or in a namespace that has a name."""
     if "link_netnsid" not in interface:
-        yield from unsuitable(where, interface["link"], SENDING)
+        yield from unsuitable(where, interface["link"], kinds)
         return
     for space in ask("ip", "-json", "netns", "list"):
         if space.get("id") == interface["link_netnsid"]:
             for far in ask("ip", "-json", "-netns", space["name"], "link"):
                 if far["ifindex"] == interface["link_index"]:
                     inside = "ip", "netns", "exec", space["name"]
-                    yield from unsuitable(where, far["ifname"], SENDING, *inside)
+                    yield from unsuitable(where, far["ifname"], kinds, *inside)
 
 
 def check_listeners(config: Config, interfaces: list[Interface]) -> Iterator[Problem]:
@@ -63,12 +64,23 @@ def check_listeners(config: Config, interfaces: list[Interface]) -> Iterator[Pro
                 yield from unsuitable(f"listener {number}: address", interface["ifname"], SENDING)
 
 
+def check_port(port: Port, interface: Interface) -> Iterator[Problem]:
+    where = key_of(port, "device")
+    if port.driver == "af_packet":  # XDP comes before merging
+        yield from unsuitable(where, interface["ifname"], MERGING)
+    tags_hide = port.driver == "af_xdp" and port.vlan
+    if is_veth(interface):
+        yield from check_far_end(where, interface, SENDING | TAGGING if tags_hide else SENDING)
+    elif tags_hide:
+        yield from unsuitable(where, interface["ifname"], {"rx-vlan-offload": "rxvlan"})
+
+
 def check(config: Config) -> Iterator[Problem]:
     linked = {end for link in config.link for end in link.ends}
     # Without an engine or a link, a device is taken to lie between its ports 1 and 2.
     device_on_wire = not config.p4.engine or any(isinstance(end, int) for end in linked)
     behind_bmv2 = config.p4.address and not config.p4.binary and device_on_wire
-    ports = [port for port in config.port if port.name in linked]
+    ports = [port for port in config.port if port.interface and (port.name in linked or port.addresses)]
     if not ports and not behind_bmv2:
         return
     interfaces = ask("ip", "-json", "-details", "address")
@@ -77,6 +89,8 @@ def check(config: Config) -> Iterator[Problem]:
     for port in ports:
         for interface in interfaces:
             if interface["ifname"] == port.interface:
-                yield from unsuitable(key_of(port, "device"), port.interface, MERGING)
-                if is_veth(interface):
-                    yield from check_far_end(key_of(port, "device"), interface)
+                yield from check_port(port, interface)
+            for entry in interface["addr_info"]:
+                if port.has(ip_address(entry["local"])):
+                    remedy = f"ip address del {entry['local']}/{entry['prefixlen']} dev {interface['ifname']}"
+                    yield key_of(port, "addresses"), f"the kernel has one too; run `{remedy}`"

@@ -32,11 +32,14 @@ GUEST = "guest"
 ANYONE = "*"
 MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
+KERNEL_DRIVERS = ("af_packet", "af_xdp")
 DELAY_KEYS = ("channels", "read_us", "write_us", "channel_bandwidth")
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Address(NamedTuple):
-    host: ipaddress.IPv4Address | ipaddress.IPv6Address
+    host: IpAddress
     port: int
 
     def __str__(self) -> str:
@@ -86,14 +89,43 @@ def to_subnet(value: object) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     return given.network
 
 
-def to_port_device(value: object) -> str:
-    driver, _, interface = (part.strip() for part in str(value).partition(":"))
-    if driver.lower() != "af_packet" or not re.fullmatch(r"\w[\w.-]{0,14}", interface, re.ASCII):
-        raise ValueError(
-            f'{value!r} is not available; write "af_packet:" and an interface, like '
-            '"af_packet:eth1", as this release has no other driver'
-        )
-    return f"af_packet:{interface}"
+def to_port_device(value: object, folder: Path = Path()) -> str:
+    text = str(value).strip()
+    if match := re.fullmatch(r"([\da-f]{4,8}:)?[\da-f]{2}:[01][\da-f]\.[0-7]", text.lower()):
+        return match[0] if match[1] else f"0000:{match[0]}"
+    driver, _, name = (part.strip() for part in text.partition(":"))
+    if driver.lower() == "memif" and name.isprintable() and name:
+        return f"memif:{folder / name}"
+    if driver.lower() in KERNEL_DRIVERS and re.fullmatch(r"\w[\w.-]{0,14}", name, re.ASCII):
+        return f"{driver.lower()}:{name}"
+    raise ValueError(
+        f'{value!r} is not a device; write "af_xdp:" or "af_packet:" and an interface, like '
+        '"af_xdp:eth1", "memif:" and a socket\'s path, or a PCI address, like "0000:3b:00.0"'
+    )
+
+
+def check_host_ip(address: IpAddress) -> IpAddress:
+    if address.is_unspecified or address.is_multicast or address.is_reserved or "%" in str(address):
+        raise ValueError(f"{address} cannot be a host's address")
+    return address
+
+
+def to_own_address(value: object) -> ipaddress.IPv4Interface | ipaddress.IPv6Interface:
+    try:
+        address = ipaddress.ip_interface(str(value).strip() if "/" in str(value) else "")
+    except ValueError:
+        remedy = 'write it like "192.0.2.1/24"'
+        raise ValueError(f"{value!r} is not an address with its prefix; {remedy}") from None
+    check_host_ip(address.ip)
+    return address
+
+
+def to_ip(value: object) -> IpAddress:
+    return check_host_ip(ipaddress.ip_address(str(value).strip()))
+
+
+def to_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 def check_device_port(value: object) -> int:
@@ -295,14 +327,38 @@ class Volume(Table):
     channel_bandwidth: Rate | None = None
 
 
+OwnAddress = Annotated[
+    ipaddress.IPv4Interface | ipaddress.IPv6Interface,
+    PlainValidator(to_own_address),
+    PlainSerializer(str),
+]
+Gateway = Annotated[IpAddress, PlainValidator(to_ip), PlainSerializer(str)]
+
+
+def to_device_in_file(value: object, info: ValidationInfo) -> str:
+    return to_port_device(value, info.context["folder"] if info.context else Path())
+
+
 class Port(Table):
-    not_implemented = ("address", "addresses", "mtu", "vlan", "gateway")
     name: Name
-    device: Annotated[str, PlainValidator(to_port_device)]
+    device: Annotated[str, PlainValidator(to_device_in_file)]
+    addresses: Annotated[list[OwnAddress], BeforeValidator(to_list), Field(max_length=8)] = []
+    gateway: Annotated[list[Gateway], BeforeValidator(to_list)] = []
+    mtu: Annotated[StrictInt, Field(ge=576, le=16000)] | None = None
+    vlan: Annotated[StrictInt, Field(ge=1, le=4094)] | None = None
+    trust_dscp: StrictBool = False
 
     @property
-    def interface(self) -> str:
-        return self.device.partition(":")[2]
+    def driver(self) -> str:
+        driver = self.device.partition(":")[0]
+        return driver if driver in (*KERNEL_DRIVERS, "memif") else "pci"
+
+    @property
+    def interface(self) -> str | None:
+        return self.device.partition(":")[2] if self.driver in KERNEL_DRIVERS else None
+
+    def has(self, host: IpAddress) -> bool:
+        return any(address.ip == host for address in self.addresses)
 
 
 class Link(Table):

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from laneway import agent, broker, device_state, identity, offloads, paths
+from laneway import agent, broker, device_state, hugepages, identity, offloads, paths
 from laneway.config import ConfigError
 from laneway.config_checks import key_of
 from laneway.errors import LanewayError, printable
@@ -106,6 +106,8 @@ class Server:
         command += ["--rpc-socket", str(self.config.run_dir / paths.RPC_SOCKET_NAME)]
         for cpu in self.config.cores or [min(os.sched_getaffinity(0))]:
             command += ["--core", str(cpu)]
+        command += ["--hugepages"] * hugepages.suffice(self.config.port, command.count("--core"))
+        command += [f"--pci={port.device}" for port in self.config.port if port.driver == "pci"]
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

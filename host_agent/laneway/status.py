@@ -96,8 +96,13 @@ def host_row(controller: Status) -> list[object]:
 
 
 def port_row(port: Status) -> list[object]:
-    counts = (port[f"{kind}_frames"] for kind in ("received", "sent", "unsent", "oversized"))
-    return [port["number"], port["name"], port["device"], *(f"{count:,}" for count in counts)]
+    kinds = ("unsent", "oversized", "malformed", "foreign", "overflowed")
+    drops = [f"{count:,} {kind}" for kind in kinds if (count := port[f"{kind}_frames"])]
+    if port["tcp"] and (count := port["tcp"]["abandoned_handshakes"]):
+        drops.append(f"{count:,} handshakes")
+    counts = (f"{port[f'{kind}_frames']:,}" for kind in ("received", "sent"))
+    device = port["device"] + ", down" * (not port["up"])
+    return [port["number"], port["name"], device, *counts, ", ".join(drops) or "none"]
 
 
 def mediation_lines(status: Status) -> Iterable[str]:
@@ -149,7 +154,7 @@ def show(status: Status) -> None:
     else:
         console.print("No host is connected.")
     if status["ports"]:
-        port_titles = ("port", "name", "device", "received", "sent", "unsent", "oversized")
+        port_titles = ("port", "name", "device", "received", "sent", "dropped")
         console.print(table(port_titles, map(port_row, status["ports"])))
     for line in (*mediation_lines(status), *p4_lines(status)):
         console.print(Text(printable(line)))

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "common/tcp_socket.h"
 #include "initiator/lib/session.h"
 
 static struct queue_settings settings_of(struct laneway *session)
@@ -36,7 +35,7 @@ static bool open_sockets(struct laneway *session)
             return false;
         add_channel(session, lane, queue);
         if (lane == LANE_LATENCY)
-            tcp_socket_mark(queue->fd, lane);
+            transport_mark(queue->fd, lane);
     }
     return count > 0;
 }

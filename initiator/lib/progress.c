@@ -130,8 +130,7 @@ static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_
                                           POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
     }
     uint64_t wait_ns = session_must_poll(session) ? VM_POLL_INTERVAL_NS : wake_ns - now_ns;
-    struct timespec wait = timespec_of(wait_ns);
-    (void)ppoll(waits, LANE_COUNT, &wait, NULL);
+    transport_wait(waits, LANE_COUNT, wait_ns);
     check_region_socket(session);
 }
 

@@ -2,32 +2,10 @@
 #include "initiator/lib/queue.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "common/tcp_socket.h"
 #include "initiator/lib/region.h"
-
-static int connect_within(const struct addrinfo *to, uint32_t timeout_ms)
-{
-    int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    int error = connect(fd, to->ai_addr, to->ai_addrlen) == 0 ? 0 : errno;
-    if (error == EINPROGRESS) {
-        socklen_t length = sizeof(error);
-        error = ETIMEDOUT;
-        if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLOUT, 0}, 1, (int)timeout_ms)) > 0)
-            (void)getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
-    }
-    if (!error)
-        return fd;
-    close(fd);
-    return -error;
-}
 
 static bool dial(struct queue *queue, const struct address *address)
 {
@@ -37,12 +15,11 @@ static bool dial(struct queue *queue, const struct address *address)
         return FAIL(queue->why, -EHOSTUNREACH, "cannot find host %s: %s", address->host,
                     gai_strerror(error));
     for (const struct addrinfo *next = found; next && queue->fd < 0; next = next->ai_next)
-        queue->fd = connect_within(next, queue->timeout_ms);
+        queue->fd = transport_connect(next, queue->timeout_ms);
     freeaddrinfo(found);
     if (queue->fd < 0)
         return FAIL(queue->why, queue->fd, "cannot connect to %s port %s: %s", address->host,
                     address->service, strerror(-queue->fd));
-    tcp_socket_tune(queue->fd);
     return true;
 }
 
@@ -67,7 +44,7 @@ static bool run_until(struct queue *queue, bool (*done)(const struct queue *))
             return FAIL(queue->why, -ETIMEDOUT, "the target did not answer within %u ms",
                         queue->timeout_ms);
         struct pollfd wait = {queue->fd, POLLIN | (queue_has_output(queue) ? POLLOUT : 0), 0};
-        (void)poll(&wait, 1, (int)howmany(deadline_ns - now_ns, NS_PER_MS));
+        transport_wait(&wait, 1, deadline_ns - now_ns);
     }
     return false;
 }
@@ -113,7 +90,7 @@ struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
 void queue_close(struct queue *queue)
 {
     if (queue && queue->fd >= 0)
-        close(queue->fd);
+        transport_close(queue->fd);
     free(queue);
 }
 
@@ -201,7 +178,7 @@ static size_t load_data(struct queue *queue, struct command *command, size_t roo
 
 static ssize_t send_pieces(void *queue, const struct iovec *pieces, unsigned count)
 {
-    return tcp_socket_send(((struct queue *)queue)->fd, pieces, count);
+    return transport_send(((struct queue *)queue)->fd, pieces, count);
 }
 
 bool queue_send(struct queue *queue, size_t slice_bytes)

@@ -5,6 +5,7 @@
 #include "common/freight.h"
 #include "common/list.h"
 #include "common/pdu_reader.h"
+#include "initiator/lib/transport.h"
 #include "initiator/lib/url.h"
 
 enum {

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "common/tcp_socket.h"
 #include "initiator/lib/region.h"
 
 static bool violation(const struct queue *queue, const char *what)
@@ -154,7 +153,7 @@ bool queue_receive(struct queue *queue, size_t slice_bytes)
     for (size_t moved_bytes = 0; moved_bytes < slice_bytes / 4 * 3;) {
         struct iovec plan[2];
         pdu_reader_plan(&queue->reader, queue->workspace->scratch, slice_bytes - moved_bytes, plan);
-        ssize_t received = tcp_socket_receive(queue->fd, plan);
+        ssize_t received = transport_receive(queue->fd, plan);
         if (received < 0)
             return FAIL(queue->why, (int)received, "the connection to the target was lost: %s",
                         strerror((int)-received));

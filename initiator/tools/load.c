@@ -235,6 +235,10 @@ int main(void)
         die("this program is run by `laneway perf`");
     /* A load that outlived its caller would go on writing. */
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+#ifdef LOAD_ON_PORT
+    transport_start(json_object_get(job, "port"));
+    json_object_del(job, "port");
+#endif
     double runtime_s, warmup_s;
     int force, progress;
     unpack(job, "{so so sF sF sb sb}", "threads", &threads, "idle", &idle, "runtime_s", &runtime_s,

@@ -27,3 +27,6 @@ void run_request(struct laneway *session);
 /* Each ends the program if it finds a filesystem, a partition table or the like. */
 void refuse_if_formatted(struct laneway *session, const struct laneway_info *info);
 void refuse_if_file_formatted(int fd, const char *name);
+
+/* Only in laneway-load-port. */
+void transport_start(json_t *description);

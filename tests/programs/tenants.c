@@ -188,7 +188,7 @@ int main(void)
     json_t *scenario = json_loadf(stdin, 0, NULL), *item;
     json_t *tenants = json_object_get(scenario, "tenants"),
            *loads = json_object_get(scenario, "loads");
-    check(eal_start(NULL, 0, &why) &&
+    check(eal_start(&(struct eal_options){0}, &why) &&
           target_create((int[]){0, 1}, number(scenario, "cores"), &why));
     size_t index;
     json_array_foreach (json_object_get(scenario, "volumes"), index, item)

@@ -95,7 +95,7 @@ int main(int argc, char **argv)
 {
     struct failure why = {.text =
                               "usage: simulate FIRST_SEED COUNT [unlocked|blind|depths|engine]"};
-    if (argc < 3 || !eal_start(NULL, 0, &why))
+    if (argc < 3 || !eal_start(&(struct eal_options){0}, &why))
         violation("%s", why.text);
     const char *control = argc > 3 ? argv[3] : "";
     world.blind = strcmp(control, "blind") == 0;

@@ -20,6 +20,7 @@ CONFIG_TABLES = (
 MIN_BURST_BYTES = 256 << 10
 BURST_S = 0.01
 OWN_PRIORITY_QUEUES = 2
+STACK_PORT_OFFSET = 100  # the TCP stack behind the target's port N is at N plus this
 
 Entries = Iterator[tuple[Key, Action]]
 
@@ -79,8 +80,13 @@ def device_wiring(config: Config) -> Wiring:
 
 
 def own_wiring(config: Config) -> Wiring:
-    ports = enumerate(config.port, start=1)
-    return Wiring(links_of(config, {port.name: n for n, port in ports}), OWN_PRIORITY_QUEUES)
+    ports = list(enumerate(config.port, start=1))
+    links = links_of(config, {port.name: number for number, port in ports})
+    for number, port in ports:
+        if port.addresses:
+            stack = number + STACK_PORT_OFFSET
+            links.append(Link(number, stack, stack, port.trust_dscp))
+    return Wiring(links, OWN_PRIORITY_QUEUES)
 
 
 def halves(address: int) -> tuple[int, int]:

@@ -1,0 +1,26 @@
+"""Whether DPDK should keep its frames in hugepages."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from laneway.schema import Port
+
+POOLS = Path("/sys/kernel/mm/hugepages")
+BASE_BYTES = 64 << 20
+QUEUE_BYTES = 48 << 20
+
+
+def free_bytes() -> int:
+    return sum(
+        int((pool / "free_hugepages").read_text()) * int(pool.name[len("hugepages-") : -2]) << 10
+        for pool in POOLS.glob("hugepages-*kB")
+    )
+
+
+def needed_bytes(ports: Iterable[Port], core_count: int) -> int:
+    queues = (core_count if port.driver in ("pci", "af_xdp") else 1 for port in ports)
+    return BASE_BYTES + QUEUE_BYTES * sum(queues)
+
+
+def suffice(ports: list[Port], core_count: int) -> bool:
+    return bool(ports) and free_bytes() >= needed_bytes(ports, core_count)
