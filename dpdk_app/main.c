@@ -46,12 +46,10 @@ static bool add_cpu(struct options *options, const char *text)
 
 static bool parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {{"rpc-socket", required_argument, NULL, 'r'},
-                                          {"core", required_argument, NULL, 'c'},
-                                          {"exit-with-parent", no_argument, NULL, 'p'},
-                                          {"hugepages", no_argument, NULL, 'h'},
-                                          {"pci", required_argument, NULL, 'd'},
-                                          {0}};
+    static const struct option known[] = {
+        {"rpc-socket", required_argument, NULL, 'r'}, {"core", required_argument, NULL, 'c'},
+        {"exit-with-parent", no_argument, NULL, 'p'}, {"hugepages", no_argument, NULL, 'h'},
+        {"pci", required_argument, NULL, 'd'},        {0}};
     int option;
     while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
         if (option == 'r')

@@ -56,14 +56,24 @@ static json_t *set_engine(json_t *params, struct failure *why)
 
 json_t *rpc_describe_ports(void)
 {
-    static const char *const names[PORT_COUNTER_COUNT] = {"received_frames", "sent_frames", "unsent_frames", "oversized_frames", "malformed_frames", "foreign_frames", "overflowed_frames"};
+    static const char *const names[PORT_COUNTER_COUNT] = {
+        "received_frames",  "sent_frames",    "unsent_frames",    "oversized_frames",
+        "malformed_frames", "foreign_frames", "overflowed_frames"};
     json_t *list = json_array();
     const struct raw_port *port;
     for (unsigned number = 1; (port = ports_by_number(number)); number++) {
         const struct endpoint *endpoint = ports_endpoint(number);
-        json_t *tcp = endpoint ? json_pack("{si si sI}", "connections", endpoint->flow_count - endpoint->opening_count, "half_open", endpoint->opening_count, "abandoned_handshakes", (json_int_t)endpoint->abandoned_handshakes) : NULL;
+        json_t *tcp = endpoint
+                          ? json_pack("{si si sI}", "connections",
+                                      endpoint->flow_count - endpoint->opening_count, "half_open",
+                                      endpoint->opening_count, "abandoned_handshakes",
+                                      (json_int_t)endpoint->abandoned_handshakes)
+                          : NULL;
         json_t *description =
-            json_pack("{ss si ss si si sb sb sb so?}", "name", port->name, "number", number, "device", port->device, "mtu", port->mtu, "queues", port->queue_count, "up", raw_port_is_up(port), "checksum_offload", port->sums_frames, "segmentation_offload", port->cuts_segments, "tcp", tcp);
+            json_pack("{ss si ss si si sb sb sb so?}", "name", port->name, "number", number,
+                      "device", port->device, "mtu", port->mtu, "queues", port->queue_count, "up",
+                      raw_port_is_up(port), "checksum_offload", port->sums_frames,
+                      "segmentation_offload", port->cuts_segments, "tcp", tcp);
         for (unsigned i = 0; i < PORT_COUNTER_COUNT; i++)
             json_object_set_new(description, names[i], json_integer((json_int_t)port->counters[i]));
         json_array_append_new(list, description);

@@ -79,7 +79,8 @@ static void accept_connection(struct watcher *watcher, uint32_t events)
 static bool watch(struct listener *listener)
 {
     listener->watcher.ready = accept_connection;
-    return listener->fd == NO_SOCKET || core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
+    return listener->fd == NO_SOCKET ||
+           core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
 }
 
 static int bind_socket(const struct addrinfo *address)

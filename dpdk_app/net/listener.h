@@ -1,4 +1,5 @@
-/* Listeners: on a DPDK port if it has the address, or else on a kernel socket. Control core only. */
+/* Listeners: on a DPDK port if it has the address, or else on a kernel socket. Control core only.
+ */
 #pragma once
 
 #include "dpdk_app/nvme/subsystem.h"

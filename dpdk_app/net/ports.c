@@ -144,8 +144,8 @@ static bool add(struct port_request request, const struct ip_settings *ip, uint1
     if (!raw_port_open(port, &request, why))
         return false;
     if (!create_pipelines(why) ||
-        (request.has_stack &&
-         !(ports.endpoints[ports.count] = port_streams_start(port, ports.count + 1, ip, vlan, why)))) {
+        (request.has_stack && !(ports.endpoints[ports.count] =
+                                    port_streams_start(port, ports.count + 1, ip, vlan, why)))) {
         raw_port_close(port);
         return false;
     }

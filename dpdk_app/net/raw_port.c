@@ -77,8 +77,9 @@ static int start_queue(struct raw_port *port, unsigned index, const struct port_
     uint16_t receive_slots = xdp ? XDP_SLOTS : RECEIVE_SLOTS;
     uint16_t send_slots = xdp ? XDP_SLOTS : SEND_SLOTS;
     int error = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
-    error = error ?: rte_eth_rx_queue_setup(port->id, index, receive_slots, SOCKET_ID_ANY, NULL,
-                                            queue->pool);
+    error = error
+                ?: rte_eth_rx_queue_setup(port->id, index, receive_slots, SOCKET_ID_ANY, NULL,
+                                          queue->pool);
     return error ?: rte_eth_tx_queue_setup(port->id, index, send_slots, SOCKET_ID_ANY, NULL);
 }
 
@@ -111,8 +112,8 @@ static int start(struct raw_port *port, const struct port_plan *plan, bool has_s
 {
     struct rte_eth_conf settings = {0};
     int error = plan->driver == DRIVER_PCI ? choose_offloads(port, &settings, has_stack) : 0;
-    error = error ?: rte_eth_dev_configure(port->id, port->queue_count, port->queue_count,
-                                           &settings);
+    error =
+        error ?: rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &settings);
     for (unsigned i = 0; !error && i < port->queue_count; i++)
         error = start_queue(port, i, plan, has_stack);
     if (plan->driver == DRIVER_MEMIF)
@@ -134,11 +135,12 @@ bool raw_port_open(struct raw_port *port, const struct port_request *request, st
     if (!port_plan_make(&plan, request, serial++, why))
         return false;
     unsigned waiting_frames = rte_align32prevpow2(WAITING_BYTES / plan.buffer_bytes);
-    *port = (struct raw_port){
-        .mtu = plan.mtu,
-        .queue_count = plan.queue_count,
-        .waiting_frames = MIN(MAX(waiting_frames, MIN_WAITING_FRAMES), MAX_WAITING_FRAMES)};
-    if ((plan.driver != DRIVER_PCI && rte_eal_hotplug_add("vdev", plan.dpdk_name, plan.arguments)) ||
+    *port = (struct raw_port){.mtu = plan.mtu,
+                              .queue_count = plan.queue_count,
+                              .waiting_frames =
+                                  MIN(MAX(waiting_frames, MIN_WAITING_FRAMES), MAX_WAITING_FRAMES)};
+    if ((plan.driver != DRIVER_PCI &&
+         rte_eal_hotplug_add("vdev", plan.dpdk_name, plan.arguments)) ||
         rte_eth_dev_get_port_by_name(plan.dpdk_name, &port->id) != 0)
         return FAIL(why, -EIO, "DPDK did not take %s; %s", request->device, plan.remedy);
     port->name = strdup(request->name);

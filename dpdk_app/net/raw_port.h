@@ -18,10 +18,10 @@ enum {
 enum raw_port_counter {
     PORT_RECEIVED,
     PORT_SENT,
-    PORT_UNSENT,    /* the port had no room, or the frame was too long for it */
-    PORT_OVERSIZED, /* it came longer than the MTU allows, as segmentation offloads make them */
-    PORT_MALFORMED, /* cut short, or with a wrong checksum */
-    PORT_FOREIGN,   /* for another address, VLAN or protocol */
+    PORT_UNSENT,     /* the port had no room, or the frame was too long for it */
+    PORT_OVERSIZED,  /* it came longer than the MTU allows, as segmentation offloads make them */
+    PORT_MALFORMED,  /* cut short, or with a wrong checksum */
+    PORT_FOREIGN,    /* for another address, VLAN or protocol */
     PORT_OVERFLOWED, /* the core that it was for had too many waiting */
     PORT_COUNTER_COUNT,
 };

@@ -30,7 +30,8 @@ struct nvme_queue {
 
     /* From the transport. `hung_up` may be called from any core. */
     bool (*hung_up)(const struct nvme_queue *queue);
-    struct core *(*nearest_core)(const struct nvme_queue *queue); /* it and its answer may be NULL */
+    struct core *(*nearest_core)(
+        const struct nvme_queue *queue); /* it and its answer may be NULL */
     const struct port *port;
     char local_address[INET6_ADDRSTRLEN];
     char peer[INET6_ADDRSTRLEN + 8];

@@ -76,7 +76,8 @@ bool endpoint_has_address(const struct endpoint *endpoint, const struct in6_addr
 
 static struct rte_ring *create_ring(unsigned frame_count)
 {
-    struct rte_ring *ring = aligned_alloc(alignof(struct rte_ring), rte_ring_get_memsize(frame_count));
+    struct rte_ring *ring =
+        aligned_alloc(alignof(struct rte_ring), rte_ring_get_memsize(frame_count));
     if (ring)
         rte_ring_init(ring, "frames", frame_count, RING_F_SC_DEQ);
     return ring;
@@ -106,7 +107,8 @@ static bool create_stack(struct endpoint *endpoint, unsigned index)
     }
     stack_open_outlet(stack);
     struct smoltcp_settings settings = {.mtu = port->mtu,
-                                        .offloaded_bytes = port->cuts_segments * MAX_OFFLOADED_BYTES,
+                                        .offloaded_bytes =
+                                            port->cuts_segments * MAX_OFFLOADED_BYTES,
                                         .ip = endpoint->ip};
     memcpy(settings.mac, &port->mac, sizeof(settings.mac));
     if (getentropy(&settings.seed, sizeof(settings.seed)) == 0)

@@ -66,7 +66,8 @@ void flow_release(struct tcp_flow *flow)
     }
     end_opening(endpoint, flow);
     flow_leave(flow);
-    rte_hash_free_key_with_position(endpoint->by_key, rte_hash_del_key(endpoint->by_key, &flow->key));
+    rte_hash_free_key_with_position(endpoint->by_key,
+                                    rte_hash_del_key(endpoint->by_key, &flow->key));
     smoltcp.socket_destroy(flow->socket);
     if (flow->has_buffered)
         (void)madvise(buffers_of(endpoint, flow), (size_t)2 * FLOW_BUFFER_BYTES, MADV_DONTNEED);

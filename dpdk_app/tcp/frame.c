@@ -113,7 +113,8 @@ void frame_read(struct rte_mbuf *frame, struct frame_facts *facts)
 /* Of the segment and its pseudo-header, complemented: 0 if its own checksum is right. */
 static VECTORISED uint16_t segment_sum(const struct frame_facts *facts)
 {
-    uint32_t sum = rte_raw_cksum(facts->tcp, facts->packet + facts->packet_bytes - (uint8_t *)facts->tcp);
+    uint32_t sum =
+        rte_raw_cksum(facts->tcp, facts->packet + facts->packet_bytes - (uint8_t *)facts->tcp);
     sum += is_ipv4(facts) ? rte_ipv4_phdr_cksum((const void *)facts->packet, 0)
                           : rte_ipv6_phdr_cksum((const void *)facts->packet, 0);
     return ~(sum + (sum >> 16));

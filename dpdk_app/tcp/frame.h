@@ -17,7 +17,7 @@ enum frame_kind {
 
 struct frame_facts {
     enum frame_kind kind;
-    uint16_t vlan; /* 0 without a tag */
+    uint16_t vlan;       /* 0 without a tag */
     struct flow_key key; /* as its receiver sees it */
     uint8_t *packet;     /* from the IP header on */
     uint32_t packet_bytes;

@@ -31,7 +31,8 @@ static uint8_t *take_room(struct smoltcp_outlet *outlet)
     if (!stack->allowance_bytes || stack->outboxes[lane].count == OUTBOX_FRAMES)
         return NULL;
     if (!stack->blank)
-        stack->blank = rte_pktmbuf_alloc(stack->endpoint->port->queues[stack->send_queue].send_pool);
+        stack->blank =
+            rte_pktmbuf_alloc(stack->endpoint->port->queues[stack->send_queue].send_pool);
     return stack->blank ? rte_pktmbuf_mtod(stack->blank, uint8_t *) : NULL;
 }
 

@@ -72,7 +72,9 @@ def size_of(option: str, text: str, minimum: int = 0) -> int:
     return size
 
 
-def port_of(device: str, source: str, gateway: str | None, vlan: int | None, mtu: int | None) -> Port:
+def port_of(
+    device: str, source: str, gateway: str | None, vlan: int | None, mtu: int | None
+) -> Port:
     keys = {"device": device, "addresses": source, "gateway": gateway or []}
     try:
         return Port.model_validate(keys | {"name": "perf", "vlan": vlan, "mtu": mtu})
@@ -177,7 +179,9 @@ def perf(
     own_port = None
     if port or source or gateway or vlan or mtu:
         if not (port and source) or path not in (None, DataPath.AUTO, DataPath.TCP):
-            raise LanewayError("a DPDK port needs both --port and --source, and has only --path tcp")
+            raise LanewayError(
+                "a DPDK port needs both --port and --source, and has only --path tcp"
+            )
         own_port, path = port_of(port, source, gateway, vlan, mtu), DataPath.TCP
     off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
     connection = Connection(url, hostnqn, lane, path, stock, digests, window, off)

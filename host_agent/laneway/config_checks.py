@@ -10,7 +10,17 @@ from typing import TypeVar
 
 from laneway import paths
 from laneway.local_access import uid_of
-from laneway.schema import ANYONE, DEFAULT_PORT, DELAY_KEYS, GUEST, Address, Config, Port, Tenant, Volume
+from laneway.schema import (
+    ANYONE,
+    DEFAULT_PORT,
+    DELAY_KEYS,
+    GUEST,
+    Address,
+    Config,
+    Port,
+    Tenant,
+    Volume,
+)
 from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
@@ -176,7 +186,10 @@ def check_classifiers(config: Config) -> Iterator[Problem]:
     trusted = any(link.trust_dscp for link in config.link) or any(p.trust_dscp for p in config.port)
     for tenant in config.tenant:
         if tenant.dscp and not trusted:
-            yield key_of(tenant, "dscp"), "needs a [[link]] or [[port]] with trust_dscp = true; add one"
+            yield (
+                key_of(tenant, "dscp"),
+                "needs a [[link]] or [[port]] with trust_dscp = true; add one",
+            )
         if tenant.wire_burst and not tenant.wire_rate:
             yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
 

@@ -53,7 +53,10 @@ def finding_agent_in(run_dir: str) -> Iterator[None]:
 
 @contextmanager
 def running_target(
-    volume_bytes: int, more_volumes: Sequence[Mapping[str, object]] = (), host: str = LOOPBACK
+    volume_bytes: int,
+    more_volumes: Sequence[Mapping[str, object]] = (),
+    host: str = LOOPBACK,
+    ports: Sequence[Mapping[str, object]] = (),
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
@@ -72,6 +75,7 @@ def running_target(
                 "state_dir": folder,
                 "cores": [target_and_host_cpus()[0]],
                 "listener": [{"address": f"{host}:{port}"}],
+                "port": ports,
                 "volume": [
                     {**each, "nqn": volume_nqn(str(each["name"])), "tenants": names}
                     for each in volumes

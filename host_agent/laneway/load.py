@@ -124,12 +124,12 @@ def run(
     return report
 
 
-def fill(connection: Connection, *, verify: bool = False) -> None:
+def fill(connection: Connection, *, verify: bool = False, port: Port | None = None) -> None:
     """Writes a whole volume once."""
     workload = Workload(
         "fill", random=False, read_percent=0, io_bytes=128 << 10, depth=16, once=True, verify=verify
     )
-    if run([[Client(connection, [workload])]], 0, force=True)["total"]["errors"]:
+    if run([[Client(connection, [workload])]], 0, force=True, port=port)["total"]["errors"]:
         raise LanewayError(f"could not fill {connection.url}")
 
 

@@ -17,8 +17,8 @@ def checked(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def run(command: str) -> None:
-    subprocess.run(command.split(), check=True, stdout=subprocess.DEVNULL)
+def run(command: str, *whole_arguments: str) -> None:
+    subprocess.run([*command.split(), *whole_arguments], check=True, stdout=subprocess.DEVNULL)
 
 
 @contextmanager

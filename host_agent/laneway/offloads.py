@@ -80,7 +80,9 @@ def check(config: Config) -> Iterator[Problem]:
     # Without an engine or a link, a device is taken to lie between its ports 1 and 2.
     device_on_wire = not config.p4.engine or any(isinstance(end, int) for end in linked)
     behind_bmv2 = config.p4.address and not config.p4.binary and device_on_wire
-    ports = [port for port in config.port if port.interface and (port.name in linked or port.addresses)]
+    ports = [
+        port for port in config.port if port.interface and (port.name in linked or port.addresses)
+    ]
     if not ports and not behind_bmv2:
         return
     interfaces = ask("ip", "-json", "-details", "address")

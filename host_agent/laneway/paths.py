@@ -10,6 +10,7 @@ from laneway.errors import LanewayError
 RPC_SOCKET_NAME = "rpc.sock"
 PUBLIC_FOLDER_NAME = "public"
 AGENT_SOCKET_NAME = "agent.sock"
+TCP_STACK = "liblaneway_smoltcp.so"
 SYSTEM_RUN_DIR = Path("/run/laneway")
 
 
@@ -19,9 +20,16 @@ def installed(path: Path) -> Path:
     return path
 
 
+def program_dir() -> Path:
+    return Path(os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway"))
+
+
 def program(name: str) -> Path:
-    folder = os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway")
-    return installed(Path(folder, name))
+    return installed(program_dir() / name)
+
+
+def has_program(name: str) -> bool:
+    return (program_dir() / name).exists()
 
 
 def data(name: str) -> Path:

@@ -86,7 +86,8 @@ int transport_connect(const struct addrinfo *to, uint32_t timeout_ms)
     const struct sockaddr_in *v4 = (void *)to->ai_addr;
     const struct sockaddr_in6 *v6 = (void *)to->ai_addr;
     struct flow_key key = {endpoint->ip.addresses->address,
-                           to->ai_family == AF_INET ? ip_mapped(v4->sin_addr.s_addr) : v6->sin6_addr,
+                           to->ai_family == AF_INET ? ip_mapped(v4->sin_addr.s_addr)
+                                                    : v6->sin6_addr,
                            .remote_port = ntohs(v4->sin_port)};
     if (IN6_IS_ADDR_V4MAPPED(&key.local) != IN6_IS_ADDR_V4MAPPED(&key.remote) ||
         !(endpoint->ip.gateway_count || endpoint_is_on_link(endpoint, &key.remote)))

@@ -66,7 +66,8 @@ static void run_frame(struct p4_pipeline *pipeline)
 int main(void)
 {
     struct failure why;
-    struct p4_pipeline *pipeline = eal_start(&(struct eal_options){0}, &why) ? p4_pipeline_create() : NULL;
+    struct p4_pipeline *pipeline =
+        eal_start(&(struct eal_options){0}, &why) ? p4_pipeline_create() : NULL;
     char line[1024];
     bool healthy = pipeline != NULL;
     while (healthy && fgets(line, sizeof(line), stdin)) {

@@ -31,6 +31,7 @@ def stock(peer: Peer, tenant: str, workload: Workload, volume: str = "lab") -> C
 
 
 def drive(
+    peer: Peer,
     clients: list[Client],
     seconds: float,
     idle: Sequence[Connection] = (),
@@ -44,6 +45,7 @@ def drive(
         cpu=lab.target_and_host_cpus()[1],
         idle=idle,
         on_progress=on_progress,
+        port=peer.port,
     )
     if report["total"]["errors"]:
         raise LanewayError(f"a load on {clients[0].connection.url} had errors")
@@ -79,7 +81,7 @@ def alone(
             client = Client(
                 Connection(url, host, path=path, window_size=window, without=without), [workload]
             )
-        total = drive([client], seconds)["total"]
+        total = drive(peer, [client], seconds)["total"]
         tails = {f"{tail} µs": total[f"{tail.replace('.', '')}_us"]} if tail else {}
         return figures_of(workload, total["iops"], total["mean_us"]) | tails
 
@@ -98,7 +100,7 @@ def beside(
     def measure(peer: Peer, seconds: float) -> Figures:
         clients = [stock(peer, name, QUIET, volumes[0]) for name in quiet]
         clients += [stock(peer, name, workload, volumes[1]) for name in others]
-        got = drive(clients, seconds)["workloads"]
+        got = drive(peer, clients, seconds)["workloads"]
         tails = [got[name]["p99_us"] if got[name]["ios"] else seconds * 1e6 for name in quiet]
         figures = {"quiet p99 µs": max(tails)} if quiet else {}
         iops = sum(got[name]["iops"] for name in others)
@@ -114,7 +116,7 @@ def both_lanes(workload: Workload) -> Measure:
         client = Client(
             Connection(peer.url, lab.host_nqn(lab.QUIET_TENANT), path="tcp"), [QUIET, workload]
         )
-        got = drive([client], seconds)["workloads"]
+        got = drive(peer, [client], seconds)["workloads"]
         return {"quiet p99 µs": got["quiet"]["p99_us"]} | rate_figure(workload, got["busy"]["iops"])
 
     return measure
@@ -203,7 +205,7 @@ def weights(workload: Workload, volume: str = "lab") -> Measure:
     wanted = dict(zip(lab.BUSY_TENANTS, (1, 2, 4), strict=False))
 
     def shares(peer: Peer, seconds: float) -> Figures:
-        got = drive([stock(peer, name, workload, volume) for name in wanted], seconds)
+        got = drive(peer, [stock(peer, name, workload, volume) for name in wanted], seconds)
         iops = got["total"]["iops"]
         errors = (
             got["workloads"][name]["iops"] / iops * 7 / weight - 1
@@ -222,7 +224,7 @@ def capped(workload: Workload, key: str, cap: int) -> Measure:
     tenant, neighbour = lab.BUSY_TENANTS[:2]
 
     def measure(peer: Peer, seconds: float) -> Figures:
-        got = drive([stock(peer, name, workload) for name in (tenant, neighbour)], seconds)
+        got = drive(peer, [stock(peer, name, workload) for name in (tenant, neighbour)], seconds)
         rate = got["workloads"][tenant]["iops"] * (1 if key == "max_iops" else workload.io_bytes)
         return {"cap's error %": 100 * abs(rate / cap - 1)} | rate_figure(
             workload, got["total"]["iops"]
@@ -251,7 +253,9 @@ def among_silent(queue_count: int) -> Measure:
         sizes_kib = [resident_kib(peer.pid)]
         clients = [stock(peer, name, busy()) for name in lab.BUSY_TENANTS]
         idle = silent_hosts(peer, queue_count - len(clients))
-        got = drive(clients, seconds, idle, lambda _: sizes_kib.append(resident_kib(peer.pid)))
+        got = drive(
+            peer, clients, seconds, idle, lambda _: sizes_kib.append(resident_kib(peer.pid))
+        )
         growth = {"KiB for each queue": (max(sizes_kib) - sizes_kib[0]) / queue_count}
         return rate_figure(busy(), got["total"]["iops"]) | (growth if idle else {})
 
@@ -271,6 +275,7 @@ def trickle(path: str, iops: float) -> Measure:
         samples: list[tuple[float, int]] = []
         connection = Connection(peer.url, lab.host_nqn(lab.LOCAL_TENANT), path=path)
         total = drive(
+            peer,
             [Client(connection, [replace(QUIET, rate=iops)])],
             2 * seconds + 0.6,
             silent_hosts(peer, 8),
@@ -301,7 +306,7 @@ def load_step(rates: Sequence[int]) -> Measure:
                 counts.extend(each["workers"] for each in devices if each["name"] == "cached")
 
             client = stock(peer, lab.BUSY_TENANTS[0], replace(busy(), rate=rate), "cached")
-            total = drive([client], seconds, on_progress=count)["total"]
+            total = drive(peer, [client], seconds, on_progress=count)["total"]
             step = f"step {number}, {rate:,} IOPS"
             figures |= {
                 f"{step}: mean µs": total["mean_us"],

@@ -7,21 +7,22 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from laneway import lab, load, namespaces, paths
+from laneway import cables, lab, load, namespaces, paths
+from laneway.cables import Cable
 from laneway.errors import LanewayError
 from laneway.load import Connection
 from laneway.rpc import NoTargetError, Rpc
+from laneway.schema import Port
 
 LANEWAY, SPDK = "laneway", "SPDK"
 VOLUME_BYTES = 1 << 30
 SMALL_VOLUME_BYTES = 64 << 20
 SPDK_MEMORY_MIB = 2048
 SPDK_HOST_MEMORY_MIB = 512
-LINK_TARGET, LINK_HOST = "192.0.2.1", "192.0.2.2"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Peer:
     pid: int
     url: str
     rpc: Rpc
+    port: Port | None = None  # the host's own
+    cable: Cable | None = None
+
+    def reached(self) -> AbstractContextManager[None]:
+        """Puts this thread where the host is."""
+        return self.cable.hosts.entered() if self.cable else nullcontext()
 
     def volume_url(self, name: str) -> str:
         return f"{self.url.rpartition('/')[0]}/{lab.volume_nqn(name)}"
@@ -113,12 +120,22 @@ def only_running(name: str, peers: Peers) -> Iterator[None]:
             os.kill(pid, signal.SIGCONT)
 
 
+def laneway_peer(
+    stack: ExitStack,
+    host: str,
+    size: int = VOLUME_BYTES,
+    volumes: Sequence[Mapping[str, object]] = (),
+    ports: Sequence[Mapping[str, object]] = (),
+) -> Peer:
+    server, url = stack.enter_context(lab.running_target(size, volumes, host, ports))
+    return Peer(server.target.pid, url, stack.enter_context(Rpc(server.config.run_dir)))
+
+
 def start_targets(
     stack: ExitStack, volumes: Sequence[Mapping[str, object]], host: str, with_spdk: bool
 ) -> Peers:
     size = VOLUME_BYTES if with_spdk else SMALL_VOLUME_BYTES
-    server, url = stack.enter_context(lab.running_target(size, volumes, host))
-    peers = {LANEWAY: Peer(server.target.pid, url, stack.enter_context(Rpc(server.config.run_dir)))}
+    peers = {LANEWAY: laneway_peer(stack, host, size, volumes)}
     if with_spdk and shutil.which("nvmf_tgt"):
         peers[SPDK] = stack.enter_context(spdk_peer(host))
     return peers
@@ -126,9 +143,10 @@ def start_targets(
 
 def fill(peers: Peers, *volumes: str) -> Peers:
     for name, peer in peers.items():
-        with only_running(name, peers):
+        with only_running(name, peers), peer.reached():
             for volume in volumes:
-                load.fill(Connection(peer.volume_url(volume), lab.host_nqn(lab.BUSY_TENANTS[0])))
+                host = lab.host_nqn(lab.BUSY_TENANTS[0])
+                load.fill(Connection(peer.volume_url(volume), host, path="tcp"), port=peer.port)
     return peers
 
 
@@ -164,7 +182,7 @@ def link_rig(gigabits: int, qdisc: str) -> Iterator[Peers]:
         targets, hosts = (stack.enter_context(closing(namespaces.Namespace())) for _ in range(2))
         with targets.entered():
             namespaces.run(f"ip link add name lab type veth peer name lab netns {hosts.path}")
-        for namespace, address in (targets, LINK_TARGET), (hosts, LINK_HOST):
+        for namespace, address in (targets, cables.TARGET), (hosts, cables.HOST):
             with namespace.entered():
                 namespaces.run(f"ip address add {address}/24 dev lab")
                 namespaces.run("ip link set dev lab up")
@@ -172,6 +190,6 @@ def link_rig(gigabits: int, qdisc: str) -> Iterator[Peers]:
                 namespaces.run(f"tc qdisc add dev lab root handle 1: {shaper}")
                 namespaces.run(f"tc qdisc add dev lab parent 1:1 {qdisc}")
         with targets.entered():
-            peers = fill(start_targets(stack, [], LINK_TARGET, True), "lab")
+            peers = fill(start_targets(stack, [], cables.TARGET, True), "lab")
         with hosts.entered():
             yield peers

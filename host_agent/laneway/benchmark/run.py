@@ -15,7 +15,7 @@ from typing import Any
 from laneway import lab
 from laneway.benchmark import peers, suites
 from laneway.benchmark.peers import LANEWAY, Peers
-from laneway.benchmark.suites import FLOOR, Suite
+from laneway.benchmark.rows import FLOOR, Suite
 from laneway.errors import LanewayError
 
 Runs = dict[str, dict[str, dict[str, list[float]]]]  # by row, figure and entry
@@ -59,8 +59,9 @@ def run_suite(suite: Suite, running: Peers, rounds: int, seconds: float) -> Runs
         for label, entry in row.items():
             if entry.peer not in (*running, FLOOR):
                 continue
-            with peers.only_running(entry.peer, running):
-                figures = entry.measure(running.get(entry.peer, running[LANEWAY]), seconds)
+            peer = running.get(entry.peer, running[LANEWAY])
+            with peers.only_running(entry.peer, running), peer.reached():
+                figures = entry.measure(peer, seconds)
             for figure, value in figures.items():
                 runs[name].setdefault(figure, {}).setdefault(label, []).append(value)
     return runs

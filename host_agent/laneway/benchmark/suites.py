@@ -2,62 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from laneway import lab
 from laneway.benchmark import measures as m
 from laneway.benchmark import peers
-from laneway.benchmark.measures import Measure, busy
-from laneway.benchmark.peers import LANEWAY, SPDK, Peers
-from laneway.load import Mechanism, Workload
-
-KIB = 1 << 10
-KINDS = {"read": 100, "write": 0, "mixed": 50}
-FLOOR = "floor"  # runs with both targets stopped
-
-
-class Entry(NamedTuple):
-    peer: str
-    measure: Measure
-
-
-Row = dict[str, Entry]  # by label. The first is compared with each other one
-Rig = Callable[[], AbstractContextManager[Peers]]
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    title: str
-    rows: dict[str, Row]
-    claim: str = ""  # of the paper behind it
-    rig: Rig = peers.memory_rig
-    quick: bool = False
-    lacks: list[str] = field(default_factory=list)  # what this machine would need for it
-
-
-def ours(measure: Measure) -> Entry:
-    return Entry(LANEWAY, measure)
-
-
-def both(measure: Measure) -> Row:
-    return {LANEWAY: ours(measure), SPDK: Entry(SPDK, measure)}
-
-
-def bare(kind: str, workload: Workload) -> Row:
-    mixed = 0 < workload.read_percent < 100
-    return {} if mixed else {f"bare {kind}": Entry(FLOOR, m.floor(kind, workload))}
-
-
-def loads(*shapes: tuple[int, str, int]) -> Iterator[tuple[str, Workload]]:
-    """From KiB, the names of kinds, and a depth."""
-    for kib, kinds, depth in shapes:
-        for kind in kinds.split():
-            yield f"{kib} KiB {kind}, depth {depth}", busy(kib * KIB, KINDS[kind], depth)
+from laneway.benchmark.measures import busy
+from laneway.benchmark.peers import LANEWAY, SPDK
+from laneway.benchmark.port_suites import port_suites
+from laneway.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
+from laneway.load import Mechanism
 
 
 def stock_suite() -> Suite:
@@ -313,6 +268,7 @@ def all_suites() -> list[Suite]:
         sweeps_suite(),
         ratios_suite("ratios", "on loopback", peers.memory_rig, []),
         *link_suites(),
+        *port_suites(),
         device_suite("model", "Two volumes on the modelled device"),
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
