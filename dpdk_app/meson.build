@@ -47,6 +47,7 @@ port_network = declare_dependency(
     'port_network',
     'core/eal.c',
     'net/driver_fixes.c',
+    'net/frame_pool.c',
     'net/port_drivers.c',
     'net/raw_port.c',
     'tcp/endpoint.c',

@@ -96,6 +96,7 @@ def pair(first=None, **keys):
 
 
 PORT = '[[port]]\nname = "a"\ndevice = "af_packet:eth1"\n'
+OWN = 'addresses = ["192.0.2.1/24"]\n'
 LINK = "[[link]]\nhost_port = 1\ntarget_port = 2\n"
 MISTAKES = {
     GOOD + 'subnets = ["192.0.2.1/24"]\n': "has host bits set; write 192.0.2.0/24",
@@ -125,9 +126,15 @@ MISTAKES = {
     GOOD + '[p4]\nengine = "a"\n' + PORT: "p4: address: is missing",
     GOOD + '[p4]\nengine = "a"\nengine_port = 2\n' + PORT + LINK: "port 2 is also used by p4",
     GOOD + PORT + PORT.replace('"a"', '"b"'): 'port "b": device: is also another',
-    GOOD + PORT.replace("af_packet:eth1", "0000:01:00.0"): 'write "af_packet:" and an interface',
+    GOOD + PORT.replace("af_packet:eth1", "eth1"): 'write "af_xdp:" or "af_packet:" and an',
     GOOD + PORT.replace("eth1", "eth1,qpairs=9"): "device: 'af_packet:eth1,qpairs=9' is not",
-    GOOD + PORT + "mtu = 9000\n": "mtu: is not implemented",
+    GOOD + PORT + "mtu = 90000\n": 'port "a": mtu: ',
+    GOOD + PORT + "vlan = 7\n": "vlan: needs addresses",
+    GOOD + PORT + 'addresses = "192.0.2.1"\n': "is not an address with its prefix",
+    GOOD + PORT + 'addresses = "224.0.0.1/24"\n': "cannot be a host's address",
+    GOOD + PORT + OWN: 'no listener has one; add one with address = "192.0.2.1:4420"',
+    GOOD + PORT + OWN + 'gateway = "10.0.0.1"\n': "10.0.0.1 is no neighbour",
+    GOOD + PORT + OWN + 'gateway = ["192.0.2.8", "192.0.2.9"]\n': "has two for IPv4",
     GOOD + LINK.replace("1", "0"): "link 1: host_port: must be a number from 1",
     GOOD + PORT + LINK.replace("1", '"a"'): "link 1: mixes a device's port numbers with",
     "colour = 1\n" + GOOD: "colour: is an unknown key; remove it",

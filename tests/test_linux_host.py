@@ -3,31 +3,31 @@
 import hashlib
 import json
 import random
-import shutil
 import subprocess
 
 import pytest
 
 from support.capture import capture
-from support.guest import HOST_LOOPBACK, KERNEL, NEEDS, OWN_ADDRESS, Guest
+from support.guest import NEEDS, OWN_ADDRESS, Guest
 from support.library import exercise
-from support.target import CPUS, DB, ROOT, STRANGER, perf, volume
+from support.linux_host import (
+    DIGESTS,
+    DISK,
+    assert_kernel_is_content,
+    checksums,
+    connect,
+    fill_tree,
+    guest_checksums,
+    place,
+)
+from support.target import CPUS, STRANGER, perf, volume
 
 pytestmark = NEEDS
-HOST_ID = "--hostid 3f1a1c0e-7d0b-4a55-9d3c-0123456789ab"
-DIGESTS = "--hdr-digest --data-digest"
-DISK = "/dev/nvme0n1"
 
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    """Real files, small and large: kernel headers, our own sources, and two programs."""
-    tree = tmp_path_factory.mktemp("tree")
-    shutil.copytree("/usr/include/linux/netfilter", tree / "netfilter")
-    shutil.copytree(ROOT / "dpdk_app", tree / "dpdk_app")
-    shutil.copy(KERNEL / "vmlinuz", tree)
-    shutil.copy(shutil.which("busybox"), tree)
-    return tree
+    return fill_tree(tmp_path_factory.mktemp("tree"))
 
 
 @pytest.fixture(scope="module")
@@ -46,31 +46,6 @@ def guest(booted, serve):
     booted.run("dmesg -c")
     yield booted
     booted.attempt("umount /mnt || true; nvme disconnect-all")
-
-
-def place(target, host=DB):
-    host_id = HOST_ID if host == DB else HOST_ID[:-1] + "c"
-    return f"-t tcp -a {HOST_LOOPBACK} -s {target.port} -q {host} {host_id}"
-
-
-def connect(guest, target, options=""):
-    guest.run(f"nvme connect {place(target)} -n {target.nqn()} {options}")
-    guest.run(f"for i in $(seq 200); do [ -b {DISK} ] && break; sleep 0.1; done; [ -b {DISK} ]")
-
-
-def checksums(tree):
-    files = (path for path in tree.rglob("*") if path.is_file())
-    return {f"./{p.relative_to(tree)}": hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
-
-
-def guest_checksums(guest):
-    lines = guest.run("cd /mnt/tree; find . -type f | xargs sha256sum").splitlines()
-    return {name: digest for digest, name in map(str.split, lines)}
-
-
-def assert_kernel_is_content(guest):
-    complaints = guest.attempt("dmesg | grep -iE 'error|fail|timeout|invalid|bad|warn'")[1]
-    assert not complaints
 
 
 @pytest.mark.parametrize("options", ["", DIGESTS], ids=["plain", "digests"])

@@ -150,7 +150,7 @@ def test_the_targets_own_ports_carry_and_meter_a_host(namespace, serve, prefix, 
         cable("inside", "storage", prefix.format(2), mtu=mtu),
     ):
         target = serve(volume(tenants=["fast"]) + OWN_LINK + metered, hosts=[address])
-        url = target.url().replace("127.0.0.1", address)
+        url = target.url()
         with far.entered():
             options = "--rw", "randrw", "--bs", "64k", "--size", "4M", "--verify", "--runtime", 2
             laneway("perf", url, *options, "--hostnqn", "nqn.fast")
@@ -230,7 +230,7 @@ def test_rpc_refuses_what_does_not_fit_the_ports_pipeline(namespace, serve):
         for method, params, words in [
             ("port_create", {"name": "b", "device": "af_packet:uplink"}, "is already on"),
             ("port_create", {"name": "b", "device": "af_packet:lo,qpairs=2"}, "not an interface"),
-            ("port_create", {"name": "b", "device": "memif"}, "a device is written"),
+            ("port_create", {"name": "b", "device": "memif"}, "a device is a PCI address"),
             ("p4_set_engine", {"port": "b"}, 'no port "b"'),
             ("p4_set_entry", rule | {"key": [0]}, "prefix_length must be from 0 to 32"),
             ("p4_set_entry", rule | {"key": [0], "prefix_length": 33}, "from 0 to 32"),

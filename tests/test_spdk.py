@@ -6,8 +6,10 @@ import subprocess
 
 import pytest
 
+from laneway import cables
 from laneway.benchmark.peers import running_spdk
 from laneway.lab import free_port
+from support import ports
 from support.capture import capture
 from support.library import DIGESTS, exercise
 from support.target import ETL, laneway, perf
@@ -16,8 +18,8 @@ NO_HUGEPAGES = ("--no-huge", "-s", "1024")
 DATA = random.Random(0).randbytes(16 << 20)
 
 
-def spdk_dd(folder, port, nqn, digests, *arguments):
-    place = {"trtype": "tcp", "adrfam": "ipv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
+def spdk_dd(folder, port, nqn, digests, *arguments, address="127.0.0.1"):
+    place = {"trtype": "tcp", "adrfam": "ipv4", "traddr": address, "trsvcid": str(port)}
     params = place | {
         "name": "disk",
         "subnqn": nqn,
@@ -37,8 +39,17 @@ def spdk_dd(folder, port, nqn, digests, *arguments):
 def round_trip(folder, target, digests, block, data=DATA):
     (folder / "in").write_bytes(data)
     common = folder, target.port, target.nqn(), digests, "--bs", str(block)
-    spdk_dd(*common, "--if", folder / "in", "--ob", "diskn1")
-    spdk_dd(*common, "--ib", "diskn1", "--of", folder / "out", "--count", str(len(data) // block))
+    spdk_dd(*common, "--if", folder / "in", "--ob", "diskn1", address=target.host)
+    spdk_dd(
+        *common,
+        "--ib",
+        "diskn1",
+        "--of",
+        folder / "out",
+        "--count",
+        str(len(data) // block),
+        address=target.host,
+    )
     assert (folder / "out").read_bytes() == data
 
 
@@ -51,6 +62,18 @@ def test_spdks_initiator_verifies_data(target, folder, digests, block):
     laneway("cp", target.url(), folder / "ours", "--size", len(DATA))
     assert (folder / "ours").read_bytes() == DATA
     assert target.tenant("etl")["errors"] == 0
+
+
+@ports.STACK
+@pytest.mark.needs("spdk_dd", "root", "ethtool")
+@pytest.mark.parametrize("driver", ports.DRIVERS)
+def test_spdks_initiator_verifies_data_through_a_port(serve, folder, driver):
+    with cables.direct() as cable:
+        target = ports.serve_on(serve, cable, driver)
+        with cable.hosts.entered():
+            round_trip(folder, target, False, 4096)
+            round_trip(folder, target, True, 1 << 20, DATA[::-1])
+        assert ports.port_status(target)["received_frames"] > 2 * len(DATA) // 1500
 
 
 @pytest.mark.needs("spdk_dd", "root", "dumpcap", "tshark")

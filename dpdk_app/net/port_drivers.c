@@ -11,6 +11,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "dpdk_app/net/frame_pool.h"
+
 enum {
     MIN_MTU = 576,
     MAX_MTU = 16000,
@@ -19,7 +21,6 @@ enum {
     PACKET_BLOCK_BYTES = 64 * KIB,
     PACKET_RING_BYTES = 8 * MIB,
     XDP_MAX_MTU = 3000, /* a frame, its mbuf and the kernel's headroom share a page */
-    XDP_HEADROOM_BYTES = 256,
     XDP_HELD_FRAMES = 6144,
     MEMIF_LOG2_SLOTS = 8,
     PCI_HELD_FRAMES = 1024,
@@ -55,7 +56,12 @@ static bool examine(const char *interface, struct port_plan *plan, struct failur
         return FAIL(why, -EINVAL, "the MTU of %s is only %d; run `ip link set %s mtu %u`",
                     interface, size.ifr_mtu, interface, plan->mtu);
     plan->mtu = plan->mtu ?: (unsigned)size.ifr_mtu;
-    plan->queue_count = MAX(channels.combined_count + channels.rx_count, 1U);
+    /* DPDK's driver can take several queues only if they are combined ones. */
+    if (plan->driver == DRIVER_AF_XDP && channels.rx_count &&
+        channels.combined_count + channels.rx_count > 1)
+        return FAIL(why, -EINVAL, "%s has separate receive queues; run `ethtool -L %s rx %d`",
+                    interface, interface, !channels.combined_count);
+    plan->queue_count = MAX(channels.combined_count, 1U);
     return true;
 }
 
@@ -83,7 +89,7 @@ static bool plan_af_xdp(struct port_plan *plan, const char *interface, unsigned 
                     "%s has %u receive queues, and each needs a core; run `ethtool -L %s "
                     "combined %u`",
                     interface, plan->queue_count, interface, max_queues);
-    plan->buffer_bytes = MAX(plan->mtu + FRAME_OVERHEAD_BYTES + XDP_HEADROOM_BYTES, 2 * KIB);
+    plan->buffer_bytes = XDP_FRAME_BYTES;
     plan->held_frames = XDP_HELD_FRAMES;
     plan->remedy = "DPDK's af_xdp driver must be installed, the interface free of other XDP "
                    "programs and sockets, and the process root";

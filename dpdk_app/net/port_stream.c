@@ -83,7 +83,7 @@ static bool port_hung_up(const struct stream *stream)
         if (stack_take_in(&endpoint->stacks[rte_lcore_id()]) < PORT_BURST_FRAMES)
             break;
     }
-    return self->flow->peer_left;
+    return self->flow->peer_left || self->flow->departed_peers != endpoint->port->departed_peers;
 }
 
 static bool port_is_queued(const struct stream *stream)

@@ -7,27 +7,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dpdk_app/net/frame_pool.h"
 #include "dpdk_app/net/port_drivers.h"
 
 enum {
     RECEIVE_SLOTS = 1024,
     SEND_SLOTS = 512,
     XDP_SLOTS = 2048,
-    CACHED_FRAMES = 128,
     MIN_WAITING_FRAMES = 256,
     WAITING_BYTES = 8 * MIB,
 };
 #define SUM_OFFLOADS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
 #define SEGMENT_OFFLOADS (SUM_OFFLOADS | RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO)
 
-static struct port_queue *memif_queues[RTE_MAX_ETHPORTS];
-static pthread_mutex_t memif_queues_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct raw_port *memif_ports[RTE_MAX_ETHPORTS];
+static pthread_mutex_t memif_ports_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void watch_bursts(uint16_t id, struct port_queue *queue)
+static void watch_bursts(uint16_t id, struct raw_port *port)
 {
-    pthread_mutex_lock(&memif_queues_lock);
-    memif_queues[id] = queue;
-    pthread_mutex_unlock(&memif_queues_lock);
+    pthread_mutex_lock(&memif_ports_lock);
+    memif_ports[id] = port;
+    pthread_mutex_unlock(&memif_ports_lock);
 }
 
 static void pass_through(rte_spinlock_t *lock)
@@ -39,24 +39,16 @@ static void pass_through(rte_spinlock_t *lock)
 
 void raw_ports_await_bursts(void)
 {
-    pthread_mutex_lock(&memif_queues_lock);
+    pthread_mutex_lock(&memif_ports_lock);
     for (unsigned id = 0; id < RTE_MAX_ETHPORTS; id++) {
-        if (memif_queues[id]) {
-            pass_through(&memif_queues[id]->receiving);
-            pass_through(&memif_queues[id]->sending);
+        struct raw_port *port = memif_ports[id];
+        if (port) {
+            pass_through(&port->queues->receiving);
+            pass_through(&port->queues->sending);
+            port->departed_peers += !raw_port_is_up(port);
         }
     }
-    pthread_mutex_unlock(&memif_queues_lock);
-}
-
-static struct rte_mempool *create_pool(unsigned frame_count, unsigned buffer_bytes, bool cached)
-{
-    static unsigned serial;
-    char name[RTE_MEMPOOL_NAMESIZE];
-    (void)snprintf(name, sizeof(name), "frames%u", serial++);
-    unsigned cache = cached ? CACHED_FRAMES : 0;
-    return rte_pktmbuf_pool_create(name, frame_count + 2 * cache * rte_lcore_count(), cache, 0,
-                                   buffer_bytes + RTE_PKTMBUF_HEADROOM, SOCKET_ID_ANY);
+    pthread_mutex_unlock(&memif_ports_lock);
 }
 
 static int start_queue(struct raw_port *port, unsigned index, const struct port_plan *plan,
@@ -65,11 +57,13 @@ static int start_queue(struct raw_port *port, unsigned index, const struct port_
     struct port_queue *queue = &port->queues[index];
     bool xdp = plan->driver == DRIVER_AF_XDP;
     unsigned kept_frames = has_stack ? 2 * port->waiting_frames : 4 * PORT_BURST_FRAMES;
-    queue->pool = create_pool(plan->held_frames + kept_frames, plan->buffer_bytes, has_stack);
+    unsigned frame_count = plan->held_frames + kept_frames;
+    queue->pool = xdp ? frame_pool_create_for_xdp(frame_count)
+                      : frame_pool_create(frame_count, plan->buffer_bytes, has_stack);
     /* Frames that wait must not leave none to send, but af_xdp copies any from another pool. */
     queue->send_pool = queue->pool;
     if (has_stack && !xdp)
-        queue->send_pool = create_pool(
+        queue->send_pool = frame_pool_create(
             plan->held_frames + 4 * PORT_BURST_FRAMES * rte_lcore_count(),
             MAX(plan->buffer_bytes, port->cuts_segments * (MAX_OFFLOADED_BYTES + KIB / 4)), true);
     if (!queue->pool || !queue->send_pool)
@@ -117,7 +111,7 @@ static int start(struct raw_port *port, const struct port_plan *plan, bool has_s
     for (unsigned i = 0; !error && i < port->queue_count; i++)
         error = start_queue(port, i, plan, has_stack);
     if (plan->driver == DRIVER_MEMIF)
-        watch_bursts(port->id, port->queues);
+        watch_bursts(port->id, port);
     error = error ?: rte_eth_dev_start(port->id);
     error = error ?: rte_eth_macaddr_get(port->id, &port->mac);
     if (error || plan->driver == DRIVER_MEMIF)

@@ -49,6 +49,7 @@ struct raw_port {
     bool sums_frames, cuts_segments;
     unsigned queue_count;
     struct port_queue *queues;
+    atomic_uint departed_peers; /* grows when a memif peer leaves, and its connections with it */
     _Atomic uint64_t counters[PORT_COUNTER_COUNT];
 };
 

@@ -37,6 +37,7 @@ struct tcp_flow {
     struct list due_link;     /* while it may have something to send */
     struct list opening_link; /* while a peer that called has not finished its handshake */
     uint64_t due_ns, opened_ns;
+    unsigned departed_peers; /* the port's, when it opened */
     bool routed, has_buffered;
     struct rte_ether_addr next_hop, last_hop;
 };
@@ -60,7 +61,7 @@ struct outbox {
 struct stack {
     struct endpoint *endpoint;
     void *user;
-    unsigned receive_queue, send_queue;
+    unsigned receive_queue, send_queue, departed_peers;
     struct smoltcp_interface *interface;
     struct rte_ring *arrivals[LANE_COUNT];
     struct list flows, due[LANE_COUNT];

@@ -36,6 +36,7 @@ struct tcp_flow *flow_open(struct endpoint *endpoint, const struct flow_key *key
     flow->status = (struct tcp_status){TCP_OPENING};
     flow->lane = LANE_THROUGHPUT;
     flow->opened_ns = home->outlet.now_ns;
+    flow->departed_peers = endpoint->port->departed_peers;
     flow->last_hop = (struct rte_ether_addr){0};
     flow->peer_left = flow->routed = flow->has_buffered = false;
     endpoint->flow_count++;
@@ -87,6 +88,7 @@ void flow_join(struct tcp_flow *flow, struct stack *stack)
 {
     list_append(&stack->flows, &flow->link);
     flow->owner = stack;
+    stack->departed_peers = MIN(stack->departed_peers, flow->departed_peers);
     flow_make_due(flow);
 }
 

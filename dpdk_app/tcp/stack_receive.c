@@ -209,9 +209,22 @@ static void check_timers(struct stack *stack, uint64_t now_ns)
     stack->timers_checked_ns = now_ns;
 }
 
+static void end_orphans(struct stack *stack)
+{
+    stack->departed_peers = stack->endpoint->port->departed_peers;
+    LIST_EACH (flow, &stack->flows, struct tcp_flow, link) {
+        if (flow->departed_peers < stack->departed_peers) {
+            smoltcp.close(flow->socket, true);
+            flow_make_due(flow);
+        }
+    }
+}
+
 bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes)
 {
     stack->outlet.now_ns = now_ns;
+    if (stack->departed_peers != stack->endpoint->port->departed_peers)
+        end_orphans(stack);
     if (now_ns >= stack->next_timer_ns && now_ns >= stack->timers_checked_ns + TIMER_INTERVAL_NS)
         check_timers(stack, now_ns);
     bool worked = stack_send_due(stack, budget_bytes);

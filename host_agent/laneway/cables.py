@@ -26,9 +26,8 @@ def join(ends: dict[Namespace, str], mtu: int = 1500, queue_count: int = 1) -> N
     (near, near_name), (far, far_name) = ends.items()
     shape = f"mtu {mtu} numtxqueues {queue_count} numrxqueues {queue_count}"
     with near.entered():
-        run(
-            f"ip link add name {near_name} {shape} type veth peer name {far_name} {shape} netns {far.path}"
-        )
+        peer = f"peer name {far_name} {shape} netns {far.path}"
+        run(f"ip link add name {near_name} {shape} type veth {peer}")
     for namespace, name in ends.items():
         with namespace.entered():
             run(f"ethtool -K {name} tx off tso off gso off gro off txvlan off")
@@ -72,9 +71,7 @@ def impair(interface: str, lost_share: float, late_share: float) -> None:
     """With htb, because many kernels lack netem. Class 2 holds nothing, and class 3 is slow."""
     run(f"tc qdisc add dev {interface} root handle 1: htb default 1")
     for number, rate in enumerate(("100gbit burst 1m", "100gbit", "20mbit burst 1 cburst 1"), 1):
-        run(
-            f"tc class add dev {interface} parent 1: classid 1:{number} htb rate {rate} quantum 60000"
-        )
+        run(f"tc class add dev {interface} classid 1:{number} htb rate {rate} quantum 60000")
     run(f"tc qdisc add dev {interface} parent 1:2 pfifo limit 0")
     lost_below, late_below = (int(share * 2**32) for share in (lost_share, lost_share + late_share))
     returns = [f"6 0 0 {1 << 16 | number}" for number in (2, 3, 1)]

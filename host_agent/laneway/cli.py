@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from laneway import config, load, p4_commands, paths, status, vm
+from laneway import config, doctor, load, p4_commands, paths, status, vm
 from laneway.agent import Agent
 from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
@@ -246,6 +246,23 @@ def show_status(as_json: AsJson = False) -> None:
         print(json.dumps(gathered, indent=2))
     else:
         status.show(gathered)
+
+
+@app.command("doctor")
+def examine_machine(
+    config_file: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="Also check what this file needs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check hugepages, drivers, offloads, privileges and tools, and give the remedy for each."""
+    findings = list(doctor.examine(config.load(config_file) if config_file else None))
+    if as_json:
+        print(json.dumps({"findings": [each._asdict() for each in findings]}, indent=2))
+    else:
+        print("\n".join(map(doctor.describe, findings)))
+    if any(each.state == "problem" for each in findings):
+        raise typer.Exit(1)
 
 
 @app.command()

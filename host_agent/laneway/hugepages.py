@@ -17,6 +17,13 @@ def free_bytes() -> int:
     )
 
 
+def count_that_frees(wanted_bytes: int) -> int:
+    """How many pages of the default size the machine must have for that much to be free."""
+    memory = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    page_bytes = int(memory.get("Hugepagesize:", 2048)) << 10
+    return int(memory.get("HugePages_Total:", 0)) - (free_bytes() - wanted_bytes) // page_bytes
+
+
 def needed_bytes(ports: Iterable[Port], core_count: int) -> int:
     queues = (core_count if port.driver in ("pci", "af_xdp") else 1 for port in ports)
     return BASE_BYTES + QUEUE_BYTES * sum(queues)

@@ -94,5 +94,6 @@ def check(config: Config) -> Iterator[Problem]:
                 yield from check_port(port, interface)
             for entry in interface["addr_info"]:
                 if port.has(ip_address(entry["local"])):
-                    remedy = f"ip address del {entry['local']}/{entry['prefixlen']} dev {interface['ifname']}"
+                    address = f"{entry['local']}/{entry['prefixlen']}"
+                    remedy = f"ip address del {address} dev {interface['ifname']}"
                     yield key_of(port, "addresses"), f"the kernel has one too; run `{remedy}`"

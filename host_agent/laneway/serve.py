@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from laneway import agent, broker, device_state, hugepages, identity, offloads, paths
+from laneway import agent, broker, device_state, hugepages, identity, offloads, paths, pci
 from laneway.config import ConfigError
 from laneway.config_checks import key_of
 from laneway.errors import LanewayError, printable
@@ -76,7 +76,7 @@ class Server:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        if problems := list(offloads.check(self.config)):
+        if problems := [*offloads.check(self.config), *pci.check(self.config)]:
             raise ConfigError(self.path, problems)
         with ExitStack() as cleanup:
             lock = cleanup.enter_context(claim_run_dir(self.path, self.config.run_dir))

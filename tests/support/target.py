@@ -74,7 +74,7 @@ class Target:
     def __init__(self, folder, tables, cores=None, hosts=("127.0.0.1",)):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.port = free_port()
+        self.host, self.port = hosts[0] if hosts else None, free_port()
         self.config = folder / "laneway.toml"
         self.run_dir = folder / "run"
         self.process = None
@@ -111,7 +111,7 @@ class Target:
         return next((child for child in live if name in " ".join(child.cmdline())), None)
 
     def url(self, name="scratch", query=""):
-        return f"nvme+tcp://127.0.0.1:{self.port}/{name}{query}"
+        return f"nvme+tcp://{self.host}:{self.port}/{name}{query}"
 
     def call(self, method, /, *descriptors, **params):
         with Rpc(self.run_dir) as rpc:

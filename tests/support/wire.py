@@ -203,9 +203,20 @@ class Queue:
 
 
 class Controller:
-    def __init__(self, port, nqn, host=ETL, digests=0, kato=0, extension=False, host_id=HOST_ID):
+    def __init__(
+        self,
+        port,
+        nqn,
+        host=ETL,
+        digests=0,
+        kato=0,
+        extension=False,
+        host_id=HOST_ID,
+        address="127.0.0.1",
+    ):
         self.port, self.nqn, self.host, self.digests = port, nqn, host, digests
-        self.admin = Queue(port, digests)
+        self.address = address
+        self.admin = Queue(port, digests, host=address)
         self.queues, self.host_id = [], host_id
         reply = self.admin.connect(nqn, host, kato=kato, host_id=host_id)
         assert reply.status == 0
@@ -221,7 +232,7 @@ class Controller:
             queue.close()
 
     def io_queue(self, entries=128, attributes=0, alignment=0, qid=None):
-        queue = Queue(self.port, self.digests, alignment)
+        queue = Queue(self.port, self.digests, alignment, host=self.address)
         self.queues.append(queue)
         qid = qid or len(self.queues)
         reply = queue.connect(
