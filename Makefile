@@ -7,7 +7,7 @@ CRATE := dpdk_app/tcp/smoltcp
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	packages tcp-stack test-packages
+	packages tcp-stack arm64 test-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
@@ -17,13 +17,16 @@ all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
 # For ports with addresses. Only this needs Rust; once it is built, `make` keeps it current.
 tcp-stack: all $(TCP_STACK)
 
+arm64: packages
+	@scripts/build-arm64 build/arm64
+
 demo: all
 	@$(BIN)/laneway demo
 
 test: test-tools lint
 	$(BIN)/pytest
 
-test-long: test-tools
+test-long: test-tools arm64
 	$(BIN)/pytest -m long
 
 lint: test-tools

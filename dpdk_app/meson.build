@@ -7,7 +7,8 @@ lowered_program = custom_target(
 )
 
 # The kernel's headers lie under the machine's name, which a BPF target does not look in.
-multiarch = run_command(meson.get_compiler('c').cmd_array(), '-print-multiarch', check: true)
+own_compiler = meson.get_compiler('c', native: true)
+multiarch = run_command(own_compiler.cmd_array(), '-print-multiarch', check: true)
 policy_filter = custom_target(
   input: 'local/policy.bpf.c',
   output: 'policy.bpf.o',

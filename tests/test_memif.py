@@ -20,6 +20,7 @@ def on_port(target):
 
 def test_one_host_after_another_verifies_data(serve):
     target = serve(TABLES, hosts=[TARGET], cores=CPUS)
+    assert (target.folder / "memif.sock").stat().st_mode & 0o777 == 0o600
     for size, more in ("512", []), ("4k", ["--stock"]), ("1m", ["--digests", "--numjobs", 2]):
         verified_io(target.url(), *on_port(target), *more, size=size)
     wait_until(lambda: port_status(target)["tcp"]["connections"] == 0)

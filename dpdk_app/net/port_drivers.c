@@ -120,6 +120,7 @@ static bool plan_memif(struct port_plan *plan, const char *path, bool is_guest, 
         return FAIL(why, -EINVAL, "a memif socket's path has 1 to %zu bytes, and none of , = [ ]",
                     sizeof(address.sun_path) - 1);
     memcpy(address.sun_path, path, strlen(path));
+    plan->own_socket = is_guest ? NULL : path;
     plan->mtu = plan->mtu ?: MAX_MTU;
     plan->queue_count = 1;
     plan->buffer_bytes = roundup(plan->mtu + FRAME_OVERHEAD_BYTES, RTE_CACHE_LINE_SIZE);

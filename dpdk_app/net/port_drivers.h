@@ -14,7 +14,8 @@ struct port_plan {
     char dpdk_name[RTE_DEV_NAME_MAX_LEN], arguments[256];
     unsigned mtu, queue_count; /* on PCI, as many as the NIC can use of those */
     unsigned buffer_bytes, held_frames;
-    const char *remedy; /* for when the driver refuses */
+    const char *own_socket; /* the path that a memif port serves on */
+    const char *remedy;     /* for when the driver refuses */
 };
 
 bool port_plan_make(struct port_plan *plan, const struct port_request *request, unsigned serial,

@@ -6,6 +6,7 @@
 #include <rte_malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "dpdk_app/net/frame_pool.h"
 #include "dpdk_app/net/port_drivers.h"
@@ -17,8 +18,6 @@ enum {
     MIN_WAITING_FRAMES = 256,
     WAITING_BYTES = 8 * MIB,
 };
-#define SUM_OFFLOADS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
-#define SEGMENT_OFFLOADS (SUM_OFFLOADS | RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO)
 
 static struct raw_port *memif_ports[RTE_MAX_ETHPORTS];
 static pthread_mutex_t memif_ports_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -94,11 +93,14 @@ static int choose_offloads(struct raw_port *port, struct rte_eth_conf *settings,
     if (!has_stack)
         return 0;
     settings->rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
-    port->sums_frames = (info.tx_offload_capa & SUM_OFFLOADS) == SUM_OFFLOADS;
-    port->cuts_segments = (info.tx_offload_capa & SEGMENT_OFFLOADS) == SEGMENT_OFFLOADS &&
+    uint64_t offered = info.tx_offload_capa;
+    port->sums_frames = offered & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
+    port->cuts_segments = port->sums_frames && offered & RTE_ETH_TX_OFFLOAD_TCP_TSO &&
                           port->mtu < MAX_OFFLOADED_BYTES;
-    settings->txmode.offloads =
-        (port->sums_frames ? SUM_OFFLOADS : 0) | (port->cuts_segments ? SEGMENT_OFFLOADS : 0);
+    port->sums_ip_headers = port->cuts_segments && offered & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+    settings->txmode.offloads = port->sums_frames * RTE_ETH_TX_OFFLOAD_TCP_CKSUM |
+                                port->cuts_segments * RTE_ETH_TX_OFFLOAD_TCP_TSO |
+                                port->sums_ip_headers * RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
     return 0;
 }
 
@@ -137,6 +139,9 @@ bool raw_port_open(struct raw_port *port, const struct port_request *request, st
          rte_eal_hotplug_add("vdev", plan.dpdk_name, plan.arguments)) ||
         rte_eth_dev_get_port_by_name(plan.dpdk_name, &port->id) != 0)
         return FAIL(why, -EIO, "DPDK did not take %s; %s", request->device, plan.remedy);
+    /* The driver believes whatever its peer writes in the rings. It admits none until it starts. */
+    if (plan.own_socket)
+        (void)chmod(plan.own_socket, S_IRUSR | S_IWUSR);
     port->name = strdup(request->name);
     port->device = strdup(request->device);
     port->queues = rte_calloc(NULL, plan.queue_count, sizeof(*port->queues), 0);

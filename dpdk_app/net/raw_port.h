@@ -46,7 +46,7 @@ struct raw_port {
     uint16_t id; /* DPDK's */
     uint32_t mtu, waiting_frames;
     struct rte_ether_addr mac;
-    bool sums_frames, cuts_segments;
+    bool sums_frames, cuts_segments, sums_ip_headers;
     unsigned queue_count;
     struct port_queue *queues;
     atomic_uint departed_peers; /* grows when a memif peer leaves, and its connections with it */

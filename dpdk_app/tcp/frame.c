@@ -132,17 +132,19 @@ void frame_add_sum(const struct frame_facts *facts)
     facts->tcp->cksum = segment_sum(facts);
 }
 
-void frame_offload(struct rte_mbuf *frame, const struct frame_facts *facts, uint16_t segment_bytes)
+void frame_offload(struct rte_mbuf *frame, const struct frame_facts *facts, uint16_t segment_bytes,
+                   bool sums_ip_header)
 {
     frame->l2_len = facts->packet - rte_pktmbuf_mtod(frame, uint8_t *);
     frame->l3_len = (uint8_t *)facts->tcp - facts->packet;
     frame->l4_len = (facts->tcp->data_off >> 4) * 4;
     frame->tso_segsz = segment_bytes;
     frame->ol_flags |= (is_ipv4(facts) ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6) |
-                       (segment_bytes ? RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_IP_CKSUM : 0) |
-                       RTE_MBUF_F_TX_TCP_CKSUM;
-    if (segment_bytes)
+                       (segment_bytes ? RTE_MBUF_F_TX_TCP_SEG : 0) | RTE_MBUF_F_TX_TCP_CKSUM;
+    if (segment_bytes && sums_ip_header) {
+        frame->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
         ((struct rte_ipv4_hdr *)facts->packet)->hdr_checksum = 0;
+    }
     facts->tcp->cksum = is_ipv4(facts)
                             ? rte_ipv4_phdr_cksum((const void *)facts->packet, frame->ol_flags)
                             : rte_ipv6_phdr_cksum((const void *)facts->packet, frame->ol_flags);

@@ -29,7 +29,8 @@ void frame_read(struct rte_mbuf *frame, struct frame_facts *facts);
 /* These take a TCP frame. The last two leave the work to a port that will do it. */
 bool frame_sum_is_right(const struct rte_mbuf *frame, const struct frame_facts *facts);
 void frame_add_sum(const struct frame_facts *facts);
-void frame_offload(struct rte_mbuf *frame, const struct frame_facts *facts, uint16_t segment_bytes);
+void frame_offload(struct rte_mbuf *frame, const struct frame_facts *facts, uint16_t segment_bytes,
+                   bool sums_ip_header);
 
 /* 802.1Q, for a frame that has none and room for one. */
 void frame_add_tag(struct rte_mbuf *frame, uint16_t vlan);

@@ -71,7 +71,7 @@ static bool finish_segment(struct stack *stack, struct rte_mbuf *frame, uint16_t
         frame_add_sum(&facts);
         return true;
     }
-    frame_offload(frame, &facts, segment_bytes);
+    frame_offload(frame, &facts, segment_bytes, port->sums_ip_headers);
     return rte_eth_tx_prepare(port->id, stack->send_queue, &frame, 1) == 1;
 }
 

@@ -50,9 +50,9 @@ def add_programs(root, more):
             )
 
 
-def add_modules(root):
+def add_modules(root, more):
     version = next((KERNEL / "lib" / "modules").iterdir()).name
-    command = ["modprobe", "-d", KERNEL, "-S", version, "--show-depends", "-a", *MODULES]
+    command = ["modprobe", "-d", KERNEL, "-S", version, "--show-depends", "-a", *MODULES, *more]
     paths = dict.fromkeys(re.findall(r"insmod (\S+)", subprocess.check_output(command, text=True)))
     names = [Path(path).name.removesuffix(".xz") for path in paths]
     (root / "modules").mkdir()
@@ -61,12 +61,12 @@ def add_modules(root):
     (root / "modules" / "order").write_text("\n".join(names))
 
 
-def build_initramfs(folder, trees, programs):
+def build_initramfs(folder, trees, programs, modules):
     root = folder / "root"
     for name in ("proc", "sys", "dev", "mnt", "tmp", "etc"):
         (root / name).mkdir(parents=True)
     add_programs(root, programs)
-    add_modules(root)
+    add_modules(root, modules)
     for name, source in trees.items():
         shutil.copytree(source, root / name)
     (root / "init").write_text(INIT)
@@ -78,7 +78,7 @@ def build_initramfs(folder, trees, programs):
 
 
 class Guest:
-    def __init__(self, folder, trees, tap=None, programs=()):
+    def __init__(self, folder, trees, tap=None, programs=(), modules=(), options=()):
         """With the name of a tap interface, that is its network, recorded in guest.pcap."""
         self.forwarded_port = free_port()  # reaches the guest's port 4420
         network = f"user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:{self.forwarded_port}-:4420"
@@ -89,15 +89,19 @@ class Guest:
         self.qmp = folder / "qmp"
         command += ["-qmp", f"unix:{self.qmp},server=on,wait=off"]
         command += ["-netdev", network, "-device", "virtio-net-pci,netdev=n,romfile="]
+        command += options
         if tap:
             command += ["-object", f"filter-dump,id=dump,netdev=n,file={folder}/guest.pcap"]
         command += [
             "-kernel",
             KERNEL / "vmlinuz",
             "-initrd",
-            build_initramfs(folder, trees, programs),
+            build_initramfs(folder, trees, programs, modules),
         ]
-        command += ["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check"]
+        command += [
+            "-append",
+            "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check intel_iommu=on",
+        ]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, errors="replace"
         )
