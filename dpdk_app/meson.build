@@ -42,7 +42,7 @@ pipeline_library = static_library(
 
 # Ports, and TCP on them, which `laneway perf --port` uses too. Checksums need -O3's vectors.
 port_network = declare_dependency(
-  dependencies: [dpdk, threads],
+  dependencies: [dpdk, threads, dependency('libbpf')],
   link_args: ['-Wl,--export-dynamic-symbol=setsockopt,--export-dynamic-symbol=rte_intr_callback_unregister'],
   link_with: static_library(
     'port_network',

@@ -32,18 +32,21 @@ INSIDE = "LANEWAY_RUN_DIR=/run/laneway PATH=/usr/sbin:/usr/bin /bin/chroot /mnt"
 
 @pytest.fixture
 def guest(tmp_path):
-    with closing(Namespace()) as hosts, hosts.entered():
-        with closing(linux.Guest(tmp_path, {}, modules=MODULES, options=OPTIONS.split())) as guest:
-            guest.wait()
-            run(f"ip link set {cables.INTERFACE} up")
-            cables.give_address(hosts, cables.HOST)
-            guest.run(
-                "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
-                "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
-                "for each in run tmp; do mount -t tmpfs none /mnt/$each; done; "
-                "echo 256 >/proc/sys/vm/nr_hugepages"
-            )
-            yield guest
+    with (
+        closing(Namespace()) as hosts,
+        hosts.entered(),
+        closing(linux.Guest(tmp_path, {}, modules=MODULES, options=OPTIONS.split())) as guest,
+    ):
+        guest.wait()
+        run(f"ip link set {cables.INTERFACE} up")
+        cables.give_address(hosts, cables.HOST)
+        guest.run(
+            "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
+            "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
+            "for each in run tmp; do mount -t tmpfs none /mnt/$each; done; "
+            "echo 256 >/proc/sys/vm/nr_hugepages"
+        )
+        yield guest
 
 
 def configured(folder, device):

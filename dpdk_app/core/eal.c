@@ -1,5 +1,6 @@
 #include "dpdk_app/core/eal.h"
 
+#include <bpf/libbpf.h>
 #include <errno.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -74,6 +75,9 @@ bool eal_start(const struct eal_options *options, struct failure *why)
         arguments[count++] = "--allow";
         arguments[count++] = options->pci_addresses[i];
     }
+    /* libxdp's dispatcher pins programs, which would outlive a target that is killed. */
+    (void)setenv("LIBXDP_SKIP_DISPATCHER", "1", 0);
+    libbpf_set_print(NULL);
     rte_openlog_stream(stderr);
     int result = rte_eal_init(count, (char **)arguments);
     free(lcores);

@@ -59,7 +59,6 @@ static struct policy *policy_of(const struct tenant *tenant, struct failure *why
     struct policy *policy = &policies[tenant->number];
     if (policy->state)
         return policy;
-    libbpf_set_print(NULL);
     struct bpf_map_create_opts replaced = {sizeof(replaced), .map_flags = BPF_F_NO_PREALLOC},
                                mapped = {sizeof(mapped), .map_flags = BPF_F_MMAPABLE};
     policy->rules_fd = bpf_map_create(BPF_MAP_TYPE_HASH, "rules", sizeof(uint32_t),

@@ -75,7 +75,7 @@ def size_of(option: str, text: str, minimum: int = 0) -> int:
 def port_of(
     device: str, source: str, gateway: str | None, vlan: int | None, mtu: int | None
 ) -> Port:
-    keys = {"device": device, "addresses": source, "gateway": gateway or []}
+    keys: dict[str, object] = {"device": device, "addresses": source, "gateway": gateway or []}
     try:
         return Port.model_validate(keys | {"name": "perf", "vlan": vlan, "mtu": mtu})
     except ValidationError as error:
