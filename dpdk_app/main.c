@@ -12,6 +12,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/eal.h"
 #include "dpdk_app/core/log.h"
@@ -75,6 +76,7 @@ static int prepare_process(void)
         (void)setrlimit(RLIMIT_NOFILE, &files);
     }
     (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGHUP, SIG_IGN); /* it asks `laneway serve` to reload */
     (void)signal(SIGXFSZ, SIG_IGN);
     sigset_t stops;
     sigemptyset(&stops);
@@ -97,17 +99,22 @@ static int run_data_core(void *core)
     return 0;
 }
 
+static bool is_drained(void)
+{
+    return !grants_count() && !connections_count() && !retirements_pending(0, retirements_mark());
+}
+
 /* False if a backend still holds I/O, whose buffers must then stay mapped. */
 static bool drain(void)
 {
     uint64_t deadline_ns = monotonic_ns() + STOP_TIMEOUT_NS;
     grants_end(NULL, 0);
-    while (grants_count() + connections_count() && monotonic_ns() < deadline_ns) {
+    while (!is_drained() && monotonic_ns() < deadline_ns) {
         connections_cancel_all();
         if (!core_step(CONTROL_CORE, monotonic_ns()))
             usleep(1000);
     }
-    return grants_count() + connections_count() == 0;
+    return is_drained();
 }
 
 int main(int argc, char **argv)

@@ -86,7 +86,7 @@ def attach():
 
     def make(target, name="scratch", **options):
         nqn = name if name.startswith("nqn.") else target.nqn(name)
-        controllers.append(Controller(target.port, nqn, address=target.host, **options))
+        controllers.append(Controller(target.port, nqn, address=target.host.strip("[]"), **options))
         return controllers[-1]
 
     yield make

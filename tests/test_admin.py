@@ -239,7 +239,7 @@ def test_keep_alive_holds_a_controller_and_silence_ends_it(target, attach):
 
 
 def test_ipv6(serve, attach):
-    target = serve(hosts=["[::1]", "127.0.0.1"])
+    target = serve(hosts=["127.0.0.1", "[::1]"])
     assert {host for _, host, _ in discover(attach(target, DISCOVERY))} == {"::1", "127.0.0.1"}
     assert perf(f"nvme+tcp://[::1]:{target.port}/scratch", "--rw", "write", "--verify")["verified"]
 

@@ -12,9 +12,9 @@ from laneway.lab import free_port
 from support import ports
 from support.capture import capture
 from support.library import DIGESTS, exercise
+from support.spdk_rpc import NO_HUGEPAGES
 from support.target import ETL, laneway, perf
 
-NO_HUGEPAGES = ("--no-huge", "-s", "1024")
 DATA = random.Random(0).randbytes(16 << 20)
 
 

@@ -15,7 +15,14 @@ void backend_finish_at(struct backend_core *self, struct backend_io *io, uint64_
     while (before != &self->timed && CONTAINER_OF(before, struct backend_io, link)->due_ns > due_ns)
         before = before->previous;
     io->due_ns = due_ns;
+    io->starts = false;
     list_link_between(before, &io->link, before->next);
+}
+
+void backend_start_at(struct backend_core *self, struct backend_io *io, uint64_t due_ns)
+{
+    backend_finish_at(self, io, due_ns);
+    io->starts = true;
 }
 
 void backend_return(struct backend_core *self, struct backend_io *io)
@@ -32,7 +39,10 @@ bool backend_core_poll(struct backend_core *self)
     struct backend_io *io;
     while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) && io->due_ns <= self->now_ns) {
         list_remove(&io->link);
-        io->done(io, 0);
+        if (io->starts)
+            io->volume->base->backend->submit(io, self);
+        else
+            io->done(io, 0);
         worked = true;
     }
     if (!atomic_load_explicit(&self->returned, memory_order_relaxed))

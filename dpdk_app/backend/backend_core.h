@@ -20,5 +20,7 @@ bool backend_core_doze(struct backend_core *self, bool dozing);
 
 /* The I/O succeeds at that time. */
 void backend_finish_at(struct backend_core *self, struct backend_io *io, uint64_t due_ns);
+/* The backend of the volume's base gets it at that time. */
+void backend_start_at(struct backend_core *self, struct backend_io *io, uint64_t due_ns);
 /* From any thread: gives the I/O, with its `error` set, back to the core that submitted it. */
 void backend_return(struct backend_core *self, struct backend_io *io);

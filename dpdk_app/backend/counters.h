@@ -39,3 +39,24 @@ static inline void io_counters_add(uint64_t totals[IO_COUNTER_COUNT],
     for (unsigned which = 0; which < IO_COUNTER_COUNT; which++)
         totals[which] += counters->values[which];
 }
+
+enum { TIMED_READ, TIMED_WRITE, TIMED_DISCARD, TIMED_KINDS };
+
+struct io_times {
+    _Atomic uint64_t count, sum_ns, least_ns, most_ns;
+};
+
+struct volume_times {
+    alignas(CACHE_LINE_BYTES) struct io_times of[TIMED_KINDS];
+    _Atomic uint64_t discarded_bytes;
+};
+
+static inline void io_time(struct io_times *times, uint64_t took_ns)
+{
+    if (took_ns > times->most_ns)
+        times->most_ns = took_ns;
+    if (took_ns < times->least_ns || !times->count)
+        times->least_ns = took_ns;
+    counter_add(&times->count, 1);
+    counter_add(&times->sum_ns, took_ns);
+}

@@ -41,7 +41,7 @@ static void delay_submit(struct backend_io *io, struct backend_core *core)
 
 bool delay_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
 {
-    static const struct backend backend = {"delay", delay_submit, NULL, ram_close};
+    static const struct backend backend = {"delay", delay_submit, NULL, ram_close, ram_make_room};
     const struct delay_settings *wanted = &settings->delay;
     struct device *device = volume->device = device_by_name(settings->device ?: settings->name);
     if (device && !device->model &&

@@ -26,13 +26,13 @@ struct device *device_by_name(const char *name)
     return device;
 }
 
-void devices_destroy(void)
+void device_release(struct device *device)
 {
-    LIST_EACH (device, &devices, struct device, link) {
-        list_remove(&device->link);
-        workers_destroy(device->workers);
-        free(device->model);
-        free(device->name);
-        memory_release(device, sizeof(*device));
-    }
+    if (--device->volume_count)
+        return;
+    list_remove(&device->link);
+    workers_destroy(device->workers);
+    free(device->model);
+    free(device->name);
+    memory_release(device, sizeof(*device));
 }

@@ -32,6 +32,7 @@ struct device_on_core {
 struct device {
     struct list link;
     char *name;
+    unsigned volume_count;
     struct workers *workers;   /* once it has a file volume */
     struct delay_model *model; /* once it has a delay volume */
 
@@ -50,4 +51,5 @@ extern struct list devices;
 
 /* Finds or makes it; NULL without memory. */
 struct device *device_by_name(const char *name);
-void devices_destroy(void);
+/* It goes with its last volume. */
+void device_release(struct device *device);

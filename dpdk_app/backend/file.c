@@ -136,9 +136,38 @@ static bool open_path(struct file_state *file, const struct volume_settings *set
     return FAIL_ERRNO("open");
 }
 
+unsigned file_block_bytes(const char *path)
+{
+    int bytes = 512, fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)ioctl(fd, BLKSSZGET, &bytes);
+        close(fd);
+    }
+    return bytes;
+}
+
+/* The next flush makes the new size durable; a sync here would hold up the control core. */
+static bool file_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+{
+    struct file_state *file = volume->state;
+    const char *path = volume->path;
+    off_t present_bytes = lseek(file->fd, 0, SEEK_END);
+    if (present_bytes < 0)
+        return FAIL_ERRNO("measure");
+    /* Only what an earlier call added, and no host has seen, is ever cut off. */
+    if (file->extended_from_bytes < volume->bytes)
+        file->extended_from_bytes = 0;
+    uint64_t own_bytes = file->extended_from_bytes ?: (uint64_t)present_bytes;
+    bytes = MAX(bytes, own_bytes);
+    if (bytes != (uint64_t)present_bytes && ftruncate(file->fd, (off_t)bytes) != 0)
+        return FAIL_ERRNO("grow");
+    file->extended_from_bytes = bytes > own_bytes ? own_bytes : 0;
+    return true;
+}
+
 bool file_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
 {
-    static const struct backend backend = {"file", file_submit, NULL, file_close};
+    static const struct backend backend = {"file", file_submit, NULL, file_close, file_make_room};
     for (unsigned i = 0; i < core_count; i++) {
         int error = cores[i]->dispatcher.backends.uring.error;
         if (error)

@@ -23,11 +23,20 @@ static void null_close(struct volume *volume)
     (void)volume;
 }
 
+static bool null_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+{
+    (void)volume;
+    (void)bytes;
+    (void)why;
+    return true;
+}
+
 bool null_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
 {
     (void)settings;
     (void)why;
-    static const struct backend null = {"null", null_submit, null_locate, null_close};
+    static const struct backend null = {"null", null_submit, null_locate, null_close,
+                                        null_make_room};
     volume->backend = &null;
     return true;
 }

@@ -7,18 +7,20 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include "dpdk_app/backend/copy.h"
+#include "dpdk_app/core/core.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 /* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */
 #define MIN_STREAMED_READ_BYTES (32 * KIB)
 
 struct ram {
-    uint8_t *bytes; /* within the mapping, on a hugepage boundary */
-    void *mapping;
-    size_t mapping_bytes;
+    uint8_t *bytes; /* one mapping, on a hugepage boundary */
+    size_t room_bytes;
     pthread_t prefaulter;
+    bool has_prefaulter;
     atomic_bool closing;
 };
 
@@ -56,58 +58,117 @@ static const uint8_t *ram_locate(const struct volume *volume, uint64_t offset)
 /* A page fault would stall a polling core, and taking them all up front would delay start-up. */
 static void *prefault(void *argument)
 {
-    const struct volume *volume = argument;
-    struct ram *ram = volume->state;
-    for (uint64_t done = 0; done < volume->bytes && !ram->closing; done += HUGE_PAGE_BYTES) {
-        if (madvise(ram->bytes + done, MIN(HUGE_PAGE_BYTES, volume->bytes - done),
+    const struct ram *ram = argument;
+    for (size_t done = 0; done < ram->room_bytes && !ram->closing; done += HUGE_PAGE_BYTES) {
+        if (madvise(ram->bytes + done, MIN(HUGE_PAGE_BYTES, ram->room_bytes - done),
                     MADV_POPULATE_WRITE) != 0)
             break;
     }
     return NULL;
 }
 
+static void start_prefaulting(struct ram *ram)
+{
+    ram->closing = false;
+    ram->has_prefaulter = pthread_create(&ram->prefaulter, NULL, prefault, ram) == 0;
+}
+
+static void stop_prefaulting(struct ram *ram)
+{
+    ram->closing = true;
+    if (ram->has_prefaulter)
+        pthread_join(ram->prefaulter, NULL);
+}
+
 void ram_close(struct volume *volume)
 {
     struct ram *ram = volume->state;
-    ram->closing = true;
-    pthread_join(ram->prefaulter, NULL);
-    munmap(ram->mapping, ram->mapping_bytes);
-    promised_bytes -= volume->bytes;
+    stop_prefaulting(ram);
+    munmap(ram->bytes, ram->room_bytes);
+    promised_bytes -= ram->room_bytes;
     free(ram);
 }
 
-static bool map_and_prefault(struct volume *volume, struct ram *ram)
+static bool refuse_memory(struct failure *why)
 {
-    ram->mapping_bytes = volume->bytes + HUGE_PAGE_BYTES;
-    ram->mapping =
-        mmap(NULL, ram->mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (ram->mapping == MAP_FAILED)
-        return false;
-    ram->bytes = (uint8_t *)ram->mapping + -(uintptr_t)ram->mapping % HUGE_PAGE_BYTES;
-    (void)madvise(ram->mapping, ram->mapping_bytes, MADV_HUGEPAGE);
-    (void)madvise(ram->mapping, ram->mapping_bytes, MADV_DONTDUMP);
-    volume->state = ram;
-    if (pthread_create(&ram->prefaulter, NULL, prefault, volume) == 0)
+    return FAIL(why, -ENOMEM, "no memory for the volume; lower size, or use the file backend");
+}
+
+static bool machine_has_room(uint64_t more_bytes, struct failure *why)
+{
+    struct sysinfo machine;
+    return sysinfo(&machine) != 0 ||
+           promised_bytes + more_bytes <= (uint64_t)machine.totalram * machine.mem_unit ||
+           FAIL(why, -ENOMEM,
+                "ram volumes would need more memory than this machine has; "
+                "lower size, or use the file backend");
+}
+
+static uint8_t *map_aligned(size_t bytes)
+{
+    bytes = roundup(bytes, (size_t)getpagesize());
+    uint8_t *mapping = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    size_t skipped_bytes = -(uintptr_t)mapping % HUGE_PAGE_BYTES;
+    (void)munmap(mapping, skipped_bytes);
+    mapping += skipped_bytes;
+    (void)munmap(mapping + bytes, HUGE_PAGE_BYTES - skipped_bytes);
+    (void)madvise(mapping, bytes, MADV_HUGEPAGE);
+    (void)madvise(mapping, bytes, MADV_DONTDUMP);
+    return mapping;
+}
+
+struct move {
+    struct ram *ram;
+    uint8_t *place;
+    size_t bytes;
+};
+
+/* Only page tables move. */
+static void move_pages(void *argument)
+{
+    const struct move *move = argument;
+    struct ram *ram = move->ram;
+    if (mremap(ram->bytes, ram->room_bytes, move->bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+               move->place) == MAP_FAILED)
+        return;
+    promised_bytes += move->bytes - ram->room_bytes;
+    ram->bytes = move->place;
+    ram->room_bytes = move->bytes;
+}
+
+bool ram_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+{
+    struct ram *ram = volume->state;
+    if (bytes == ram->room_bytes)
         return true;
-    munmap(ram->mapping, ram->mapping_bytes);
-    return false;
+    if (bytes > ram->room_bytes && !machine_has_room(bytes - ram->room_bytes, why))
+        return false;
+    struct move move = {ram, map_aligned(bytes), bytes};
+    if (!move.place)
+        return refuse_memory(why);
+    stop_prefaulting(ram);
+    cores_pause_for(move_pages, &move);
+    start_prefaulting(ram);
+    return ram->room_bytes == bytes || refuse_memory(why);
 }
 
 bool ram_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
 {
-    static const struct backend backend = {"ram", ram_submit, ram_locate, ram_close};
-    struct sysinfo machine;
-    if (sysinfo(&machine) == 0 &&
-        promised_bytes + settings->bytes > (uint64_t)machine.totalram * machine.mem_unit)
-        return FAIL(why, -ENOMEM,
-                    "ram volumes would need more memory than this machine has; "
-                    "lower size, or use the file backend");
+    static const struct backend backend = {"ram", ram_submit, ram_locate, ram_close, ram_make_room};
+    if (!machine_has_room(settings->bytes, why))
+        return false;
     struct ram *ram = calloc(1, sizeof(*ram));
-    if (!ram || !map_and_prefault(volume, ram)) {
+    if (!ram || !(ram->bytes = map_aligned(settings->bytes))) {
         free(ram);
-        return FAIL(why, -ENOMEM, "no memory for the volume; lower size, or use the file backend");
+        return refuse_memory(why);
     }
-    promised_bytes += volume->bytes;
+    ram->room_bytes = settings->bytes;
+    promised_bytes += ram->room_bytes;
+    start_prefaulting(ram);
+    volume->state = ram;
     volume->backend = &backend;
     return true;
 }

@@ -5,3 +5,4 @@
 
 void ram_transfer(const struct backend_io *io);
 void ram_close(struct volume *volume);
+bool ram_make_room(struct volume *volume, uint64_t bytes, struct failure *why);

@@ -27,10 +27,12 @@ struct volume *volume_by_name(const char *name)
     return NULL;
 }
 
-static void volume_destroy(struct volume *volume)
+void volume_destroy(struct volume *volume)
 {
     if (volume->backend)
         volume->backend->close(volume);
+    if (volume->device)
+        device_release(volume->device);
     list_remove(&volume->link);
     range_lock_destroy(&volume->lock);
     free(volume->name);
@@ -61,7 +63,10 @@ static bool set_up(struct volume *volume, volume_open_fn *open_backend,
     volume->block_shift = (unsigned)__builtin_ctz(settings->block_bytes);
     volume->read_only = settings->read_only;
     uuid_copy(volume->uuid, settings->uuid);
-    if (!open_backend(volume, settings, why))
+    bool opened = open_backend(volume, settings, why);
+    if (volume->device)
+        volume->device->volume_count++;
+    if (!opened)
         return false;
 
     bool memory = volume_is_memory(volume);
@@ -92,9 +97,19 @@ struct volume *volume_create(volume_open_fn *open_backend, const struct volume_s
     return volume;
 }
 
+bool volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+{
+    if (bytes < volume->bytes || bytes % (1U << volume->block_shift))
+        return FAIL(why, -EINVAL, "size must be whole blocks, and no less than it is");
+    if (!volume->backend->make_room)
+        return FAIL(why, -ENOTSUP, "a volume of the %s backend cannot grow while it is served",
+                    volume->backend->name);
+    return volume->backend->make_room(volume, bytes, why);
+}
+
+/* The newest first, as it may stand on an older one. */
 void volumes_destroy(void)
 {
-    LIST_EACH (volume, &volumes, struct volume, link)
-        volume_destroy(volume);
-    devices_destroy();
+    while (!list_empty(&volumes))
+        volume_destroy(CONTAINER_OF(volumes.previous, struct volume, link));
 }

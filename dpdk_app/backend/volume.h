@@ -38,6 +38,7 @@ struct backend_io {
         struct {
             struct list link;
             uint64_t due_ns;
+            bool starts; /* when it is due, on the volume's base */
         };
         struct {
             struct backend_core *origin;
@@ -58,12 +59,19 @@ struct backend {
     const uint8_t *(*locate)(const struct volume *volume, uint64_t offset);
     /* Makes the data durable if it can be, and frees `state`. */
     void (*close)(struct volume *volume);
+    /* Optional. Has storage for that many bytes, and gives up any that an earlier call added. */
+    bool (*make_room)(struct volume *volume, uint64_t bytes, struct failure *why);
+};
+
+/* For IO_READ and IO_WRITE: the usual delay, and that of one command in a hundred. */
+struct added_delays {
+    uint64_t ns[2][2];
 };
 
 struct volume {
     const struct backend *backend;
     void *state;
-    uint64_t bytes;
+    _Atomic uint64_t bytes; /* it only grows */
     unsigned block_shift;
     bool read_only;
     struct range_lock lock;
@@ -74,7 +82,11 @@ struct volume {
     char *name;
     char *path; /* NULL for memory */
     uuid_t uuid;
-    bool claimed; /* by a namespace */
+    bool claimed;        /* by a namespace, or as a base */
+    struct volume *base; /* that it delays, or NULL */
+    struct added_delays added;
+    uint64_t max_iops, max_mib_per_s; /* see control/qos.h */
+    struct volume_times times[MAX_CORES];
     struct io_counters counters[MAX_CORES];
 };
 
@@ -88,6 +100,8 @@ struct volume_settings {
     uint32_t block_bytes;
     bool read_only, buffered;
     struct delay_settings delay;
+    struct volume *base;
+    struct added_delays added;
     uuid_t uuid;
     const char *path;
     const char *device; /* overrides the disk that was detected */
@@ -96,13 +110,16 @@ struct volume_settings {
 /* Sets a new volume's backend, state and size, and its device unless it is memory. */
 typedef bool volume_open_fn(struct volume *volume, const struct volume_settings *settings,
                             struct failure *why);
-volume_open_fn ram_open, null_open, file_open, delay_open;
+volume_open_fn ram_open, null_open, file_open, delay_open, delayed_open;
 
 extern struct list volumes;
 
 struct volume *volume_create(volume_open_fn *open_backend, const struct volume_settings *settings,
                              struct failure *why);
 struct volume *volume_by_name(const char *name);
+/* The caller may then raise `bytes` to that. */
+bool volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why);
+void volume_destroy(struct volume *volume);
 void volumes_destroy(void);
 
 static inline bool volume_is_memory(const struct volume *volume)

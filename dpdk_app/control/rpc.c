@@ -3,13 +3,17 @@
 
 #include <string.h>
 
+#include "dpdk_app/control/qos.h"
+#include "dpdk_app/control/retirement.h"
+
 static json_t *get_methods(json_t *params, struct failure *why);
 
 static const struct rpc_method own_methods[] = {{"rpc_get_methods", get_methods}, {0}};
 static const struct rpc_method *const method_groups[] = {
-    own_methods,          rpc_bdev_methods,  rpc_nvmf_methods,  rpc_tenant_methods,
-    rpc_pipeline_methods, rpc_port_methods,  rpc_local_methods, rpc_policy_methods,
-    rpc_tuning_methods,   rpc_status_methods};
+    own_methods,           rpc_bdev_methods,   rpc_nvmf_methods,   rpc_tenant_methods,
+    rpc_pipeline_methods,  rpc_port_methods,   rpc_local_methods,  rpc_policy_methods,
+    rpc_tuning_methods,    rpc_status_methods, rpc_volume_methods, rpc_access_methods,
+    rpc_framework_methods, rpc_saving_methods, rpc_qos_methods,    rpc_stats_methods};
 
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
 {
@@ -61,6 +65,19 @@ json_t *rpc_error_reply(json_t *id, int code, const char *message)
                      "message", text);
 }
 
+static json_t *call(const char *name, json_t *params, struct failure *why)
+{
+    rpc_handler *handler = find_handler(name);
+    if (!handler)
+        return RPC_ERROR(why, RPC_NO_SUCH_METHOD, "Method not found: %s", name);
+    json_t *result = rpc_sift_params(name, params, why) ? handler(params, why) : NULL;
+    if (result && !strstr(name, "_get_")) {
+        rpc_note_success(name, params, result);
+        qos_follow();
+    }
+    return result;
+}
+
 static json_t *answer_one(json_t *request)
 {
     json_t *id = json_object_get(request, "id");
@@ -72,13 +89,8 @@ static json_t *answer_one(json_t *request)
                                "a request is an object with jsonrpc \"2.0\" and a method");
 
     struct failure why = {RPC_INTERNAL_ERROR, "out of memory"};
-    json_t *result = NULL;
-    rpc_handler *handler = find_handler(name);
     json_t *no_params = json_object();
-    if (handler)
-        result = handler(params && !json_is_null(params) ? params : no_params, &why);
-    else
-        failure_set(&why, RPC_NO_SUCH_METHOD, "Method not found: %s", name);
+    json_t *result = call(name, params && !json_is_null(params) ? params : no_params, &why);
     json_decref(no_params);
 
     if (!id) {
@@ -90,24 +102,35 @@ static json_t *answer_one(json_t *request)
     return json_pack("{ss sO so}", "jsonrpc", "2.0", "id", id, "result", result);
 }
 
-static json_t *answer_batch(json_t *requests)
-{
-    json_t *replies = json_array();
-    for (size_t i = 0; i < json_array_size(requests); i++)
-        json_array_append_new(replies, answer_one(json_array_get(requests, i)));
-    if (json_array_size(replies))
-        return replies;
-    json_decref(replies);
-    return NULL;
-}
-
-json_t *rpc_answer(const char *text, size_t length)
+void rpc_job_begin(struct rpc_job *job, const char *text, size_t length)
 {
     json_error_t error;
     json_t *request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    *job = (struct rpc_job){.replies = json_array(), .is_batch = json_array_size(request)};
+    job->requests = job->is_batch ? request : json_pack("[o*]", request);
     if (!request)
-        return rpc_error_reply(NULL, RPC_PARSE_ERROR, error.text);
-    json_t *reply = json_array_size(request) ? answer_batch(request) : answer_one(request);
-    json_decref(request);
+        json_array_append_new(job->replies, rpc_error_reply(NULL, RPC_PARSE_ERROR, error.text));
+}
+
+bool rpc_job_advance(struct rpc_job *job)
+{
+    while (!retirements_pending(job->first_mark, job->end_mark)) {
+        json_t *request = json_array_get(job->requests, job->done_count++);
+        if (!request)
+            return true;
+        job->first_mark = retirements_mark();
+        json_array_append_new(job->replies, answer_one(request));
+        job->end_mark = retirements_mark();
+    }
+    return false;
+}
+
+json_t *rpc_job_end(struct rpc_job *job)
+{
+    bool whole = job->is_batch && json_array_size(job->replies);
+    json_t *reply = json_incref(whole ? job->replies : json_array_get(job->replies, 0));
+    json_decref(job->requests);
+    json_decref(job->replies);
+    *job = (struct rpc_job){0};
     return reply;
 }

@@ -1,8 +1,10 @@
-/* Volumes, under the names that SPDK gives its block devices. */
+/* Making volumes, under the names that SPDK gives its block devices. */
 #include <errno.h>
 
 #include "dpdk_app/backend/file.h"
 #include "dpdk_app/control/identifiers.h"
+
+enum { MAX_CHANNELS = 1024, MAX_SERVICE_US = 60000000 };
 
 static json_t *create(volume_open_fn *open_backend, struct volume_settings *settings,
                       json_int_t block_bytes, const char *uuid, struct failure *why)
@@ -36,6 +38,13 @@ static json_t *create_in_memory(volume_open_fn *open_backend, json_t *params, st
 
 static json_t *malloc_create(json_t *params, struct failure *why)
 {
+    char name[32];
+    for (unsigned number = 0; json_is_object(params) && !json_object_get(params, "name");
+         number++) {
+        (void)snprintf(name, sizeof(name), "Malloc%u", number);
+        if (!volume_by_name(name) && json_object_set_new(params, "name", json_string(name)) != 0)
+            return NULL;
+    }
     return create_in_memory(ram_open, params, why);
 }
 
@@ -46,7 +55,6 @@ static json_t *null_create(json_t *params, struct failure *why)
 
 static json_t *delay_create(json_t *params, struct failure *why)
 {
-    enum { MAX_CHANNELS = 1024, MAX_SERVICE_US = 60000000 };
     struct volume_settings settings = {0};
     json_int_t bytes, block_bytes = 512, channels = 8, read_us = 80, write_us = 200;
     json_int_t bandwidth = (json_int_t)256 * MIB;
@@ -89,39 +97,47 @@ static json_t *uring_create(json_t *params, struct failure *why)
     return create(file_open, &settings, block_bytes, uuid, why);
 }
 
-static json_t *describe(const struct volume *volume)
+static json_t *aio_create(json_t *params, struct failure *why)
 {
-    json_t *details = json_pack("{ss sb ss* ss*}", "backend", volume->backend->name, "readonly",
-                                volume->read_only, "filename", volume->path, "device",
-                                volume->device ? volume->device->name : NULL);
-    if (volume->backend->submit == file_submit)
-        json_object_set_new(details, "direct",
-                            json_boolean(((const struct file_state *)volume->state)->direct));
-    return json_pack("{ss si sI so sb s{so}}", "name", volume->name, "block_size",
-                     1 << volume->block_shift, "num_blocks",
-                     (json_int_t)(volume->bytes >> volume->block_shift), "uuid",
-                     uuid_to_json(volume->uuid), "claimed", volume->claimed, "driver_specific",
-                     "laneway", details);
+    const char *path = json_string_value(json_object_get(params, "filename"));
+    if (path && !json_integer_value(json_object_get(params, "block_size")))
+        json_object_set_new(params, "block_size", json_integer(file_block_bytes(path)));
+    return uring_create(params, why);
 }
 
-static json_t *get_bdevs(json_t *params, struct failure *why)
+static json_t *delayed_create(json_t *params, struct failure *why)
 {
-    const char *name = NULL;
-    if (!rpc_unpack(params, why, "{s?s}", "name", &name))
+    struct volume_settings settings = {0};
+    const char *base, *uuid = NULL;
+    json_int_t us[2][2];
+    if (!rpc_unpack(params, why, "{ss ss sI sI sI sI s?s}", "name", &settings.name,
+                    "base_bdev_name", &base, "avg_read_latency", &us[IO_READ][0],
+                    "p99_read_latency", &us[IO_READ][1], "avg_write_latency", &us[IO_WRITE][0],
+                    "p99_write_latency", &us[IO_WRITE][1], "uuid", &uuid) ||
+        !(settings.base = rpc_find_volume(base, why)))
         return NULL;
-    const struct volume *only = name ? volume_by_name(name) : NULL;
-    if (name && !only)
-        return RPC_ERROR(why, -ENODEV, "there is no volume \"%s\"", name);
-    json_t *list = json_array();
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (!only || volume == only)
-            json_array_append_new(list, describe(volume));
+    if (settings.base->max_iops || settings.base->max_mib_per_s)
+        return RPC_ERROR(why, -EBUSY, "\"%s\" has a limit; lift it, and limit the new volume",
+                         base);
+    for (unsigned operation = IO_READ; operation <= IO_WRITE; operation++) {
+        const json_int_t *given = us[operation];
+        if (given[0] < 0 || given[1] < given[0] || given[1] > MAX_SERVICE_US)
+            return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                             "a latency is from 0 to %d, and p99 no less than avg", MAX_SERVICE_US);
+        settings.added.ns[operation][0] = given[0] * NS_PER_US;
+        settings.added.ns[operation][1] = given[1] * NS_PER_US;
     }
-    return list;
+    settings.bytes = settings.base->bytes;
+    settings.read_only = settings.base->read_only;
+    return create(delayed_open, &settings, 1 << settings.base->block_shift, uuid, why);
 }
 
 const struct rpc_method rpc_bdev_methods[] = {
-    {"bdev_malloc_create", malloc_create}, {"bdev_null_create", null_create},
-    {"bdev_uring_create", uring_create},   {"laneway_bdev_delay_create", delay_create},
-    {"bdev_get_bdevs", get_bdevs},         {0},
+    {"bdev_malloc_create", malloc_create},
+    {"bdev_null_create", null_create},
+    {"bdev_uring_create", uring_create},
+    {"laneway_bdev_delay_create", delay_create},
+    {"bdev_aio_create", aio_create},
+    {"bdev_delay_create", delayed_create},
+    {0},
 };

@@ -123,6 +123,7 @@ static json_t *set_policy(json_t *params, struct failure *why)
         !policy_set(tenant, policy ? &rules : NULL, why))
         return NULL;
     tenant->mediated_only = policy != NULL;
+    tenant->implied &= !policy;
     if (policy)
         end_other_paths(tenant);
     return json_true();

@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/core.h"
 
@@ -20,6 +21,7 @@ struct client {
     int fd;
     int descriptors[MAX_DESCRIPTORS];
     unsigned descriptor_count;
+    struct rpc_job job;
     bool last_reply;
     char *reply;
     size_t reply_bytes, sent_bytes;
@@ -32,6 +34,7 @@ struct client {
 
 static struct {
     struct watcher watcher;
+    struct poller poller; /* linked while a job waits */
     int fd;
     struct sockaddr_un address;
     struct list clients;
@@ -72,6 +75,7 @@ static ssize_t receive(struct client *client)
 static void drop(struct client *client)
 {
     close_descriptors(client);
+    json_decref(rpc_job_end(&client->job));
     list_remove(&client->link);
     server.client_count--;
     close(client->fd);
@@ -121,15 +125,23 @@ static int advance(struct client *client)
         client->sent_bytes += MAX(sent, 0);
         return sent < 0 ? errno : 0;
     }
+    if (client->job.requests) {
+        server.asking = client;
+        if (!rpc_job_advance(&client->job)) {
+            list_append(&CONTROL_CORE->pollers, &server.poller.link);
+            return EAGAIN;
+        }
+        set_reply(client, rpc_job_end(&client->job));
+        close_descriptors(client);
+        return 0;
+    }
     if (client->last_reply)
         return EPIPE;
     free(client->reply);
     client->reply = NULL;
     if (scan_request(client)) {
-        server.asking = client;
-        set_reply(client, rpc_answer(client->input + client->request_start,
-                                     client->scanned_bytes - client->request_start));
-        close_descriptors(client);
+        rpc_job_begin(&client->job, client->input + client->request_start,
+                      client->scanned_bytes - client->request_start);
         client->request_start = client->scanned_bytes;
         return 0;
     }
@@ -152,23 +164,42 @@ static int advance(struct client *client)
     return 0;
 }
 
+/* Has the socket reported again, after hosts' admin commands have had a turn. */
+static int watch_anew(struct client *client)
+{
+    core_unwatch(CONTROL_CORE, client->fd);
+    return core_watch(CONTROL_CORE, client->fd, EPOLLIN | EPOLLOUT | EPOLLET, &client->watcher)
+               ? EAGAIN
+               : errno;
+}
+
 static void client_ready(struct watcher *watcher, uint32_t events)
 {
     (void)events;
-    enum { STEPS_PER_TURN = 16 };
+    enum { STEPS_PER_TURN = 24 };
     struct client *client = CONTAINER_OF(watcher, struct client, watcher);
     int outcome = 0;
     for (unsigned step = 0; step < STEPS_PER_TURN && !outcome; step++)
         outcome = advance(client);
-    if (!outcome) {
-        /* Let hosts' admin commands in. Watching anew reports the socket again. */
-        core_unwatch(CONTROL_CORE, client->fd);
-        outcome = core_watch(CONTROL_CORE, client->fd, EPOLLIN | EPOLLOUT | EPOLLET, watcher)
-                      ? EAGAIN
-                      : errno;
-    }
-    if (outcome != EAGAIN)
+    if ((outcome ?: watch_anew(client)) != EAGAIN)
         drop(client);
+}
+
+/* No call runs from here, because one could change the list of pollers. */
+static bool poll_jobs(struct poller *poller, struct core *core)
+{
+    (void)core;
+    bool waiting = false;
+    LIST_EACH (client, &server.clients, struct client, link) {
+        const struct rpc_job *job = &client->job;
+        if (retirements_pending(job->first_mark, job->end_mark))
+            waiting = true;
+        else if (job->requests && watch_anew(client) != EAGAIN)
+            drop(client);
+    }
+    if (!waiting)
+        list_remove(&poller->link);
+    return false;
 }
 
 static void accept_client(struct watcher *watcher, uint32_t events)
@@ -220,6 +251,7 @@ bool rpc_server_open(const char *path, struct failure *why)
         return FAIL(why, -errno, "cannot make the RPC socket %s: %s", path, strerror(errno));
     server.address = address;
     server.watcher.ready = accept_client;
+    server.poller = (struct poller){.poll = poll_jobs, .expecting = true};
     if (listen(server.fd, MAX_CLIENTS) != 0 ||
         !core_watch(CONTROL_CORE, server.fd, EPOLLIN, &server.watcher))
         return FAIL(why, -errno, "cannot listen on %s: %s", path, strerror(errno));

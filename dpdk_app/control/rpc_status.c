@@ -62,7 +62,7 @@ static json_t *list_tenants(void)
     return list;
 }
 
-static json_t *describe_controller(const struct controller *controller)
+json_t *rpc_describe_controller(const struct controller *controller)
 {
     unsigned queue_count = 0;
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
@@ -90,7 +90,7 @@ static json_t *get_status(json_t *params, struct failure *why)
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
             if (!controller->admin->cancelled)
-                json_array_append_new(controllers, describe_controller(controller));
+                json_array_append_new(controllers, rpc_describe_controller(controller));
         }
     }
     return json_pack("{ss si sb so so so so so? so}", "version", LANEWAY_VERSION, "pid", getpid(),

@@ -1,6 +1,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "dpdk_app/control/qos.h"
+#include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
 #include "dpdk_app/core/core.h"
@@ -52,7 +54,7 @@ static void reserve_again(struct core *core, void *tenant)
     dispatcher_reserve_again(&core->dispatcher, tenant);
 }
 
-static void set_caps(struct tenant *tenant, struct caps caps)
+void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps)
 {
     struct caps old = budget_caps(&tenant->budget);
     if (caps.iops == old.iops && caps.bytes_per_s == old.bytes_per_s)
@@ -74,7 +76,7 @@ static void apply(struct tenant *tenant, const struct settings *settings)
 {
     tenant->max_io_queues = settings->max_io_queues;
     tenant->standing.weight = settings->weight;
-    set_caps(tenant, (struct caps){settings->max_iops, settings->max_bandwidth});
+    rpc_set_tenant_caps(tenant, (struct caps){settings->max_iops, settings->max_bandwidth});
 }
 
 static json_t *create_tenant(json_t *params, struct failure *why)
@@ -101,13 +103,39 @@ static json_t *set_tenant(json_t *params, struct failure *why)
                                 (json_int_t)caps.iops, (json_int_t)caps.bytes_per_s};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
+    if (json_object_get(params, "max_iops") || json_object_get(params, "max_bandwidth"))
+        qos_release(tenant);
+    tenant->implied = false;
     apply(tenant, &settings);
     tables_change(pdu_stage_lane_entry(tenant->number, settings.lane));
     return json_true();
 }
 
+static json_t *delete_tenant(json_t *params, struct failure *why)
+{
+    const char *name;
+    struct tenant *tenant;
+    if (!rpc_unpack(params, why, "{ss}", "name", &name) || !(tenant = rpc_find_tenant(name, why)))
+        return NULL;
+    const struct subsystem *subsystem = subsystem_admitting(tenant);
+    if (subsystem)
+        return RPC_ERROR(why, -EBUSY, "%s still admits tenant \"%s\"", subsystem->nqn, name);
+    remove_tenant(tenant);
+    return json_true();
+}
+
+json_t *rpc_describe_tenant_settings(const struct tenant *tenant)
+{
+    struct caps caps = tenant->capped_by_volume ? tenant->own_caps : budget_caps(&tenant->budget);
+    return json_pack("{ss ss si si sI sI}", "name", tenant->name, "lane", lane_names[tenant->lane],
+                     "max_io_queues", tenant->max_io_queues, "weight", tenant->standing.weight,
+                     "max_iops", (json_int_t)caps.iops, "max_bandwidth",
+                     (json_int_t)caps.bytes_per_s);
+}
+
 const struct rpc_method rpc_tenant_methods[] = {
     {"laneway_tenant_create", create_tenant},
     {"laneway_tenant_set", set_tenant},
+    {"laneway_tenant_delete", delete_tenant},
     {0},
 };

@@ -119,3 +119,33 @@ struct tenant *tables_create_tenant(const char *name, enum lane lane, struct fai
     }
     return tenant;
 }
+
+/* By the program's convention, an array with a cell for each tenant is indexed by it. */
+static void clear_cells(struct p4_pipeline *pipeline, unsigned tenant_number)
+{
+    for (unsigned array = 0; pipeline && array < p4_program.array_count; array++) {
+        if (p4_program.arrays[array].size == MAX_TENANTS + 1)
+            pipeline->arrays[array][tenant_number] = 0;
+    }
+}
+
+static void forget_tenant(struct core *core, void *argument)
+{
+    const struct tenant *tenant = argument;
+    clear_cells(core->pipeline, tenant->number);
+    clear_cells(core->port_pipeline, tenant->number);
+}
+
+void tables_destroy_tenant(struct tenant *tenant)
+{
+    struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
+                                     pdu_stage_coalescing_entry(tenant->number)};
+    for (size_t i = 0; i < ARRAY_LENGTH(changes); i++) {
+        changes[i].deleting = true;
+        tables_change(changes[i]);
+    }
+    forget_tenant(CONTROL_CORE, tenant);
+    for (unsigned i = 1; i < core_count; i++)
+        core_call(cores[i], forget_tenant, tenant);
+    tenant_destroy(tenant);
+}

@@ -21,3 +21,5 @@ void tables_add_array(unsigned array, bool on_ports, uint64_t *totals);
 
 /* Creates a tenant with its entries: its lane, and coalescing. */
 struct tenant *tables_create_tenant(const char *name, enum lane lane, struct failure *why);
+/* Nothing may refer to it any more. Its number starts afresh. */
+void tables_destroy_tenant(struct tenant *tenant);

@@ -1,6 +1,7 @@
 #include "dpdk_app/core/core.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <rte_ring.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -141,6 +142,32 @@ void core_call(struct core *core, void (*function)(struct core *, void *), void 
     while (sem_wait(&call.done) != 0)
         continue;
     sem_destroy(&call.done);
+}
+
+static struct {
+    struct message messages[MAX_CORES];
+    pthread_barrier_t barrier;
+} pause_state;
+
+static void deliver_pause(struct message *message, struct core *core)
+{
+    (void)message;
+    (void)core;
+    pthread_barrier_wait(&pause_state.barrier);
+    pthread_barrier_wait(&pause_state.barrier);
+}
+
+void cores_pause_for(void (*function)(void *), void *argument)
+{
+    pthread_barrier_init(&pause_state.barrier, NULL, core_count);
+    for (unsigned i = 1; i < core_count; i++) {
+        pause_state.messages[i].deliver = deliver_pause;
+        core_post(cores[i], &pause_state.messages[i]);
+    }
+    pthread_barrier_wait(&pause_state.barrier);
+    function(argument);
+    pthread_barrier_wait(&pause_state.barrier);
+    pthread_barrier_destroy(&pause_state.barrier);
 }
 
 bool core_step(struct core *core, uint64_t now_ns)

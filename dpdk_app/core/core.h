@@ -60,6 +60,7 @@ struct core {
     atomic_bool asleep, sweep_due, stopping;
 
     unsigned queue_counts[LANE_COUNT]; /* the control core's tally, by tenant lane */
+    uint64_t placed_queues;            /* ever; also the control core's to count */
 };
 
 /* Fixed after start-up. */
@@ -89,3 +90,5 @@ void core_stop(struct core *core);
 
 /* Control core only: runs `function` on another core, between its turns, and waits for it. */
 void core_call(struct core *core, void (*function)(struct core *, void *), void *argument);
+/* Control core: runs `function` here, while every data core waits between two steps. */
+void cores_pause_for(void (*function)(void *), void *argument);

@@ -188,6 +188,22 @@ unsigned grants_end(const struct tenant *tenant, unsigned kept_paths)
     return count;
 }
 
+unsigned grants_end_matching(struct grant_terms wanted)
+{
+    unsigned count = 0;
+    LIST_EACH (grant, &grants, struct grant, link) {
+        const struct grant_terms *terms = &grant->terms;
+        if ((wanted.subsystem && wanted.subsystem != terms->subsystem) ||
+            (wanted.tenant && wanted.tenant != terms->tenant) ||
+            (wanted.namespace && wanted.namespace != terms->namespace))
+            continue;
+        if (!grant->ended)
+            end(grant);
+        count++;
+    }
+    return count;
+}
+
 unsigned grants_count(void)
 {
     return grant_count;

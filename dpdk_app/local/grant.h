@@ -11,7 +11,7 @@
 struct grant_terms {
     struct subsystem *subsystem;
     struct tenant *tenant;
-    const struct namespace_entry *namespace; /* the only one that a mediated client reaches */
+    const struct namespace_entry *namespace; /* that it asked for; mediated reaches no other */
     unsigned paths;                          /* a bitmap of enum local_path: one, unless for a VM */
     bool for_vm;
 };
@@ -50,6 +50,9 @@ void grant_vacate(struct grant *grant);
 
 /* Ends a tenant's grants, or with NULL everyone's, but for those of `kept_paths`. Says how many. */
 unsigned grants_end(const struct tenant *tenant, unsigned kept_paths);
+/* Ends those that have each of the subsystem, tenant and namespace given. Says how many are left.
+ */
+unsigned grants_end_matching(struct grant_terms wanted);
 unsigned grants_count(void);
 /* Part of the control core's step. */
 void grants_attend(uint64_t now_ns);

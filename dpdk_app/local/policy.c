@@ -103,6 +103,12 @@ const struct policy_state *policy_state(const struct tenant *tenant)
     return policies[tenant->number].state;
 }
 
+void policy_forget(const struct tenant *tenant)
+{
+    if (policy_state(tenant))
+        close_maps(&policies[tenant->number]);
+}
+
 void policies_destroy(void)
 {
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {

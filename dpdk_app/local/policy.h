@@ -14,6 +14,7 @@ struct mediator {
 bool policy_set(const struct tenant *tenant, const struct policy_rules *rules, struct failure *why);
 /* NULL for a tenant that has had neither a policy nor a mediated session. */
 const struct policy_state *policy_state(const struct tenant *tenant);
+void policy_forget(const struct tenant *tenant);
 void policies_destroy(void);
 
 /* Control core. Locks a filter onto the target's end of a client's socket. */

@@ -113,6 +113,7 @@ static void complete_all(struct local_client *client, struct list *finished)
         atomic_store_explicit(
             slot, ring_completion(ring->completed, request->command.cid, request->status),
             memory_order_release);
+        request->state = REQUEST_FREE;
         list_prepend(&ring->free_requests, &request->link);
     }
 }

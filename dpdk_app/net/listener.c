@@ -18,6 +18,7 @@ static struct listener {
     struct watcher watcher;
     struct port port;
     int fd;
+    bool closed;
 } listeners[MAX_PORTS];
 static unsigned listener_count;
 static bool started;
@@ -83,15 +84,15 @@ static bool watch(struct listener *listener)
            core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
 }
 
-static int bind_socket(const struct addrinfo *address)
+static int bind_socket(const union socket_address *address)
 {
     const int on = 1;
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
     (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
-    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, MAX_CONNECTIONS) == 0)
+    if (bind(fd, &address->any, sizeof(*address)) == 0 && listen(fd, MAX_CONNECTIONS) == 0)
         return fd;
     int error = -errno;
     close(fd);
@@ -103,56 +104,88 @@ const struct port *listener_find(const union socket_address *address)
     struct port port = describe(address);
     for (unsigned i = 0; i < listener_count; i++) {
         const struct port *known = &listeners[i].port;
-        if (known->number == port.number && strcmp(known->address, port.address) == 0)
+        if (!listeners[i].closed && known->number == port.number &&
+            strcmp(known->address, port.address) == 0)
             return known;
     }
     return NULL;
 }
 
-static const struct port *find_or_bind(const struct addrinfo *address, int *error)
+static bool has_connection(const struct listener *listener)
 {
-    union socket_address copy = {0};
-    memcpy(&copy, address->ai_addr, MIN(address->ai_addrlen, sizeof(copy)));
-    const struct port *known = listener_find(&copy);
-    if (known)
-        return known;
-    struct port port = describe(&copy);
-    port.index = listener_count;
-    int fd = NO_SOCKET;
-    if (listener_count == MAX_PORTS ||
-        (!ports_have_address(port.address) && (fd = bind_socket(address)) < 0)) {
-        *error = listener_count == MAX_PORTS ? -ENOSPC : fd;
-        return NULL;
+    for (unsigned number = 0; number < MAX_CONNECTIONS; number++) {
+        const struct connection *connection = connection_by_number(number);
+        if (connection && connection->queue.port == &listener->port)
+            return true;
     }
-    struct listener *listener = &listeners[listener_count];
-    *listener = (struct listener){.port = port, .fd = fd};
-    if (started && !watch(listener)) {
-        *error = -errno;
-        close(fd);
-        return NULL;
-    }
-    listener_count++;
-    return &listener->port;
+    return false;
 }
 
-const struct port *listener_open(const char *address, const char *service, struct failure *why)
+static const struct port *find_or_bind(const union socket_address *address, int *error)
+{
+    const struct port *known = listener_find(address);
+    if (known)
+        return known;
+    struct port port = describe(address);
+    while (port.index < listener_count &&
+           (!listeners[port.index].closed || has_connection(&listeners[port.index])))
+        port.index++;
+    int fd = NO_SOCKET;
+    if (port.index == MAX_PORTS ||
+        (!ports_have_address(port.address) && (fd = bind_socket(address)) < 0)) {
+        *error = port.index == MAX_PORTS ? -ENOSPC : fd;
+        return NULL;
+    }
+    struct listener *listener = &listeners[port.index];
+    *listener = (struct listener){.port = port, .fd = fd};
+    listener_count = MAX(listener_count, port.index + 1);
+    if (!started || watch(listener))
+        return &listener->port;
+    *error = -errno;
+    listener_close(&listener->port);
+    return NULL;
+}
+
+bool listener_parse(const char *address, const char *service, union socket_address *parsed,
+                    struct failure *why)
 {
     char *end;
     unsigned long number = strtoul(service, &end, 10);
     struct addrinfo *found;
     struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
                              .ai_socktype = SOCK_STREAM};
-    if (*end || !number || number > UINT16_MAX || getaddrinfo(address, service, &hints, &found)) {
-        failure_set(why, -EINVAL, "a listener needs an IP address, and a port from 1 to 65535");
-        return NULL;
-    }
-    int error = 0;
-    const struct port *port = find_or_bind(found, &error);
+    if (*end || !number || number > UINT16_MAX || getaddrinfo(address, service, &hints, &found))
+        return FAIL(why, -EINVAL, "a listener needs an IP address, and a port from 1 to 65535");
+    *parsed = (union socket_address){0};
+    memcpy(parsed, found->ai_addr, MIN(found->ai_addrlen, sizeof(*parsed)));
     freeaddrinfo(found);
+    return true;
+}
+
+const struct port *listener_open(const char *address, const char *service, struct failure *why)
+{
+    union socket_address parsed;
+    if (!listener_parse(address, service, &parsed, why))
+        return NULL;
+    int error = 0;
+    const struct port *port = find_or_bind(&parsed, &error);
     if (!port)
         failure_set(why, error, "cannot listen on %s port %s: %s", address, service,
                     error == -ENOSPC ? "too many listeners" : strerror(-error));
     return port;
+}
+
+void listener_close(const struct port *port)
+{
+    struct listener *listener = &listeners[port->index];
+    if (listener->fd != NO_SOCKET)
+        close(listener->fd);
+    listener->fd = NO_SOCKET;
+    listener->closed = true;
+    LIST_EACH (connection, &CONTROL_CORE->connections, struct connection, core_link) {
+        if (connection->queue.port == port)
+            queue_cancel(&connection->queue);
+    }
 }
 
 void listeners_start(void)
@@ -172,5 +205,5 @@ bool listeners_started(void)
 void listeners_close(void)
 {
     while (listener_count)
-        close(listeners[--listener_count].fd);
+        listener_close(&listeners[--listener_count].port);
 }

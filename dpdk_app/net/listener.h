@@ -14,6 +14,10 @@ struct stream;
 
 /* Finds or binds a listener. Port 0 is not allowed. */
 const struct port *listener_open(const char *address, const char *service, struct failure *why);
+/* No subsystem may have it. Its remaining connections end. */
+void listener_close(const struct port *port);
+bool listener_parse(const char *address, const char *service, union socket_address *parsed,
+                    struct failure *why);
 /* The one for exactly that address and port, or NULL. */
 const struct port *listener_find(const union socket_address *address);
 /* As connection_open, for a stream between those addresses. */

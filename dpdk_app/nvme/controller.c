@@ -20,16 +20,28 @@ static bool cntlid_in_use(const struct subsystem *subsystem, uint16_t cntlid)
     return false;
 }
 
+/* Leaves it in `last_cntlid`. False if the subsystem's range is used up. */
+static bool take_cntlid(struct subsystem *subsystem)
+{
+    for (unsigned tried = subsystem->min_cntlid; tried <= subsystem->max_cntlid; tried++) {
+        if (++subsystem->last_cntlid < subsystem->min_cntlid ||
+            subsystem->last_cntlid > subsystem->max_cntlid)
+            subsystem->last_cntlid = subsystem->min_cntlid;
+        if (!cntlid_in_use(subsystem, subsystem->last_cntlid))
+            return true;
+    }
+    return false;
+}
+
 struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
                                      struct nvme_queue *admin, const struct nvme_connect_data *host)
 {
-    struct controller *controller = calloc(1, sizeof(*controller));
+    struct controller *controller = take_cntlid(subsystem) ? calloc(1, sizeof(*controller)) : NULL;
     if (!controller)
         return NULL;
-    /* There are fewer connections than numbers, so one is free. */
-    do
-        subsystem->last_cntlid = subsystem->last_cntlid % NVME_CNTLID_MAX + 1;
-    while (cntlid_in_use(subsystem, subsystem->last_cntlid));
+    if (tenant)
+        tenant->controller_count++;
+    CONTROL_CORE->placed_queues++;
     controller->cntlid = subsystem->last_cntlid;
     controller->subsystem = subsystem;
     controller->tenant = tenant;
@@ -64,6 +76,7 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
     if (!tenant_add_queue(controller->tenant, core->index))
         return false;
     core->queue_counts[lane]++;
+    core->placed_queues++;
     queue->core = core;
     queue->placed_lane = lane;
     queue->extension = controller->features.extension;
@@ -138,6 +151,8 @@ bool queue_release(struct nvme_queue *queue)
         return false;
     if (controller->grant)
         grant_vacate(controller->grant);
+    if (controller->tenant)
+        controller->tenant->controller_count--;
     list_remove(&controller->link);
     free(controller);
     queue->controller = NULL;

@@ -84,7 +84,7 @@ void controller_reset(struct controller *controller);
 
 bool controller_keep_alive_expired(const struct controller *controller, uint64_t now_ns);
 
-/* Announces a new namespace, or with 0 a change in the discovery log. */
+/* Announces a change in a namespace, or with 0 a change in the discovery log. */
 void controllers_notify(struct subsystem *subsystem, uint32_t nsid);
 void controller_deliver_event(struct controller *controller);
 struct request *controller_take_event_request(struct controller *controller, unsigned position);

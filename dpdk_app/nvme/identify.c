@@ -1,3 +1,5 @@
+#include <endian.h>
+
 #include "common/nvme_pages.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/text_field.h"
@@ -15,11 +17,9 @@ enum {
     VWC_PRESENT_AND_FLUSH_ALL = 7,
     SGLS_IN_CAPSULE_AND_TRANSPORT = 1 | 1 << 20 | 1 << 21,
     NMIC_SHARED = 1,
+    DESCRIPTOR_EUI64 = 1,
     DESCRIPTOR_NGUID = 2,
     DESCRIPTOR_UUID = 3,
-    /* Advice that keeps each command far inside a host's timeout. Larger ones still work. */
-    WRITE_ZEROES_PAGES_LOG2 = 12,
-    DISCARD_RANGE_BLOCKS = 1 << 19,
 };
 
 static void describe_controller(const struct controller *controller,
@@ -53,7 +53,7 @@ static void describe_controller(const struct controller *controller,
     page->lpa |= LPA_HEALTH_PER_NAMESPACE | LPA_COMMAND_EFFECTS;
     page->sqes = 0x66;
     page->cqes = 0x44;
-    page->nn = MAX_NSID;
+    page->nn = subsystem->max_nsid;
     page->oncs = NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | NVME_ONCS_FEATURE_SELECT;
     page->vwc = VWC_PRESENT_AND_FLUSH_ALL;
     page->ioccsz = (sizeof(struct nvme_command) + MAX_CAPSULE_DATA_BYTES) / 16;
@@ -73,14 +73,23 @@ static void describe_namespace(const struct namespace_entry *entry,
     page->nsattr = volume->read_only ? NVME_NAMESPACE_WRITE_PROTECTED : 0;
     page->lbaf[0].lbads = volume->block_shift;
     memcpy(page->nguid, entry->nguid, sizeof(page->nguid));
+    memcpy(page->eui64, &(uint64_t){htobe64(entry->eui64)}, sizeof(page->eui64));
 }
 
-static uint8_t *add_descriptor(uint8_t *next, uint8_t type, const uuid_t value)
+static uint8_t *add_descriptor(uint8_t *next, uint8_t type, const void *value, uint8_t bytes)
 {
     next[0] = type;
-    next[1] = sizeof(uuid_t);
-    memcpy(next + 4, value, sizeof(uuid_t));
-    return next + 4 + sizeof(uuid_t);
+    next[1] = bytes;
+    return mempcpy(next + 4, value, bytes);
+}
+
+static void list_descriptors(const struct namespace_entry *entry, uint8_t *next)
+{
+    next = add_descriptor(next, DESCRIPTOR_UUID, entry->uuid, sizeof(uuid_t));
+    next = add_descriptor(next, DESCRIPTOR_NGUID, entry->nguid, sizeof(uuid_t));
+    if (entry->eui64)
+        add_descriptor(next, DESCRIPTOR_EUI64, &(uint64_t){htobe64(entry->eui64)},
+                       sizeof(uint64_t));
 }
 
 static int list_namespaces(const struct subsystem *subsystem, uint32_t after, uint8_t *page)
@@ -112,7 +121,7 @@ int identify_execute(struct request *request)
     switch (kind) {
     case NVME_CNS_NAMESPACE:
     case NVME_CNS_COMMAND_SET_NAMESPACE:
-        if (nsid == 0 || nsid > MAX_NSID)
+        if (nsid == 0 || nsid > controller->subsystem->max_nsid)
             return REFUSE(NVME_INVALID_NAMESPACE);
         if (entry && kind == NVME_CNS_NAMESPACE)
             describe_namespace(entry, page);
@@ -122,8 +131,7 @@ int identify_execute(struct request *request)
     case NVME_CNS_DESCRIPTORS:
         if (!entry)
             return REFUSE(NVME_INVALID_NAMESPACE);
-        add_descriptor(add_descriptor(page, DESCRIPTOR_UUID, entry->uuid), DESCRIPTOR_NGUID,
-                       entry->nguid);
+        list_descriptors(entry, page);
         return NVME_SUCCESS;
     case NVME_CNS_COMMAND_SET_CONTROLLER:
         *(struct nvme_identify_limits *)page = (struct nvme_identify_limits){

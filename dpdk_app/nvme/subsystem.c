@@ -78,6 +78,9 @@ struct subsystem *subsystem_create(const char *nqn, const char *serial, const ch
     memcpy(subsystem->nqn, nqn, strlen(nqn) + 1);
     memcpy(subsystem->serial, serial, strlen(serial) + 1);
     memcpy(subsystem->model, model, strlen(model) + 1);
+    subsystem->max_nsid = MAX_NSID;
+    subsystem->min_cntlid = 1;
+    subsystem->max_cntlid = NVME_CNTLID_MAX;
     list_init(&subsystem->hosts);
     list_init(&subsystem->controllers);
     list_append(&subsystems, &subsystem->link);
@@ -112,8 +115,8 @@ struct namespace_entry *subsystem_namespace_after(const struct subsystem *subsys
 static bool check_namespace(const struct subsystem *subsystem, const struct namespace_entry *wanted,
                             struct failure *why)
 {
-    if (wanted->nsid > MAX_NSID)
-        return FAIL(why, -EINVAL, "nsid is at most %d", MAX_NSID);
+    if (wanted->nsid > subsystem->max_nsid)
+        return FAIL(why, -EINVAL, "nsid is at most %u", subsystem->max_nsid);
     if (subsystem->namespaces[wanted->nsid])
         return FAIL(why, -EEXIST, "nsid %u already exists in %s", wanted->nsid, subsystem->nqn);
     if (wanted->volume->claimed)
@@ -123,8 +126,9 @@ static bool check_namespace(const struct subsystem *subsystem, const struct name
     LIST_EACH (other, &subsystems, struct subsystem, link) {
         EACH_NAMESPACE (entry, other) {
             if (!uuid_compare(entry->uuid, wanted->uuid) ||
-                !uuid_compare(entry->nguid, wanted->nguid))
-                return FAIL(why, -EEXIST, "volume \"%s\" has that uuid or nguid already",
+                !uuid_compare(entry->nguid, wanted->nguid) ||
+                (entry->eui64 && entry->eui64 == wanted->eui64))
+                return FAIL(why, -EEXIST, "volume \"%s\" has that uuid, nguid or eui64 already",
                             entry->volume->name);
         }
     }
@@ -155,7 +159,7 @@ const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsyste
     return entry;
 }
 
-static struct allowed_host *find_host(const struct subsystem *subsystem, const char *host_nqn)
+struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn)
 {
     LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
         if (strcmp(host->nqn, host_nqn) == 0)
@@ -167,7 +171,7 @@ static struct allowed_host *find_host(const struct subsystem *subsystem, const c
 bool subsystem_check_new_host(const struct subsystem *subsystem, const char *host_nqn,
                               struct failure *why)
 {
-    const struct allowed_host *host = find_host(subsystem, host_nqn);
+    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
     if (host)
         return FAIL(why, -EEXIST, "%s already admits %s as tenant \"%s\"", subsystem->nqn, host_nqn,
                     host->tenant->name);
@@ -205,6 +209,51 @@ void subsystem_add_port(struct subsystem *subsystem, const struct port *port)
 
 struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn)
 {
-    const struct allowed_host *host = find_host(subsystem, host_nqn);
+    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
     return host ? host->tenant : subsystem->guest;
+}
+
+void subsystem_drop_host(struct allowed_host *host)
+{
+    list_remove(&host->link);
+    free(host);
+    discovery_changed();
+}
+
+void subsystem_drop_port(struct subsystem *subsystem, const struct port *port)
+{
+    subsystem->ports[port->index] = NULL;
+    discovery_changed();
+}
+
+bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant)
+{
+    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
+        if (host->tenant == tenant)
+            return true;
+    }
+    return subsystem->guest == tenant || subsystem->local_tenants[tenant->number];
+}
+
+const struct subsystem *subsystem_admitting(const struct tenant *tenant)
+{
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        if (subsystem_has_tenant(subsystem, tenant))
+            return subsystem;
+    }
+    return NULL;
+}
+
+struct namespace_entry *namespace_of_volume(const struct volume *volume,
+                                            struct subsystem **subsystem)
+{
+    LIST_EACH (each, &subsystems, struct subsystem, link) {
+        EACH_NAMESPACE (entry, each) {
+            if (entry->volume == volume) {
+                *subsystem = each;
+                return entry;
+            }
+        }
+    }
+    return NULL;
 }

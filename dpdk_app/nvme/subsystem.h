@@ -9,6 +9,9 @@
 
 enum { MAX_PORTS = 64, SERIAL_BYTES = 20, MODEL_BYTES = 40 };
 
+/* Advice that keeps each command far inside a host's timeout. Larger ones still work. */
+enum { WRITE_ZEROES_PAGES_LOG2 = 12, DISCARD_RANGE_BLOCKS = 1 << 19 };
+
 /* An address that hosts connect to. */
 struct port {
     unsigned index;
@@ -22,6 +25,7 @@ struct namespace_entry {
     uint32_t nsid;
     struct volume *volume;
     uuid_t uuid, nguid;
+    uint64_t eui64; /* or 0 */
 };
 
 struct allowed_host {
@@ -39,7 +43,9 @@ struct subsystem {
     struct tenant *guest; /* set if unlisted hosts are admitted */
     const struct port *ports[MAX_PORTS];
     struct list controllers;
-    uint16_t last_cntlid;
+    bool local_tenants[MAX_TENANTS + 1]; /* by number: those that the agent may let in */
+    uint16_t min_cntlid, max_cntlid, last_cntlid;
+    uint32_t max_nsid;
     atomic_uint highest_nsid;
     _Atomic(struct namespace_entry *) namespaces[MAX_NSID + 1];
 };
@@ -72,6 +78,17 @@ bool subsystem_add_host(struct subsystem *subsystem, const char *host_nqn, struc
                         struct failure *why);
 void subsystem_set_guest(struct subsystem *subsystem, struct tenant *guest);
 void subsystem_add_port(struct subsystem *subsystem, const struct port *port);
+struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn);
+/* These two disconnect nobody. */
+void subsystem_drop_host(struct allowed_host *host);
+void subsystem_drop_port(struct subsystem *subsystem, const struct port *port);
+
+bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant);
+/* The first that has the tenant, or NULL. */
+const struct subsystem *subsystem_admitting(const struct tenant *tenant);
+/* Sets `subsystem`, unless the volume is no namespace. */
+struct namespace_entry *namespace_of_volume(const struct volume *volume,
+                                            struct subsystem **subsystem);
 
 /* The tenant that a host is in this subsystem, or NULL if it may not attach. */
 struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn);

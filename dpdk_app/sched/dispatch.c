@@ -100,6 +100,17 @@ static void count(const struct request *request, struct io_counters *counters)
     }
 }
 
+static void time_on_volume(const struct request *request, const struct dispatcher *dispatcher)
+{
+    enum io_operation operation = request->io.operation;
+    unsigned kind = operation == IO_READ    ? TIMED_READ
+                    : operation == IO_WRITE ? TIMED_WRITE
+                                            : TIMED_DISCARD;
+    if (!request->status && operation != IO_FLUSH && operation != IO_ZERO)
+        io_time(&request->io.volume->times[dispatcher->core_index].of[kind],
+                dispatcher->now_ns - request->arrived_ns);
+}
+
 void request_count(const struct request *request)
 {
     const struct lane_queue *queue = request->lane_queue;
@@ -113,8 +124,10 @@ void request_count(const struct request *request)
         counter_add(&times->queue_ns,
                     queue->dispatcher->now_ns - request->arrived_ns - request->device_ns);
     }
-    if (request->io.volume)
+    if (request->io.volume) {
         count(request, &request->io.volume->counters[queue->dispatcher->core_index]);
+        time_on_volume(request, queue->dispatcher);
+    }
 }
 
 /* ---- Buffers ---- */
@@ -265,6 +278,8 @@ static void piece_done(struct backend_io *io, int error)
         request->device_ns += queue->dispatcher->now_ns - request->submitted_ns;
         device_leave(io->volume->device, request);
     }
+    if (io->operation == IO_DISCARD && !error)
+        counter_add(&io->volume->times[queue->dispatcher->core_index].discarded_bytes, io->bytes);
     queue->in_flight--;
     queue->copy_in_flight &= !volume_is_memory(io->volume);
     request->extent_offset += io->bytes;

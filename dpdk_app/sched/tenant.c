@@ -12,13 +12,14 @@ static struct tenant *tenants[MAX_TENANTS + 1];
 
 struct tenant *tenant_by_number(unsigned number)
 {
-    return number <= MAX_TENANTS ? tenants[number] : NULL;
+    struct tenant *tenant = number <= MAX_TENANTS ? tenants[number] : NULL;
+    return tenant && !tenant->removed ? tenant : NULL;
 }
 
 struct tenant *tenant_by_name(const char *name)
 {
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (tenants[number] && strcmp(tenants[number]->name, name) == 0)
+        if (tenant_by_number(number) && strcmp(tenants[number]->name, name) == 0)
             return tenants[number];
     }
     return NULL;
@@ -31,7 +32,7 @@ struct tenant *tenant_create(const char *name, struct failure *why)
         return NULL;
     }
     unsigned number = 1;
-    while (tenant_by_number(number))
+    while (number <= MAX_TENANTS && tenants[number])
         number++;
     if (number > MAX_TENANTS) {
         failure_set(why, -ENOSPC, "a target has at most %d tenants", MAX_TENANTS);
@@ -50,13 +51,18 @@ struct tenant *tenant_create(const char *name, struct failure *why)
     return tenants[number] = tenant;
 }
 
+void tenant_destroy(struct tenant *tenant)
+{
+    tenants[tenant->number] = NULL;
+    free(tenant->name);
+    memory_release(tenant, sizeof(*tenant));
+}
+
 void tenants_destroy(void)
 {
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
         if (tenants[number])
-            free(tenants[number]->name);
-        memory_release(tenants[number], sizeof(struct tenant));
-        tenants[number] = NULL;
+            tenant_destroy(tenants[number]);
     }
 }
 

@@ -20,6 +20,11 @@ struct tenant {
     enum lane lane;
     unsigned max_io_queues; /* per controller */
     bool mediated_only;     /* it has a policy */
+    bool implied;           /* it was made for a host or for guests, and nobody has set it */
+    bool removed;           /* it only keeps its number from others, until its hosts have gone */
+    bool capped_by_volume;  /* see control/qos.h */
+    unsigned controller_count;
+    struct caps own_caps; /* while it is */
     struct standing standing;
     struct budget budget;
     struct tenant_on_core on_core[MAX_CORES];
@@ -33,6 +38,7 @@ extern const char *const lane_names[LANE_COUNT];
 struct tenant *tenant_create(const char *name, struct failure *why);
 struct tenant *tenant_by_name(const char *name);
 struct tenant *tenant_by_number(unsigned number);
+void tenant_destroy(struct tenant *tenant);
 void tenants_destroy(void);
 
 /* Hosts give up on a command after 30 s, so a cap must not let that much wait. */

@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from laneway import paths
 from laneway.errors import LanewayError
@@ -24,8 +23,8 @@ from laneway.local_access import (
     paths_for,
     tenant_for,
 )
+from laneway.orders import Orders
 from laneway.rpc import Rpc, RpcError
-from laneway.schema import Config
 
 VERSION = 1
 REQUEST = struct.Struct("=IIIIQ16s256s256s256s")
@@ -97,29 +96,24 @@ def make_sockets(filtered: bool, cleanup: ExitStack) -> tuple[socket.socket, soc
 
 
 class Broker:
-    def __init__(self, config: Config, listener: socket.socket) -> None:
-        self.config = config
+    def __init__(self, orders: Orders, listener: socket.socket) -> None:
+        self.orders = orders
         self.listener = listener
-        self.rpc = Rpc(config.run_dir)
-        self.rpc_lock = threading.Lock()
+        self.rpc = Rpc(orders.config.run_dir)
         self.waiting: Counter[int] = Counter()  # by uid
         self.waiting_lock = threading.Lock()
 
-    def call(self, method: str, *descriptors: int, **params: object) -> Any:
-        with self.rpc_lock:
-            return self.rpc.call(method, *descriptors, **params)
-
     def grant(self, wish: Wish, caller: Caller, cleanup: ExitStack) -> tuple[bytes, list[int]]:
-        subsystems = self.call("nvmf_get_subsystems")
+        config, subsystems = self.orders.config, self.rpc.call("nvmf_get_subsystems")
         if not is_ours(wish, subsystems):
             return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
-        nqn, namespace, admitted = find_namespace(self.config, wish, caller, subsystems)
-        tenant = tenant_for(admitted, self.config, wish, caller)
+        nqn, namespace, admitted = find_namespace(config, wish, caller, subsystems)
+        tenant = tenant_for(admitted, config, wish, caller)
         allowed = paths_for(tenant, wish)
         if not MIN_REGION_BYTES <= wish.region_bytes <= tenant.local_memory:
             problem = f'a region must be from 1 MiB to the local_memory of "{tenant.name}"'
             raise RefusalError(errno.EDQUOT, problem)
-        (volume,) = self.call("bdev_get_bdevs", name=namespace["bdev_name"])
+        (volume,) = self.rpc.call("bdev_get_bdevs", name=namespace["bdev_name"])
         read_only = volume["driver_specific"]["laneway"]["readonly"]
         shape = volume["block_size"].bit_length() - 1, read_only, volume["num_blocks"]
 
@@ -130,7 +124,7 @@ class Broker:
         for choice in choices:
             targets_end, clients_end = make_sockets(choice == ["mediated"], cleanup)
             try:
-                number = self.call(
+                number = self.rpc.call(
                     "laneway_local_attach",
                     *(region, doorbell, targets_end.fileno()),
                     nqn=nqn,
@@ -155,7 +149,8 @@ class Broker:
             message = connection.recv(REQUEST.size + 1)
             descriptors: list[int] = []
             try:
-                reply, descriptors = self.grant(parse(message), caller, cleanup)
+                with self.orders.lock:
+                    reply, descriptors = self.grant(parse(message), caller, cleanup)
             except (RefusalError, RpcError) as error:
                 reply = refusal(abs(error.code), str(error))
             except (LanewayError, OSError) as error:

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from laneway import config, doctor, load, p4_commands, paths, status, vm
-from laneway.agent import Agent
+from laneway import config, doctor, load, p4_commands, paths, reload, status, vm
+from laneway.agent import set_policies
 from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
 from laneway.load import Client, Connection, Mechanism, Workload
@@ -82,7 +82,7 @@ def port_of(
         raise typer.BadParameter(config.explain(error.errors()[0])) from None
 
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML configuration file.")]
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file, or SPDK's JSON.")]
 HostNqn = Annotated[
     str | None, typer.Option(help="Default: $LANEWAY_HOSTNQN, then /etc/nvme/hostnqn.")
 ]
@@ -113,12 +113,32 @@ def check(config_file: ConfigFile) -> None:
         print(f"  {line}")
 
 
+@app.command("reload")
+def reload_target(
+    config_file: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="Finds the target, by its run_dir.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the changes.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Remove even an attached volume.")] = False,
+) -> None:
+    """Have a running target take up the changes to its file: all of them, or none."""
+    with Rpc(config.load(config_file).run_dir) if config_file else Rpc.find() as rpc:
+        request = reload.Request(
+            path=config_file and config_file.absolute(), dry_run=dry_run, force=force
+        )
+        changes = reload.ask(rpc.run_dir, request)
+    print(
+        "\n".join(f"would {change}" if dry_run else change for change in changes)
+        or "nothing to change"
+    )
+
+
 @app.command()
 def policy(config_file: ConfigFile) -> None:
     """Give a running target's tenants the policies that its configuration file has now."""
     loaded = config.load(config_file)
     with Rpc(loaded.run_dir) as rpc:
-        Agent(config_file, loaded, rpc).set_policies()
+        set_policies(config_file, loaded, rpc)
     names = [tenant.name for tenant in loaded.tenant if tenant.policy]
     print(f"Tenants with a policy: {', '.join(names) or 'none'}")
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from laneway import spdk_config
 from laneway.config_checks import Problem, check, check_for_serving
 from laneway.errors import LanewayError, printable
 from laneway.schema import (
@@ -97,20 +98,41 @@ def explain(error: ErrorDetails) -> str:
     return TYPE_REMEDIES.get(kind) or error["msg"].replace("Input should", "must")
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) <= MAX_FILE_BYTES:
-            return tomllib.loads(text)
+            return text
         problem = f"is over {format_size(MAX_FILE_BYTES)}; is it the right file?"
     except OSError as error:
         problem = f"cannot be read: {error.strerror}"
     except UnicodeDecodeError:
         problem = "is not UTF-8 text; save it as UTF-8"
+    raise ConfigError(path, [("", problem)])
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """No TOML begins as a JSON object does, so such a file is SPDK's."""
+    text = read_text(path)
+    try:
+        return (
+            {"spdk_config": str(path.absolute())}
+            if text.lstrip().startswith("{")
+            else tomllib.loads(text)
+        )
     except (ValueError, RecursionError) as error:
         problem = f'is not valid TOML: {error}; text needs "straight quotes", and a key one value'
     raise ConfigError(path, [("", problem)])
+
+
+def spdk_calls(config: Config) -> list[spdk_config.PlacedCall]:
+    if not config.spdk_config:
+        return []
+    try:
+        return spdk_config.parse(read_text(config.spdk_config))
+    except ValueError as error:
+        raise ConfigError(config.spdk_config, [("", str(error))]) from None
 
 
 def load(path: Path, to_serve: bool = True) -> Config:
@@ -122,12 +144,16 @@ def load(path: Path, to_serve: bool = True) -> Config:
         raise ConfigError(path, problems) from None
     if problems := [*(check_for_serving(config) if to_serve else ()), *check(config)]:
         raise ConfigError(path, problems)
+    spdk_calls(config)
     return config
 
 
 def summary(config: Config) -> list[str]:
     """What the file was understood to say."""
     lines = [f"listener {listener.address}" for listener in config.listener]
+    if config.spdk_config:
+        count = len(spdk_calls(config))
+        lines.append(f"{count} calls from {config.spdk_config}, which only `serve` can try")
     for volume in config.volume:
         facts = [
             volume.backend + f" {volume.path}" * bool(volume.path),

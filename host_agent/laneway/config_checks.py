@@ -82,16 +82,20 @@ def check_machine(config: Config) -> Iterator[Problem]:
             break
 
 
+def overlap(address: Address, other: Address, config: Config) -> bool:
+    wildcard = address.host.is_unspecified or other.host.is_unspecified
+    same_port = (address.port, address.host.version) == (other.port, other.host.version)
+    on_port = any(port.has(each.host) for port in config.port for each in (address, other))
+    return same_port and ((wildcard and not on_port) or address.host == other.host)
+
+
 def check_listeners(config: Config) -> Iterator[Problem]:
-    if not config.listener:
+    if not config.listener and not config.spdk_config:
         yield "listener", 'is missing; add [[listener]] with address = "127.0.0.1:4420"'
     addresses = [listener.address for listener in config.listener]
     for index, address in enumerate(addresses):
         for other in addresses[:index]:
-            wildcard = address.host.is_unspecified or other.host.is_unspecified
-            same_port = (address.port, address.host.version) == (other.port, other.host.version)
-            on_port = any(port.has(each.host) for port in config.port for each in (address, other))
-            if same_port and ((wildcard and not on_port) or address.host == other.host):
+            if overlap(address, other, config):
                 yield f"listener {index + 1}: address", f"{address} overlaps {other}; keep one"
 
 
@@ -216,7 +220,7 @@ def check_port(port: Port, config: Config) -> Iterator[Problem]:
         if getattr(port, key) and not port.addresses:
             yield key_of(port, key), "needs addresses; add those, or remove this key"
     listened = any(port.has(listener.address.host) for listener in config.listener)
-    if port.addresses and not listened:
+    if port.addresses and not listened and not config.spdk_config:
         example = Address(port.addresses[0].ip, DEFAULT_PORT)
         yield key_of(port, "addresses"), f'no listener has one; add one with address = "{example}"'
     for gateway in port.gateway if port.addresses else ():

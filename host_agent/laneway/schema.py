@@ -403,6 +403,7 @@ class Config(Table):
     run_dir: FilePath = Field(default_factory=paths.default_run_dir)
     state_dir: FilePath = Field(default_factory=paths.default_state_dir)
     cores: list[StrictInt] | None = Field(default=None, min_length=1, max_length=63)
+    spdk_config: FilePath | None = None
     listener: list[Listener] = Field(default=[], max_length=64)
     volume: list[Volume] = []
     tenant: list[Tenant] = Field(default=[], max_length=255)

@@ -4,22 +4,41 @@ import fcntl
 import hashlib
 import json
 import os
+import select
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from laneway import agent, broker, device_state, hugepages, identity, offloads, paths, pci
-from laneway.config import ConfigError
+from laneway import (
+    agent,
+    broker,
+    device_state,
+    hugepages,
+    identity,
+    layout,
+    offloads,
+    orders,
+    paths,
+    pci,
+    reload,
+    steps,
+)
+from laneway.config import ConfigError, load, spdk_calls
 from laneway.config_checks import key_of
+from laneway.difference import RESTART, Difference
 from laneway.errors import LanewayError, printable
+from laneway.planner import Planner
 from laneway.rpc import NoTargetError, Rpc
-from laneway.schema import ANYONE, Address, Config
+from laneway.schema import ANYONE, Address, Config, Volume
+from laneway.steps import Step
 
 START_TIMEOUT_S = 30
 AGENT_RESTART_DELAY_S = 0.5
@@ -48,23 +67,37 @@ def claim_run_dir(path: Path, run_dir: Path) -> Iterator[int]:
         os.close(folder)
 
 
-@contextmanager
-def claim_identifiers(path: Path, config: Config) -> Iterator[None]:
+class IdentifierClaims:
     """Two targets with one identity and one volume name would look like two paths to one disk."""
-    with (config.state_dir / "volumes.lock").open("ab") as locks:
-        for volume in config.volume:
-            place = int.from_bytes(hashlib.sha256(volume.name.encode()).digest()[:7])
+
+    def __init__(self, path: Path, state_dir: Path) -> None:
+        self.path, self.state_dir = path, state_dir
+        self.locks = (state_dir / "volumes.lock").open("ab")
+        self.places: set[int] = set()
+
+    def close(self) -> None:
+        self.locks.close()
+
+    def hold_only(self, volumes: list[Volume]) -> None:
+        wanted = {
+            int.from_bytes(hashlib.sha256(volume.name.encode()).digest()[:7]): volume
+            for volume in volumes
+            if not (volume.nqn and volume.uuid)
+        }
+        for place, volume in wanted.items():
             try:
-                if not (volume.nqn and volume.uuid):
-                    fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+                fcntl.lockf(self.locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
             except (BlockingIOError, PermissionError) as error:
                 problem = (
-                    f"is in use by another target with the same state_dir, {config.state_dir}, "
+                    f"is in use by another target with the same state_dir, {self.state_dir}, "
                     f"so hosts would take {volume.path or 'this'} for that target's volume; "
                     "stop it, rename the volume, or set another state_dir"
                 )
-                raise ConfigError(path, [(key_of(volume, "name"), problem)]) from error
-        yield
+                raise ConfigError(self.path, [(key_of(volume, "name"), problem)]) from error
+            self.places.add(place)
+        for place in self.places - wanted.keys():
+            fcntl.lockf(self.locks, fcntl.LOCK_UN, 1, place)
+        self.places = set(wanted)
 
 
 class Server:
@@ -73,6 +106,7 @@ class Server:
     def __init__(self, path: Path, config: Config) -> None:
         self.path = path
         self.config = config
+        self.spdk_calls = spdk_calls(config)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -85,7 +119,9 @@ class Server:
                 self.identity = identity.load_identity(self.config.state_dir)
             except LanewayError as error:
                 raise ConfigError(self.path, [("state_dir", str(error))]) from error
-            cleanup.enter_context(claim_identifiers(self.path, self.config))
+            self.claims = IdentifierClaims(self.path, self.config.state_dir)
+            cleanup.callback(self.claims.close)
+            self.claims.hold_only(self.config.volume)
             self.public_socket = cleanup.enter_context(broker.listen(self.config.run_dir))
             public = self.config.run_dir / paths.PUBLIC_FOLDER_NAME
             cleanup.callback((public / paths.AGENT_SOCKET_NAME).unlink, missing_ok=True)
@@ -144,12 +180,15 @@ class Server:
         assert self.agent.stdin
         assert self.agent.stdout
         try:
-            orders = agent.orders(self.path, self.config, self.identity)
-            print(orders, file=self.agent.stdin, flush=True)
+            print(
+                orders.write(self.path, self.config, self.identity),
+                file=self.agent.stdin,
+                flush=True,
+            )
             answer = self.agent.stdout.readline()
         except BrokenPipeError:
             answer = ""
-        if (outcome := json.loads(answer) if answer else "the agent died") != agent.READY:
+        if (outcome := json.loads(answer) if answer else "the agent died") != orders.READY:
             raise LanewayError(outcome)
 
     def _stop_agent(self) -> None:
@@ -166,6 +205,35 @@ class Server:
         self.agent = self._spawn_agent()
         self._instruct_agent()
 
+    def reload(self, request: reload.Request) -> list[str]:
+        """Says what changes."""
+        if request.path and not request.path.samefile(self.path):
+            raise LanewayError(f"the target in {self.config.run_dir} serves {self.path.absolute()}")
+        new = load(self.path)
+        with Rpc(self.config.run_dir) as rpc:
+            difference = Difference(self.config, new, self.identity, rpc)
+            problems = difference.problems(request.force)
+            if new.spdk_config == self.config.spdk_config and spdk_calls(new) != self.spdk_calls:
+                problems.append(("spdk_config", RESTART))
+            if problems := problems or list(offloads.check(new)):
+                raise ConfigError(self.path, problems)
+            planner = Planner(difference, rpc)
+            additions, conclusions = planner.additions(), planner.conclusions()
+            if not request.dry_run:
+                self._change(new, additions, conclusions)
+        return [printable(step.text) for step in additions + conclusions if step.text]
+
+    def _change(self, new: Config, additions: list[Step], conclusions: list[Step]) -> None:
+        try:
+            self.claims.hold_only(self.config.volume + new.volume)
+            steps.take(self.path, additions)
+            self.config = new
+        finally:
+            self.claims.hold_only(self.config.volume)
+        with suppress(LanewayError):  # if it has died, the next agent gets the new orders
+            self._instruct_agent()
+        steps.take(self.path, conclusions)
+
 
 def reachable_host(address: Address) -> str:
     """A wildcard listener is shown by its loopback address, which works as it stands."""
@@ -173,21 +241,25 @@ def reachable_host(address: Address) -> str:
     return loopback if address.host.is_unspecified else str(address.host)
 
 
-def connect_lines(server: Server) -> Iterator[str]:
-    address = server.config.listener[0].address
-    tenants = {tenant.name: tenant for tenant in server.config.tenant}
-    for subsystem in identity.subsystems(server.config, server.identity):
+def connect_lines(served: layout.Layout) -> Iterator[str]:
+    addresses = dict(reversed(served.listeners))
+    hosts = dict(reversed(served.hosts))
+    for name, (nqn, _) in served.namespaces.items():
+        if not (address := addresses.get(nqn)):
+            continue
         command = ["nvme", "connect", "-t", "tcp", "-a", reachable_host(address)]
-        command += ["-s", str(address.port), "-n", subsystem.nqn]
-        hosts = [
-            host.nqn for name in subsystem.tenants if name != ANYONE for host in tenants[name].hosts
-        ]
-        note = ""
-        if ANYONE not in subsystem.tenants:
-            command += ["-q", hosts[0]] if hosts else []
-            note = "" if hosts else ", which admits no host until its tenants list one"
-        for namespace in subsystem.namespaces:
-            yield f"{shlex.join(command)}  # volume {namespace.volume.name}{note}"
+        command += ["-s", str(address.port), "-n", nqn]
+        command += ["-q", hosts[nqn]] if nqn in hosts and (nqn, ANYONE) not in served.hosts else []
+        note = "" if nqn in hosts else ", which admits no host until its tenants list one"
+        yield f"{shlex.join(command)}  # volume {name}{note}"
+
+
+def announce(server: Server) -> None:
+    with Rpc(server.config.run_dir) as rpc:
+        served = layout.Running(rpc)
+    addresses = dict.fromkeys(str(address) for _, address in served.listeners)
+    lines = [f"ready: listening on {', '.join(addresses) or 'nothing yet'}", *connect_lines(served)]
+    print("\n".join(map(printable, lines)), flush=True)
 
 
 class StopRequested(BaseException):
@@ -201,34 +273,57 @@ def request_stop(*_: object) -> None:
     raise StopRequested
 
 
-def supervise(server: Server) -> None:
-    """Returns when the target has ended."""
-    while True:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
-        time.sleep(AGENT_RESTART_DELAY_S if server.target.poll() is None else 0)
-        if server.target.poll() is not None:
-            return
-        print("laneway: the agent ended; starting another", file=sys.stderr, flush=True)
-        try:
+def log(*lines: str) -> None:
+    print("".join(f"laneway: {line}\n" for line in lines), end="", file=sys.stderr, flush=True)
+
+
+def logged_reload(server: Server, request: reload.Request) -> list[str]:
+    changes = server.reload(request)
+    if not request.dry_run:
+        log(*(f"reload: {change}" for change in changes or ["nothing changed"]))
+    return changes
+
+
+def attend(server: Server, signals: bytes) -> None:
+    try:
+        if server.agent.poll() is not None:
+            time.sleep(AGENT_RESTART_DELAY_S)
+            if server.target.poll() is not None:
+                return
+            log("the agent ended; starting another")
             server.restart_agent()
-        except LanewayError as error:
-            print(f"laneway: {error}", file=sys.stderr, flush=True)
+    except LanewayError as error:
+        log(str(error))
+    try:
+        if signal.SIGHUP in signals:
+            logged_reload(server, reload.Request())
+    except (LanewayError, OSError) as error:
+        log(*(f"reload refused: {line}" for line in str(error).splitlines()))
+
+
+def supervise(server: Server, signals: socket.socket, requests: socket.socket) -> None:
+    """Returns when the target has ended."""
+    while server.target.poll() is None:
+        ready = select.select([signals, requests], [], [])[0]
+        if signals in ready:
+            attend(server, signals.recv(4096))
+        if requests in ready:
+            reload.answer(requests, partial(logged_reload, server))
 
 
 def serve(path: Path, config: Config) -> None:
     server = Server(path, config)
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+    for number in (signal.SIGHUP, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, request_stop)
     try:
-        with server:
-            listeners = ", ".join(str(listener.address) for listener in config.listener)
-            print(f"ready: listening on {listeners}")
-            print(
-                "".join(f"{printable(line)}\n" for line in connect_lines(server)),
-                end="",
-                flush=True,
-            )
-            supervise(server)
+        with server, reload.listening(config.run_dir) as requests:
+            announce(server)
+            supervise(server, signals, requests)
     except StopRequested:
         if not hasattr(server, "agent") or server.target.returncode in (
             -signal.SIGTERM,

@@ -36,6 +36,7 @@ def gather(rpc: Rpc) -> Status:
     status["volumes"] = []
     for subsystem in subsystems:
         tenants = {host["tenant"] for host in subsystem["hosts"]}
+        tenants.update(subsystem.get("local_tenants", []))
         for namespace in subsystem.get("namespaces", []):
             bdev = bdevs[namespace["bdev_name"]]
             details = bdev["driver_specific"]["laneway"]

@@ -95,6 +95,10 @@ class Target:
         assert self.process.stdout.readline().startswith("ready"), self.log()
         return self
 
+    def reload(self, tables, *options, check=True):
+        self.configure(tables)
+        return laneway("reload", self.config, *options, check=check)
+
     def stop(self):
         """Returns the exit status."""
         process, self.process = self.process, None

@@ -3,7 +3,6 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,13 +10,13 @@ from finsy import P4Schema
 
 from laneway import device_state
 from laneway.errors import LanewayError, printable
+from laneway.orders import Orders
 from laneway.p4 import plan, runtime
 from laneway.p4.device import Device, DeviceError
 from laneway.p4.in_target import TargetDevice
 from laneway.p4.plan import Facts, Wiring
 from laneway.p4.reconcile import Reconciler
 from laneway.rpc import Rpc
-from laneway.schema import Config
 
 POLL_INTERVAL_S = 0.05
 RECONNECT_INTERVAL_S = 0.5
@@ -63,8 +62,8 @@ class TargetWatch:
 class Keeper:
     """Keeps one device."""
 
-    def __init__(self, config: Config, rpc: Rpc, wiring: Wiring) -> None:
-        self.config = config
+    def __init__(self, orders: Orders, rpc: Rpc, wiring: Wiring) -> None:
+        self.orders, self.config = orders, orders.config
         self.wiring = wiring
         self.watch = TargetWatch(rpc)
         self.stopping = asyncio.Event()
@@ -93,7 +92,8 @@ class Keeper:
         reconciler = Reconciler(device, plan.CONFIG_TABLES + plan.FLOW_TABLES)
         reread_at = 0.0
         while not self.stopping.is_set():
-            rereading = time.monotonic() >= reread_at
+            rereading = time.monotonic() >= reread_at or self.config is not self.orders.config
+            self.config = self.orders.config
             try:
                 changed = self.watch.refresh(everything=rereading)
             except LanewayError:
@@ -158,16 +158,17 @@ class RuntimeKeeper(Keeper):
             await self.pause(RECONNECT_INTERVAL_S)
 
 
-async def keep(config: Config, rpc: Rpc, announce_ready: Callable[[], None]) -> None:
+async def keep(orders: Orders, rpc: Rpc) -> None:
     """Until standard input ends. A device that is away delays the announcement only briefly."""
+    config = orders.config
     keepers: list[Keeper] = []
     if (wiring := plan.own_wiring(config)).links:
-        keepers.append(Keeper(config, rpc, wiring))
+        keepers.append(Keeper(orders, rpc, wiring))
     if config.p4.address:
-        keepers.append(RuntimeKeeper(config, rpc, plan.device_wiring(config)))
+        keepers.append(RuntimeKeeper(orders, rpc, plan.device_wiring(config)))
     input_ended = asyncio.Event()
     loop = asyncio.get_running_loop()
-    loop.add_reader(sys.stdin, input_ended.set)
+    loop.add_reader(sys.stdin, lambda: None if orders.follow() else input_ended.set())
     try:
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(keeper.run()) for keeper in keepers]
@@ -175,7 +176,7 @@ async def keep(config: Config, rpc: Rpc, announce_ready: Callable[[], None]) -> 
                 async with asyncio.timeout(FIRST_ATTEMPT_S):
                     for keeper in keepers:
                         await keeper.has_tried.wait()
-            announce_ready()
+            orders.acknowledge()
             await input_ended.wait()
             loop.remove_reader(sys.stdin)
             for keeper in keepers:
