@@ -113,7 +113,7 @@ def test_nvme_cli_can_manage_the_controller(guest, serve):
 
     target.call("bdev_null_create", name="late", num_blocks=4096, block_size=512)
     target.call("nvmf_subsystem_add_ns", nqn=target.nqn(), namespace={"bdev_name": "late"})
-    guest.run("for i in $(seq 200); do [ -b /dev/nvme0n2 ] && exit; sleep 0.1; done; false")
+    guest.wait_until("[ -b /dev/nvme0n2 ]")
     assert_kernel_is_content(guest)
 
 
@@ -121,10 +121,9 @@ def test_linux_follows_a_reload(guest, serve):
     shared = {"nqn": "nqn.2026-12.com.example:shared"}
     target = serve(volume(nsid=1, **shared) + volume("other", nsid=2, **shared))
     connect(guest, target)
-    soon = "for i in $(seq 200); do {} && exit; sleep 0.1; done; false"
-    guest.run(soon.format("[ -b /dev/nvme0n2 ]"))
+    guest.wait_until("[ -b /dev/nvme0n2 ]")
     target.reload(volume(nsid=1, size="128MiB", **shared) + TENANTS, "--force")
-    guest.run(soon.format("[ ! -b /dev/nvme0n2 ] && grep -x 262144 /sys/block/nvme0n1/size"))
+    guest.wait_until("[ ! -b /dev/nvme0n2 ] && grep -x 262144 /sys/block/nvme0n1/size")
     guest.run(f"dd if=/tree/busybox of={DISK} bs=1M seek=120 count=1 oflag=direct")
 
 

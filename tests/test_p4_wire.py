@@ -78,7 +78,7 @@ def write_and_verify(guest, target, host, mebibytes, switch):
         f"nvme connect -t tcp -a {TARGET_ADDRESS} -s {target.port} -n {target.nqn()} -q {host} "
         f"--hostid {HOST_ID}{int(host == DB)} --data-digest"
     )
-    guest.run("for i in $(seq 200); do [ -b /dev/nvme0n1 ] && exit; sleep 0.1; done; false")
+    guest.wait_until("[ -b /dev/nvme0n1 ]")
     flows = wait_until(lambda: len(found := rows(shown(switch), "flow_v4")) == 3 and found)
     # A larger burst overflows BMv2's queue of 64 frames, after they were counted.
     guest.run(

@@ -6,12 +6,14 @@ import random
 import socket
 import struct
 from contextlib import closing
+from operator import itemgetter
 
 import pytest
 
 from laneway.benchmark.peers import running_spdk
 from laneway.rpc import RpcError
 from support import guest as linux
+from support.linux_host import HOST_ID
 from support.spdk_rpc import (
     CAPPED,
     CAPPED_HOST,
@@ -99,6 +101,18 @@ def test_a_script_builds_a_target_that_serves_and_takes_it_down(scripted, attach
     assert (first.is_closed(), second.is_closed(), bdevs) == (True, True, [])
     assert [each.get("namespaces") for each in subsystems] == [None, [], []]
     assert [tenant["name"] for tenant in scripted.status()["tenants"]] == [ETL]
+
+
+def test_a_delay_may_come_before_its_base_and_goes_with_it(start):
+    target = start()
+    script = "bdev_delay_create -b Malloc0 -d d0 -r 1 -t 2 -w 3 -n 4\nbdev_malloc_create 8 512\n"
+    spdk_rpc(target.run_dir, script=script)
+    assert [(b["name"], b["claimed"]) for b in target.call("bdev_get_bdevs")] == [
+        ("Malloc0", True),
+        ("d0", False),
+    ]
+    target.call("bdev_malloc_delete", name="Malloc0")
+    assert target.call("bdev_get_bdevs") == target.status()["devices"] == []
 
 
 def test_what_it_saves_loads_again_both_ways(scripted, start):
@@ -262,6 +276,8 @@ def lacks(ours, theirs, where=""):
         return [where]
     if isinstance(theirs, dict):
         return [p for key in theirs for p in lacks(ours.get(key), theirs[key], f"{where}.{key}")]
+    if isinstance(theirs, list) and theirs and isinstance(theirs[0], dict) and "nqn" in theirs[0]:
+        ours, theirs = (sorted(each, key=itemgetter("nqn")) for each in (ours, theirs))
     pairs = enumerate(zip(ours, theirs, strict=False)) if isinstance(theirs, list) else ()
     return [place for n, pair in pairs for place in lacks(*pair, f"{where}[{n}]")]
 
@@ -293,15 +309,12 @@ def test_one_script_gets_replies_of_the_same_shape_from_both(start, folder):
 
 
 def seen_by_linux(guest, port):
-    place = f"-t tcp -a {linux.HOST_LOOPBACK} -s {port} -q {ETL} --hostid {'1' * 8}-1111-4111-8111-{'1' * 12}"
+    place = f"-t tcp -a {linux.HOST_LOOPBACK} -s {port} -q {ETL} {HOST_ID}"
     guest.run(f"nvme connect {place} -n {FIRST}; nvme connect {place} -n {SECOND}")
-    guest.run(
-        "for i in $(seq 200); do [ $(ls -d /sys/block/nvme?n? | wc -l) = 3 ] && exit; sleep 0.1; done; false"
-    )
-    fields = "nsid uuid nguid wwid size queue/logical_block_size device/serial device/model device/subsysnqn"
-    disks = guest.run(
-        f"for d in /sys/block/nvme?n?; do cd $d; echo $(cat {fields}; cat eui 2>/dev/null); done"
-    )
+    guest.wait_until("[ $(ls -d /sys/block/nvme?n? | wc -l) = 3 ]")
+    fields = "nsid uuid nguid wwid size queue/logical_block_size device/serial device/model"
+    shown = f"echo $(cat {fields} device/subsysnqn; cat eui 2>/dev/null)"
+    disks = guest.run(f"for disk in /sys/block/nvme?n?; do cd $disk; {shown}; done")
     guest.run("nvme disconnect-all")
     return sorted(disks.splitlines())
 
@@ -334,4 +347,5 @@ def test_spdk_loads_what_laneway_saved(scripted):
         rpc.call("framework_wait_init")
         spdk_rpc(rpc.run_dir, "load_config", script=saved)
         after = rpc.call("nvmf_get_subsystems")
-    assert [each.get("namespaces") for each in after] == [each.get("namespaces") for each in before]
+    theirs, ours = ({s["nqn"]: s.get("namespaces") for s in each} for each in (after, before))
+    assert theirs == ours

@@ -5,6 +5,7 @@
 
 #include "dpdk_app/control/qos.h"
 #include "dpdk_app/control/retirement.h"
+#include "dpdk_app/core/log.h"
 
 static json_t *get_methods(json_t *params, struct failure *why);
 
@@ -78,6 +79,18 @@ static json_t *call(const char *name, json_t *params, struct failure *why)
     return result;
 }
 
+static void create_awaiting_delay(const json_t *result)
+{
+    const char *name = json_string_value(result);
+    json_t *params = name && volume_by_name(name) ? rpc_take_awaiting_delay(name) : NULL;
+    struct failure why = {.text = "out of memory"};
+    json_t *made = params ? call("bdev_delay_create", params, &why) : NULL;
+    if (params && !made)
+        log_line("cannot delay volume \"%s\": %s", name, why.text);
+    json_decref(made);
+    json_decref(params);
+}
+
 static json_t *answer_one(json_t *request)
 {
     json_t *id = json_object_get(request, "id");
@@ -92,6 +105,7 @@ static json_t *answer_one(json_t *request)
     json_t *no_params = json_object();
     json_t *result = call(name, params && !json_is_null(params) ? params : no_params, &why);
     json_decref(no_params);
+    create_awaiting_delay(result);
 
     if (!id) {
         json_decref(result);

@@ -40,6 +40,8 @@ void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps);
 bool rpc_sift_params(const char *method, json_t *params, struct failure *why);
 /* Keeps what a saved configuration will need of a call. */
 void rpc_note_success(const char *method, const json_t *params, const json_t *result);
+/* The params of a bdev_delay_create that came before this base, or NULL. */
+json_t *rpc_take_awaiting_delay(const char *base_name);
 /* The method and params that made it. */
 const json_t *rpc_volume_origin(const struct volume *volume);
 

@@ -4,7 +4,7 @@
 #include "dpdk_app/backend/file.h"
 #include "dpdk_app/control/identifiers.h"
 
-enum { MAX_CHANNELS = 1024, MAX_SERVICE_US = 60000000 };
+enum { MAX_CHANNELS = 1024, MAX_AWAITING_DELAYS = 1024, MAX_SERVICE_US = 60000000 };
 
 static json_t *create(volume_open_fn *open_backend, struct volume_settings *settings,
                       json_int_t block_bytes, const char *uuid, struct failure *why)
@@ -105,6 +105,25 @@ static json_t *aio_create(json_t *params, struct failure *why)
     return uring_create(params, why);
 }
 
+/* By the name of the base that each waits for: SPDK saves a delay bdev before its base. */
+static json_t *awaiting_delays;
+
+json_t *rpc_take_awaiting_delay(const char *base_name)
+{
+    json_t *params = json_incref(json_object_get(awaiting_delays, base_name));
+    json_object_del(awaiting_delays, base_name);
+    return params;
+}
+
+static json_t *await_base(const char *base_name, json_t *params, struct failure *why)
+{
+    awaiting_delays = awaiting_delays ?: json_object();
+    if (json_object_size(awaiting_delays) == MAX_AWAITING_DELAYS)
+        return RPC_ERROR(why, -ENOSPC, "%d volumes already wait for a base", MAX_AWAITING_DELAYS);
+    json_object_set(awaiting_delays, base_name, params);
+    return json_incref(json_object_get(params, "name"));
+}
+
 static json_t *delayed_create(json_t *params, struct failure *why)
 {
     struct volume_settings settings = {0};
@@ -113,12 +132,8 @@ static json_t *delayed_create(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{ss ss sI sI sI sI s?s}", "name", &settings.name,
                     "base_bdev_name", &base, "avg_read_latency", &us[IO_READ][0],
                     "p99_read_latency", &us[IO_READ][1], "avg_write_latency", &us[IO_WRITE][0],
-                    "p99_write_latency", &us[IO_WRITE][1], "uuid", &uuid) ||
-        !(settings.base = rpc_find_volume(base, why)))
+                    "p99_write_latency", &us[IO_WRITE][1], "uuid", &uuid))
         return NULL;
-    if (settings.base->max_iops || settings.base->max_mib_per_s)
-        return RPC_ERROR(why, -EBUSY, "\"%s\" has a limit; lift it, and limit the new volume",
-                         base);
     for (unsigned operation = IO_READ; operation <= IO_WRITE; operation++) {
         const json_int_t *given = us[operation];
         if (given[0] < 0 || given[1] < given[0] || given[1] > MAX_SERVICE_US)
@@ -127,6 +142,13 @@ static json_t *delayed_create(json_t *params, struct failure *why)
         settings.added.ns[operation][0] = given[0] * NS_PER_US;
         settings.added.ns[operation][1] = given[1] * NS_PER_US;
     }
+    if (volume_by_name(settings.name))
+        return RPC_ERROR(why, -EEXIST, "volume \"%s\" already exists", settings.name);
+    if (!(settings.base = rpc_find_volume(base, why)))
+        return await_base(base, params, why);
+    if (settings.base->max_iops || settings.base->max_mib_per_s)
+        return RPC_ERROR(why, -EBUSY, "\"%s\" has a limit; lift it, and limit the new volume",
+                         base);
     settings.bytes = settings.base->bytes;
     settings.read_only = settings.base->read_only;
     return create(delayed_open, &settings, 1 << settings.base->block_shift, uuid, why);

@@ -84,7 +84,9 @@ class Guest:
         network = f"user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:{self.forwarded_port}-:4420"
         if tap:
             network = f"tap,id=n,ifname={tap},script=no,downscript=no,vnet_hdr=off"
-        command = ["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "768", "-no-reboot"]
+        # With a thread for each CPU, one may run stale code that the other has just patched.
+        command = ["qemu-system-x86_64", "-accel", "tcg,thread=single", "-smp", "2"]
+        command += ["-m", "768", "-no-reboot"]
         command += ["-nodefaults", "-display", "none", "-serial", "stdio"]
         self.qmp = folder / "qmp"
         command += ["-qmp", f"unix:{self.qmp},server=on,wait=off"]
@@ -123,6 +125,9 @@ class Guest:
         status, output = self.attempt(command)
         assert status == 0, f"{command}\n{output}\n{self.attempt('dmesg | tail -30')[1]}"
         return output
+
+    def wait_until(self, condition):
+        self.run(f"for i in $(seq 200); do {condition} && exit; sleep 0.1; done; false")
 
     def close(self):
         self.process.kill()
