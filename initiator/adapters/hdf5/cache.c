@@ -1,0 +1,440 @@
+#include "initiator/adapters/hdf5/cache.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ALL_PAGES (~(page_set)0)
+enum {
+    NO_WINDOW = WINDOW_COUNT,
+    /* Shared memory has no round trip to hide, and fewer windows stay in the CPU's cache. */
+    LOCAL_DEPTH = 4,
+    NETWORK_DEPTH = 32,
+    READ_AHEAD_BYTES = 4 * WINDOW_BYTES,
+    MAX_STRIDE_BYTES = 64 * KIB,
+    /* A socket takes the caller's buffer as it is, but then the call must wait for the target. */
+    MIN_UNCOPIED_BYTES = 4 * MIB,
+};
+
+/* The part of a range that lies in one window. */
+struct piece {
+    uint64_t number;
+    size_t start, bytes;
+};
+
+static struct piece piece_at(uint64_t offset, uint64_t end)
+{
+    size_t start = offset % WINDOW_BYTES;
+    return (struct piece){offset / WINDOW_BYTES, start, MIN(end - offset, WINDOW_BYTES - start)};
+}
+
+static page_set pages_below(uint64_t count)
+{
+    return count >= WINDOW_PAGES ? ALL_PAGES : ((page_set)1 << count) - 1;
+}
+
+/* Of a window's pages, those among the file's first `count`. */
+static page_set pages_among_first(uint64_t count, uint64_t number)
+{
+    return pages_below(count - MIN(count, number * WINDOW_PAGES));
+}
+
+static page_set pages_touched(struct piece piece)
+{
+    return pages_below(howmany(piece.start + piece.bytes, PAGE_BYTES)) &
+           ~pages_below(piece.start / PAGE_BYTES);
+}
+
+static page_set pages_covered(struct piece piece)
+{
+    return pages_below((piece.start + piece.bytes) / PAGE_BYTES) &
+           ~pages_below(howmany(piece.start, PAGE_BYTES));
+}
+
+/* Removes the first run of neighbours from a set that is not empty. */
+static struct piece take_run(page_set *pages, uint64_t number)
+{
+    page_set rest = *pages & (*pages + (*pages & -*pages)), run = *pages ^ rest;
+    *pages = rest;
+    return (struct piece){number, (size_t)__builtin_ctzll(run) * PAGE_BYTES,
+                          (size_t)__builtin_popcountll(run) * PAGE_BYTES};
+}
+
+static page_set stored_pages(const struct cache *cache, uint64_t number)
+{
+    return pages_among_first(cache->inherited_pages, number) |
+           (number < cache->stored_count ? cache->stored[number] : 0);
+}
+
+static void fail(struct cache *cache, int error, const char *text)
+{
+    if (!cache->failed)
+        failure_set(&cache->volume->why, error, "%s", text);
+    cache->failed = true;
+}
+
+static void mark_stored(struct cache *cache, uint64_t number, page_set pages)
+{
+    if (number >= cache->stored_count) {
+        uint64_t count = 2 * (number + 1);
+        page_set *stored = reallocarray(cache->stored, count, sizeof(*stored));
+        if (!stored) {
+            fail(cache, -ENOMEM, "no memory to track the file's pages");
+            return;
+        }
+        memset(stored + cache->stored_count, 0, (count - cache->stored_count) * sizeof(*stored));
+        cache->stored = stored;
+        cache->stored_count = count;
+    }
+    cache->stored[number] |= pages;
+}
+
+static unsigned depth(const struct cache *cache)
+{
+    return cache->local ? LOCAL_DEPTH : NETWORK_DEPTH;
+}
+
+/* Waits for a request. A session that ends fails each of them, so this cannot hang. */
+static void reap(struct cache *cache)
+{
+    const struct laneway_completion *completions[VOLUME_QUEUE_DEPTH];
+    int count = laneway_reap(cache->volume->session, completions, VOLUME_QUEUE_DEPTH, -1);
+    assert(count > 0);
+    for (int i = 0; i < count; i++) {
+        if (completions[i]->result < 0)
+            fail(cache, completions[i]->result, laneway_last_error());
+        uint64_t index = completions[i]->user_data;
+        if (index != NO_WINDOW && !--cache->windows[index].request_count)
+            cache->windows[index].arriving = 0;
+        cache->request_count--;
+    }
+}
+
+static void await_window(struct cache *cache, const struct window *window)
+{
+    while (window->request_count)
+        reap(cache);
+}
+
+static void await_fewer_than(struct cache *cache, unsigned request_count)
+{
+    while (cache->request_count >= request_count)
+        reap(cache);
+}
+
+bool cache_settle(struct cache *cache)
+{
+    await_fewer_than(cache, 1);
+    return !cache->failed;
+}
+
+/* `window` is NULL if the buffer is not a window's. */
+static void start(struct cache *cache, struct window *window, enum transfer_kind kind,
+                  const void *buffer, struct piece piece, bool metadata)
+{
+    struct volume *volume = cache->volume;
+    struct transfer transfer = {kind, (void *)buffer, piece.bytes,
+                                FILE_OFFSET + piece.number * WINDOW_BYTES + piece.start,
+                                metadata ? volume->metadata_lane : volume->data_lane};
+    await_fewer_than(cache, VOLUME_QUEUE_DEPTH);
+    if (cache->failed)
+        return;
+    transfer_prepare(volume->session, &transfer, window ? window - cache->windows : NO_WINDOW);
+    laneway_submit(volume->session);
+    cache->request_count++;
+    if (window) {
+        window->request_count++;
+        window->arriving |= kind == TRANSFER_READ ? pages_touched(piece) : 0;
+    }
+}
+
+static void start_runs(struct cache *cache, struct window *window, enum transfer_kind kind,
+                       page_set pages, bool metadata)
+{
+    while (pages) {
+        struct piece run = take_run(&pages, window->number);
+        start(cache, window, kind, window->bytes + run.start, run, metadata);
+    }
+}
+
+static void fetch(struct cache *cache, struct window *window, page_set pages, bool metadata)
+{
+    page_set missing = pages & ~window->valid, stored = stored_pages(cache, window->number);
+    for (page_set holes = missing & ~stored; holes;) {
+        struct piece run = take_run(&holes, window->number);
+        memset(window->bytes + run.start, 0, run.bytes);
+    }
+    start_runs(cache, window, TRANSFER_READ, missing & stored, metadata);
+    window->valid |= missing;
+}
+
+static void write_back(struct cache *cache, struct window *window)
+{
+    page_set data = window->dirty & ~window->metadata;
+    if (data && cache->coalescing) {
+        /* One command spans the gaps of a strided write, where their bytes are known. */
+        page_set span = ~pages_below(__builtin_ctzll(data)) & ALL_PAGES >> __builtin_clzll(data);
+        fetch(cache, window, span & ~stored_pages(cache, window->number), false);
+        data = span & window->valid & ~window->arriving & ~window->metadata;
+    }
+    start_runs(cache, window, TRANSFER_WRITE, window->metadata, true);
+    start_runs(cache, window, TRANSFER_WRITE, data, false);
+    if (window->dirty)
+        mark_stored(cache, window->number, data | window->metadata);
+    window->dirty = window->metadata = 0;
+}
+
+static void write_all_back(struct cache *cache)
+{
+    for (unsigned i = 0; i < cache->window_count; i++)
+        write_back(cache, &cache->windows[i]);
+}
+
+static struct window *find_window(struct cache *cache, uint64_t number)
+{
+    if (cache->recent && cache->recent->number == number)
+        return cache->recent;
+    for (unsigned i = 0; i < cache->window_count; i++) {
+        if (cache->windows[i].number == number)
+            return cache->recent = &cache->windows[i];
+    }
+    return NULL;
+}
+
+/* One that a stream has finished with, else a new one, else the one that was used longest ago. */
+static struct window *spare_window(struct cache *cache)
+{
+    struct window *oldest = cache->windows;
+    for (struct window *each = oldest; each < cache->windows + cache->window_count; each++) {
+        if (!each->last_use && !each->request_count && !each->dirty)
+            return each;
+        if (each->last_use < oldest->last_use)
+            oldest = each;
+    }
+    if (cache->window_count < WINDOW_COUNT) {
+        struct window *window = &cache->windows[cache->window_count];
+        window->bytes = laneway_alloc(cache->volume->session, WINDOW_BYTES);
+        if (!window->bytes) {
+            fail(cache, -ENOMEM, laneway_last_error());
+            return NULL;
+        }
+        cache->window_count++;
+        return window;
+    }
+    if (oldest->dirty)
+        write_all_back(cache);
+    await_window(cache, oldest);
+    return oldest;
+}
+
+/* NULL if the cache has failed. */
+static struct window *use_window(struct cache *cache, uint64_t number)
+{
+    struct window *window = find_window(cache, number);
+    if (!window && (window = spare_window(cache)))
+        *window = (struct window){number, window->bytes};
+    if (window)
+        window->last_use = ++cache->use_count;
+    return cache->failed ? NULL : window;
+}
+
+/* Whether a range begins where a recent one ended, or a short stride later. */
+static bool continues_stream(struct cache *cache, uint64_t offset, uint64_t end)
+{
+    for (unsigned i = 0; i < STREAM_COUNT; i++) {
+        if (cache->stream_ends[i] && offset - cache->stream_ends[i] <= MAX_STRIDE_BYTES) {
+            cache->stream_ends[i] = end;
+            return cache->coalescing;
+        }
+    }
+    cache->stream_ends[cache->next_stream++ % STREAM_COUNT] = end;
+    return false;
+}
+
+static void fetch_range(struct cache *cache, uint64_t offset, uint64_t end, bool metadata)
+{
+    for (struct piece piece; offset < end; offset += piece.bytes) {
+        piece = piece_at(offset, end);
+        page_set pages = pages_touched(piece) & stored_pages(cache, piece.number);
+        struct window *window = pages ? use_window(cache, piece.number) : NULL;
+        if (window)
+            fetch(cache, window, pages, metadata);
+    }
+}
+
+static bool goes_uncopied(struct cache *cache, uint64_t call_bytes)
+{
+    return !cache->local && call_bytes >= MIN_UNCOPIED_BYTES;
+}
+
+static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece, bool metadata)
+{
+    struct window *window = use_window(cache, piece.number);
+    if (!window)
+        return;
+    fetch(cache, window, pages_touched(piece), metadata);
+    if (window->arriving & pages_touched(piece))
+        await_window(cache, window);
+    memcpy(buffer, window->bytes + piece.start, piece.bytes);
+}
+
+bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offset, bool metadata)
+{
+    uint64_t end = offset + bytes, fetched_end = offset;
+    bool uncopied = goes_uncopied(cache, bytes);
+    bool streaming = !metadata && continues_stream(cache, offset, end);
+    uint64_t wanted_end = streaming ? roundup(end, WINDOW_BYTES) + READ_AHEAD_BYTES : end;
+    for (struct piece piece; offset < end && !cache->failed; offset += piece.bytes) {
+        piece = piece_at(offset, end);
+        if (!uncopied) {
+            uint64_t reach = MIN(wanted_end, (piece.number + 1 + depth(cache)) * WINDOW_BYTES);
+            fetch_range(cache, fetched_end, reach, metadata);
+            fetched_end = reach;
+        }
+        if (uncopied && piece.bytes == WINDOW_BYTES && !find_window(cache, piece.number) &&
+            stored_pages(cache, piece.number) == ALL_PAGES) {
+            await_fewer_than(cache, depth(cache));
+            start(cache, NULL, TRANSFER_READ, buffer, piece, metadata);
+        } else if (!find_window(cache, piece.number) && !stored_pages(cache, piece.number)) {
+            memset(buffer, 0, piece.bytes);
+        } else {
+            read_piece(cache, buffer, piece, metadata);
+            bool passed = piece.bytes == WINDOW_BYTES ||
+                          (streaming && piece.start + piece.bytes == WINDOW_BYTES);
+            struct window *window = passed ? find_window(cache, piece.number) : NULL;
+            if (window)
+                window->last_use = 0;
+        }
+        buffer = (uint8_t *)buffer + piece.bytes;
+    }
+    return uncopied ? cache_settle(cache) : !cache->failed;
+}
+
+static void write_piece(struct cache *cache, const void *buffer, struct piece piece, bool metadata)
+{
+    struct window *window = use_window(cache, piece.number);
+    if (!window)
+        return;
+    page_set pages = pages_touched(piece), partial = pages & ~pages_covered(piece);
+    /* Small writes over old data would each wait for a page. The second fetches for the rest. */
+    if (partial & ~window->valid & stored_pages(cache, piece.number) && window->dirty &&
+        cache->coalescing && !metadata)
+        partial = stored_pages(cache, piece.number) | partial;
+    fetch(cache, window, partial, metadata);
+    await_window(cache, window);
+    memcpy(window->bytes + piece.start, buffer, piece.bytes);
+    window->valid |= pages;
+    window->dirty |= pages;
+    window->metadata |= metadata ? pages : 0;
+    bool full = window->dirty == ALL_PAGES && piece.start + piece.bytes == WINDOW_BYTES;
+    if (full || !cache->coalescing)
+        write_back(cache, window);
+    if (full) {
+        window->last_use = 0;
+        await_fewer_than(cache, depth(cache) + 1);
+    }
+}
+
+bool cache_write(struct cache *cache, const void *buffer, uint64_t bytes, uint64_t offset,
+                 bool metadata)
+{
+    uint64_t end = offset + bytes;
+    bool uncopied = goes_uncopied(cache, bytes);
+    cache->changed = true;
+    cache->file_bytes = MAX(cache->file_bytes, end);
+    for (struct piece piece; offset < end && !cache->failed; offset += piece.bytes) {
+        piece = piece_at(offset, end);
+        if (uncopied && piece.bytes == WINDOW_BYTES && !find_window(cache, piece.number)) {
+            await_fewer_than(cache, depth(cache));
+            start(cache, NULL, TRANSFER_WRITE, buffer, piece, metadata);
+            mark_stored(cache, piece.number, ALL_PAGES);
+        } else {
+            write_piece(cache, buffer, piece, metadata);
+        }
+        buffer = (const uint8_t *)buffer + piece.bytes;
+    }
+    return uncopied || !cache->coalescing ? cache_settle(cache) : !cache->failed;
+}
+
+/* What is cut off must read as zeroes if the file grows again. */
+static void cut(struct cache *cache, uint64_t file_bytes)
+{
+    static const uint8_t zeroes[PAGE_BYTES];
+    uint64_t page_count = howmany(file_bytes, PAGE_BYTES);
+    (void)cache_write(cache, zeroes, page_count * PAGE_BYTES - file_bytes, file_bytes, true);
+    (void)cache_settle(cache);
+    cache->inherited_pages = MIN(cache->inherited_pages, page_count);
+    for (uint64_t number = page_count / WINDOW_PAGES; number < cache->stored_count; number++)
+        cache->stored[number] &= pages_among_first(page_count, number);
+    for (struct window *each = cache->windows; each < cache->windows + cache->window_count;
+         each++) {
+        page_set kept = pages_among_first(page_count, each->number);
+        each->valid &= kept;
+        each->dirty &= kept;
+        each->metadata &= kept;
+    }
+}
+
+bool cache_resize(struct cache *cache, uint64_t file_bytes)
+{
+    cache->changed |= file_bytes != cache->file_bytes;
+    if (file_bytes < cache->file_bytes)
+        cut(cache, file_bytes);
+    cache->file_bytes = file_bytes;
+    return !cache->failed;
+}
+
+static void zero_holes(struct cache *cache)
+{
+    uint64_t page_count = howmany(cache->file_bytes, PAGE_BYTES);
+    struct piece hole = {0}; /* it may reach through many windows */
+    for (uint64_t number = cache->inherited_pages / WINDOW_PAGES;
+         number * WINDOW_PAGES < page_count; number++) {
+        page_set holes = pages_among_first(page_count, number) & ~stored_pages(cache, number);
+        while (holes) {
+            struct piece run = take_run(&holes, number);
+            if ((number - hole.number) * WINDOW_BYTES + run.start == hole.start + hole.bytes) {
+                hole.bytes += run.bytes;
+                continue;
+            }
+            if (hole.bytes)
+                start(cache, NULL, TRANSFER_ZERO, NULL, hole, false);
+            hole = run;
+        }
+    }
+    if (hole.bytes)
+        start(cache, NULL, TRANSFER_ZERO, NULL, hole, false);
+    cache->inherited_pages = page_count;
+}
+
+bool cache_commit(struct cache *cache)
+{
+    if (cache->changed) {
+        /* Nothing more may land on a file that someone else has been let into. */
+        cache->failed = !cache_settle(cache) || !lock_check_held(cache->volume);
+        write_all_back(cache);
+        zero_holes(cache);
+        cache->failed = !cache_settle(cache) || !volume_commit(cache->volume, cache->file_bytes);
+    }
+    cache->changed = false;
+    return !cache->failed;
+}
+
+void cache_init(struct cache *cache, struct volume *volume, bool coalescing)
+{
+    uint64_t file_bytes = volume->header.file_bytes;
+    *cache = (struct cache){.volume = volume,
+                            .coalescing = coalescing,
+                            .local = strcmp(volume->info.path, "tcp") != 0,
+                            .file_bytes = file_bytes,
+                            .inherited_pages = howmany(file_bytes, PAGE_BYTES)};
+}
+
+void cache_close(struct cache *cache)
+{
+    (void)cache_settle(cache);
+    for (unsigned i = 0; i < cache->window_count; i++)
+        laneway_free(cache->volume->session, cache->windows[i].bytes);
+    free(cache->stored);
+    *cache = (struct cache){0};
+}
