@@ -57,8 +57,11 @@ class EnoughError(Exception):
 
 
 @contextmanager
-def neighbours(peer: Peer, workload: Workload | None) -> Iterator[Figures]:
-    """Four stock throughput tenants. What is yielded gets their rate when the block ends."""
+def neighbours(peer: Peer, workload: Workload | None, polite: bool = False) -> Iterator[Figures]:
+    """Four stock throughput tenants. What is yielded gets their rate when the block ends.
+
+    They share the application's CPU. If `polite`, they give it up whenever the application wakes.
+    """
     figures: Figures = {}
     if not workload:
         yield figures
@@ -75,6 +78,8 @@ def neighbours(peer: Peer, workload: Workload | None) -> Iterator[Figures]:
 
     def drive() -> None:
         try:
+            if polite:
+                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
             with suppress(EnoughError):
                 load_cpu = lab.target_and_host_cpus()[1]
                 load.run([clients], PATIENCE_S, cpu=load_cpu, on_progress=note)
@@ -230,6 +235,7 @@ def ext4_on(url: str) -> Iterator[Path]:
             if fuse.poll() is not None:
                 raise LanewayError(f"nbdfuse could not serve {url}")
             time.sleep(0.01)
+        stack.callback(fuse.wait, PATIENCE_S)
         stack.callback(output_of, "umount", "--lazy", disk.parent)
         device = output_of("losetup", "--find", "--show", "--direct-io=on", disk).strip()
         stack.callback(output_of, "losetup", "--detach", device)
@@ -256,7 +262,7 @@ def rocksdb(path: str, beside: Workload | None) -> Measure:
     def measure(peer: Peer, seconds: float) -> Figures:
         reading = "--use_existing_db", f"--duration={max(round(2 * seconds), 1)}"
         reading_options = *reading, "--benchmark_write_rate_limit=1048576"
-        with ext4_on(url_of(peer, path)) as folder, neighbours(peer, beside) as theirs:
+        with ext4_on(url_of(peer, path)) as folder, neighbours(peer, beside, True) as theirs:
             fill = db_bench(folder, "fillseq", KEY_COUNT, "--sync", "--batch_size=1000")
             read = db_bench(folder, "readwhilewriting", KEY_COUNT, *reading_options)
         figures = {f"fill: {name}": value for name, value in fill.items()}
