@@ -6,7 +6,7 @@ import struct
 import subprocess
 import sys
 import zlib
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -175,6 +175,18 @@ def test_a_flush_stores_data_then_the_length_then_the_superblock(common, url):
         assert [each for each in commands if each.operation == "write"][-1].offset == FILE_OFFSET
 
 
+def test_writers_that_pause_do_not_hold_up_their_tenant():
+    names = "a", "b", "c"
+    with adapters.local_target("".join(map(own_volume, names))) as target, ExitStack() as stack:
+        urls = [target.url(name, "?path=tcp") for name in names]
+        writers = [stack.enter_context(python(each)) for each in urls]
+        for each in writers:
+            each.do("f = h5py.File(url, 'w')")
+            each.do("for n in 'xy': f[n] = np.ones(3 << 20, 'u1')")
+        for each in writers:
+            each.do("f.close()")
+
+
 def test_a_second_writer_is_refused_and_a_dead_one_leaves_what_it_flushed(url):
     with python(url) as first, python(url, HDF5_USE_FILE_LOCKING="FALSE") as second:
         first.do("f = h5py.File(url, 'w'); f['kept'] = np.arange(1e6); f.flush()")
@@ -220,6 +232,14 @@ def test_a_lock_from_another_machine_holds_until_it_is_removed(url):
         assert second("list(h5py.File(url))") == "['kept', 'new']"
 
 
+def test_a_damaged_volume_with_a_dead_machines_lock_can_be_erased(url):
+    tool = paths.program("laneway-hdf5")
+    fill(url, header(damage=1).ljust(CLAIMS_OFFSET, b"\0") + b"laneway writer\n")
+    assert "hdf5 unlock" in failure(tool, "erase", url, "--force")
+    run(tool, "unlock", url)
+    assert not any(contents(erase(url), FILE_OFFSET))
+
+
 def header(version=1, file_bytes=0, damage=0):
     fields = [b"laneway HDF5\r\n\x1a", version, 0, file_bytes, bytes(16)]
     fields[2] = zlib.crc32(struct.pack("<16sIIQ16s", *fields)) ^ damage
@@ -232,6 +252,8 @@ def test_a_volume_that_holds_something_else_is_refused_untouched(url):
         (b"\x89HDF\r\n\x1a\n", 0, "holds something other"),
         (b"data", 4 << 20, "holds something other"),
         (b"EFI PART", VOLUME_BYTES - 512, "holds something other"),
+        (header().ljust(510, b"\0") + b"\x55\xaa", 0, "holds something other"),
+        (header().ljust(4096, b"\0") + b"\xfc\x4e\x2b\xa9", 0, "holds something other"),
         (header(version=2), 0, "format version 2"),
         (header(damage=1), 0, "header is damaged"),
         (header(file_bytes=1 << 63), 0, "too short for its file"),

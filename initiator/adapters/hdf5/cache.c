@@ -10,6 +10,7 @@ enum {
     /* Shared memory has no round trip to hide, and fewer windows stay in the CPU's cache. */
     LOCAL_DEPTH = 4,
     NETWORK_DEPTH = 32,
+    NETWORK_BURST_WINDOWS = 16,
     READ_AHEAD_BYTES = 4 * WINDOW_BYTES,
     MAX_STRIDE_BYTES = 64 * KIB,
     /* A socket takes the caller's buffer as it is, but then the call must wait for the target. */
@@ -182,6 +183,19 @@ static void write_back(struct cache *cache, struct window *window)
     if (window->dirty)
         mark_stored(cache, window->number, data | window->metadata);
     window->dirty = window->metadata = 0;
+    cache->filled_count -= window->filled;
+    window->filled = false;
+}
+
+static void write_filled_back(struct cache *cache)
+{
+    for (struct window *each = cache->windows; cache->filled_count; each++) {
+        if (each->filled) {
+            write_back(cache, each);
+            each->last_use = 0;
+        }
+    }
+    await_fewer_than(cache, depth(cache) + 1);
 }
 
 static void write_all_back(struct cache *cache)
@@ -267,6 +281,19 @@ static bool goes_uncopied(struct cache *cache, uint64_t call_bytes)
     return !cache->local && call_bytes >= MIN_UNCOPIED_BYTES;
 }
 
+static bool end_call(struct cache *cache)
+{
+    return cache->local && cache->coalescing ? !cache->failed : cache_settle(cache);
+}
+
+/* A call on TCP waits for what it reads ahead, so it does that seldom, and all at once. */
+static bool should_read_ahead(struct cache *cache, uint64_t end)
+{
+    struct piece last = piece_at(end - 1, end);
+    const struct window *window = find_window(cache, last.number);
+    return cache->local || !window || !(window->valid & pages_touched(last));
+}
+
 static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece, bool metadata)
 {
     struct window *window = use_window(cache, piece.number);
@@ -283,7 +310,8 @@ bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offs
     uint64_t end = offset + bytes, fetched_end = offset;
     bool uncopied = goes_uncopied(cache, bytes);
     bool streaming = !metadata && continues_stream(cache, offset, end);
-    uint64_t wanted_end = streaming ? roundup(end, WINDOW_BYTES) + READ_AHEAD_BYTES : end;
+    bool ahead = streaming && should_read_ahead(cache, end);
+    uint64_t wanted_end = ahead ? roundup(end, WINDOW_BYTES) + READ_AHEAD_BYTES : end;
     for (struct piece piece; offset < end && !cache->failed; offset += piece.bytes) {
         piece = piece_at(offset, end);
         if (!uncopied) {
@@ -307,7 +335,7 @@ bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offs
         }
         buffer = (uint8_t *)buffer + piece.bytes;
     }
-    return uncopied ? cache_settle(cache) : !cache->failed;
+    return end_call(cache);
 }
 
 static void write_piece(struct cache *cache, const void *buffer, struct piece piece, bool metadata)
@@ -326,12 +354,13 @@ static void write_piece(struct cache *cache, const void *buffer, struct piece pi
     window->valid |= pages;
     window->dirty |= pages;
     window->metadata |= metadata ? pages : 0;
-    bool full = window->dirty == ALL_PAGES && piece.start + piece.bytes == WINDOW_BYTES;
-    if (full || !cache->coalescing)
+    if (window->dirty == ALL_PAGES && piece.start + piece.bytes == WINDOW_BYTES) {
+        cache->filled_count += !window->filled;
+        window->filled = true;
+        if (cache->local || !cache->coalescing || cache->filled_count >= NETWORK_BURST_WINDOWS)
+            write_filled_back(cache);
+    } else if (!cache->coalescing) {
         write_back(cache, window);
-    if (full) {
-        window->last_use = 0;
-        await_fewer_than(cache, depth(cache) + 1);
     }
 }
 
@@ -353,7 +382,7 @@ bool cache_write(struct cache *cache, const void *buffer, uint64_t bytes, uint64
         }
         buffer = (const uint8_t *)buffer + piece.bytes;
     }
-    return uncopied || !cache->coalescing ? cache_settle(cache) : !cache->failed;
+    return end_call(cache);
 }
 
 /* What is cut off must read as zeroes if the file grows again. */
@@ -362,6 +391,7 @@ static void cut(struct cache *cache, uint64_t file_bytes)
     static const uint8_t zeroes[PAGE_BYTES];
     uint64_t page_count = howmany(file_bytes, PAGE_BYTES);
     (void)cache_write(cache, zeroes, page_count * PAGE_BYTES - file_bytes, file_bytes, true);
+    write_filled_back(cache);
     (void)cache_settle(cache);
     cache->inherited_pages = MIN(cache->inherited_pages, page_count);
     for (uint64_t number = page_count / WINDOW_PAGES; number < cache->stored_count; number++)

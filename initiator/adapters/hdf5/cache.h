@@ -1,6 +1,9 @@
 /*
  * A file's bytes on a volume. Writes gather in windows and leave as large commands, and reads that
  * follow each other are fetched ahead. After any failure every call fails, with `volume->why`.
+ *
+ * On TCP, no call leaves anything in flight. The program may not call again for hours, and data
+ * that is half sent would hold buffers in the target that the tenant's other processes need.
  */
 #pragma once
 
@@ -16,6 +19,7 @@ struct window {
     uint8_t *bytes;
     page_set valid, arriving, dirty, metadata; /* `arriving` is part of `valid` */
     unsigned request_count;
+    bool filled;       /* written to its end, and waiting for its burst */
     uint64_t last_use; /* 0 once a stream has passed through it */
 };
 
@@ -31,7 +35,7 @@ struct cache {
     uint64_t stored_count;
 
     struct window windows[WINDOW_COUNT], *recent;
-    unsigned window_count, request_count;
+    unsigned window_count, request_count, filled_count;
     uint64_t use_count;
     uint64_t stream_ends[STREAM_COUNT];
     unsigned next_stream;

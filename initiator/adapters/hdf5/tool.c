@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     if (volume->info.read_only)
         die("the volume is read-only");
     if (!strcmp(argv[1], "unlock"))
-        require(volume_load(volume) && lock_break(volume));
+        require(volume_read_front(volume) && lock_break(volume));
     else if (!strcmp(argv[1], "erase"))
         erase(volume, argc > 3 && !strcmp(argv[3], "--force"));
     else

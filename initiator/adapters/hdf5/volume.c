@@ -11,6 +11,8 @@
 /* Filesystems, partition tables and RAID members are all marked this near to one end. */
 #define BLANK_SPAN_BYTES ((uint64_t)5 * MIB)
 
+static const uint8_t zeroes[SECTOR_BYTES];
+
 bool volume_connect(struct volume *volume, const char *url, uint32_t timeout_ms)
 {
     struct laneway_options options = {
@@ -66,16 +68,20 @@ static uint32_t checksum_of(struct header header)
     return crc32_gzip_refl(0, (const uint8_t *)&header, sizeof(header));
 }
 
+static bool refuse_contents(struct volume *volume)
+{
+    return FAIL(&volume->why, -EMEDIUMTYPE,
+                "the volume holds something other than laneway's HDF5 format; "
+                "`laneway hdf5 erase --force URL` would destroy that");
+}
+
 /* Claims do not count: a writer makes one before the first header. */
 static bool check_blank(struct volume *volume, const uint8_t *bytes, size_t count)
 {
-    static const uint8_t zeroes[SECTOR_BYTES];
     for (size_t at = 0; at < count; at += SECTOR_BYTES) {
         if (memcmp(bytes + at, zeroes, SECTOR_BYTES) != 0 &&
             memcmp(bytes + at, CLAIM_MAGIC, sizeof(CLAIM_MAGIC)) != 0)
-            return FAIL(&volume->why, -EMEDIUMTYPE,
-                        "the volume holds something other than laneway's HDF5 format; "
-                        "`laneway hdf5 erase --force URL` would destroy that");
+            return refuse_contents(volume);
     }
     return true;
 }
@@ -100,7 +106,10 @@ bool volume_load(struct volume *volume)
         return FAIL(&volume->why, -EBADMSG,
                     "the volume is too short for its file of %" PRIu64 " bytes",
                     header->file_bytes);
-    return true;
+    /* A partition table or a RAID label can be written around a header that it leaves whole. */
+    if (memcmp(volume->front + sizeof(*header), zeroes, SECTOR_BYTES - sizeof(*header)) != 0)
+        return refuse_contents(volume);
+    return check_blank(volume, volume->front + SECTOR_BYTES, FILE_OFFSET - SECTOR_BYTES);
 }
 
 static uint64_t span_bytes(const struct volume *volume)
