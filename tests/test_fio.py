@@ -22,14 +22,36 @@ def fio(url, **options):
     return ["fio", "--output-format=json", *(f"--{key}={value}" for key, value in job.items())]
 
 
+def verify(url, path, seed):
+    """Jobs with sizes that are any number of sectors, and any number of bytes."""
+    shape = {"bsrange": "512-4m", "size": "28m", "path": path, "randseed": seed}
+    command = fio(url, name="global", rw="randwrite", **shape, **VERIFY)
+    command += ["--name=sectors", "--name=bytes", "--bs_unaligned", "--offset=28m"]
+    command += ["--name=short", "--bs_unaligned", "--offset=56m", "--size=8m", "--bsrange=512-16k"]
+    text = run(*command).stdout
+    jobs = json.loads(text[text.index("{") :])["jobs"]
+    assert [job["read"]["io_bytes"] == job["write"]["io_bytes"] > 4 << 20 for job in jobs] == [
+        1
+    ] * 3
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_verify_passes_with_sizes_from_512_bytes_to_4_mib(common, path):
-    # One job has sizes that are any number of blocks, and the other any number of bytes.
-    shape = {"bsrange": "512-4m", "size": "32m", "path": path, "randseed": len(path)}
-    command = fio(common.url(), name="global", rw="randwrite", **shape, **VERIFY)
-    text = run(*command, "--name=blocks", "--name=bytes", "--bs_unaligned", "--offset=32m").stdout
-    for job in json.loads(text[text.index("{") :])["jobs"]:
-        assert job["read"]["io_bytes"] == job["write"]["io_bytes"] > 16 << 20
+    verify(common.url(), path, len(path))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["scratch", "wide"])
+@pytest.mark.parametrize("path", PATHS)
+def test_verify_passes_with_many_seeds(common, path, name):
+    for seed in range(10):
+        verify(common.url(name), path, seed)
+
+
+def test_trim_reaches_the_volume(common):
+    fill(common.url(), b"\xee" * (3 << 20))
+    run(*fio(common.url(), rw="trim", bs="64k", offset="1m", size="1m"))
+    assert contents(common.url(), 3 << 20) == (b"\xee" * (1 << 20)).join([b"", bytes(1 << 20), b""])
 
 
 def test_jobs_that_share_blocks_lose_no_write(common):

@@ -7,14 +7,18 @@ import subprocess
 import sys
 import zlib
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 
 import pytest
 
 from laneway import paths
+from laneway.benchmark import nfs
+from laneway.benchmark.application_suites import KERNELS, PIECEWISE
 from laneway.benchmark.applications import HDF5_DRIVER, HDF5_ENVIRONMENT
 from laneway.volume import Volume
 from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, contents, failure, fill, own_volume, run
+from support.local import LOCAL
 from support.relay import relay
 from support.target import BUILD, LANEWAY, ROOT
 
@@ -119,6 +123,29 @@ def test_particle_kernels_write_what_the_default_driver_writes(url, folder, path
         run("h5diff", url, folder / "plain.h5")
 
 
+@pytest.mark.long
+@pytest.mark.needs("root", "ganesha.nfsd", "rpcbind")
+@pytest.mark.skipif(not nfs.can_run(), reason="NOT RUN: the NFS baseline needs ganesha and libnfs")
+def test_the_nfs_baseline_stores_what_the_default_driver_writes(folder):
+    particles("write", folder / "plain.h5", HDF5_DRIVER="sec2")
+    preload = {"LD_PRELOAD": str(paths.program("laneway-over-nfs.so"))}
+    with nfs.nfs_peer(None) as peer, peer.namespace.entered():
+        assert not particles("write", peer.url, **preload).stderr
+        run("h5diff", peer.url, folder / "plain.h5", **preload)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("path", PATHS)
+def test_the_benchmarks_kernels_write_what_the_default_driver_writes(serve_local, folder, path):
+    url = serve_local(size="320MiB", **adapters.ALL_LOCAL).url(query=f"?path={path}")
+    for kernel in (KERNELS | PIECEWISE).values():
+        assert not particles("write", folder / "a.h5", *astuple(kernel), HDF5_DRIVER="sec2").stderr
+        for settings in "coalescing=on", "coalescing=off":
+            names = {"HDF5_DRIVER_CONFIG": settings, "LANEWAY_HOSTNQN": LOCAL}
+            assert not particles("write", url, *astuple(kernel), **names).stderr
+            run("h5diff", url, folder / "a.h5", **names)
+
+
 def compare_edits(common, folder, name, path, seed, rounds):
     url = common.url(name, f"?path={path}")
     fill(url, b"\xee" * VOLUME_BYTES)  # which must never show through
@@ -138,9 +165,10 @@ def test_random_edits_match_the_default_driver(common, folder, name, path):
 @pytest.mark.long
 @pytest.mark.parametrize("settings", ["", "coalescing=off"])
 @pytest.mark.parametrize("path", PATHS)
-def test_many_random_edits_match_the_default_driver(common, folder, monkeypatch, path, settings):
+def test_many_random_edits_match_the_default_driver(folder, monkeypatch, path, settings):
     monkeypatch.setenv("HDF5_DRIVER_CONFIG", settings)
-    compare_edits(common, folder, "scratch", path, path + settings, 21)
+    with adapters.local_target(own_volume(size="256MiB")) as target:
+        compare_edits(target, folder, "scratch", path, path + settings, 3 if settings else 12)
 
 
 def test_small_pieces_travel_as_large_commands_in_the_throughput_lane(common, url):

@@ -1,12 +1,15 @@
 """The nbdkit plug-in, under qemu's tools, libnbd's, fio and ext4."""
 
 import random
+import shutil
 import subprocess
 from contextlib import contextmanager
+from signal import SIGKILL, SIGSTOP
 
 import pytest
 
 from laneway.benchmark.applications import NBDKIT_PLUGIN, db_bench, ext4_on
+from laneway.errors import LanewayError
 from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, contents, failure, fill, own_volume, run
 from support.relay import relay
@@ -31,6 +34,12 @@ def nbdkit(folder, url, *options):
 
 def qemu_io(nbd, *commands):
     return ["qemu-io", "-f", "raw", "-d", "unmap", *(f"-c{each}" for each in commands), nbd]
+
+
+def sound_image(target, folder):
+    (folder / "disk.img").write_bytes(contents(target.url()))
+    run("e2fsck", "-fn", folder / "disk.img")
+    return folder / "disk.img"
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -92,20 +101,47 @@ def test_a_full_disk_is_an_error(folder):
         assert "No space left on device" in failure(*qemu_io(nbd, "write 0 8M"))
 
 
-def test_a_target_that_dies_is_an_error(folder):
-    with adapters.local_target(own_volume()) as target, nbdkit(folder, target.url()) as nbd:
+@pytest.mark.parametrize("ending", [SIGKILL, pytest.param(SIGSTOP, marks=pytest.mark.long)])
+def test_a_target_that_dies_or_stalls_is_an_error(folder, ending):
+    with (
+        adapters.local_target(own_volume()) as target,
+        nbdkit(folder, target.url(), "timeout=5") as nbd,
+    ):
         command = ["qemu-img", "bench", "-w", "-f", "raw", "-c", "10000000", "-d", "16", nbd]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as load:
             wait_until(lambda: target.tenant("local")["writes"])
-            target.child("laneway-target").kill()
+            process = target.child("laneway-target")
+            process.send_signal(ending)
             assert b"Input/output error" in load.communicate(timeout=60)[1]
+            if ending == SIGSTOP:
+                process.kill()
 
 
+@pytest.mark.needs("root", "nbdfuse", "losetup", "mkfs.ext4")
+def test_ext4_keeps_a_file(common, folder):
+    data = random.Random(0).randbytes(3_000_001)
+    with ext4_on(common.url()) as files:
+        (files / "kept").write_bytes(data)
+    run("debugfs", "-R", f"dump kept {folder}/kept", sound_image(common, folder))
+    assert (folder / "kept").read_bytes() == data
+
+
+@pytest.mark.long
 @pytest.mark.needs("root", "nbdfuse", "losetup", "mkfs.ext4", "db_bench")
 def test_rocksdb_runs_on_ext4_and_leaves_it_sound(common, folder):
     with ext4_on(common.url()) as files:
         assert db_bench(files, "fillseq", 20000)["ops/s"]
         assert db_bench(files, "readrandom", 20000, "--use_existing_db", "--reads=500")["p99 µs"]
-    (folder / "disk.img").write_bytes(contents(common.url()))
-    run("e2fsck", "-fn", folder / "disk.img")
-    assert ".sst" in run("debugfs", "-R", "ls db", folder / "disk.img").stdout
+    assert ".sst" in run("debugfs", "-R", "ls db", sound_image(common, folder)).stdout
+
+
+@pytest.mark.long
+@pytest.mark.needs("root", "nbdfuse", "losetup", "mkfs.ext4", "db_bench")
+def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
+    with adapters.local_target(own_volume()) as target, ext4_on(target.url()) as files:
+        with pytest.raises(LanewayError, match="No space left on device"):
+            db_bench(files, "fillseq", 1_000_000)
+        shutil.rmtree(files / "db")
+        target.child("laneway-target").kill()
+        with pytest.raises(LanewayError, match=r"IO error.*(Input/output error|Read-only)"):
+            db_bench(files, "fillseq", 20000, "--sync")
