@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "initiator/adapters/hdf5/copy_past_cache.h"
+
 #define ALL_PAGES (~(page_set)0)
 enum {
     NO_WINDOW = WINDOW_COUNT,
@@ -15,6 +17,7 @@ enum {
     MAX_STRIDE_BYTES = 64 * KIB,
     /* A socket takes the caller's buffer as it is, but then the call must wait for the target. */
     MIN_UNCOPIED_BYTES = 4 * MIB,
+    MIN_UNCACHED_BYTES = 8 * MIB,
 };
 
 /* The part of a range that lies in one window. */
@@ -294,7 +297,8 @@ static bool should_read_ahead(struct cache *cache, uint64_t end)
     return cache->local || !window || !(window->valid & pages_touched(last));
 }
 
-static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece, bool metadata)
+static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece, bool metadata,
+                       uint64_t call_bytes)
 {
     struct window *window = use_window(cache, piece.number);
     if (!window)
@@ -302,7 +306,10 @@ static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece,
     fetch(cache, window, pages_touched(piece), metadata);
     if (window->arriving & pages_touched(piece))
         await_window(cache, window);
-    memcpy(buffer, window->bytes + piece.start, piece.bytes);
+    if (call_bytes >= MIN_UNCACHED_BYTES)
+        copy_past_cache(buffer, window->bytes + piece.start, piece.bytes);
+    else
+        memcpy(buffer, window->bytes + piece.start, piece.bytes);
 }
 
 bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offset, bool metadata)
@@ -326,7 +333,7 @@ bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offs
         } else if (!find_window(cache, piece.number) && !stored_pages(cache, piece.number)) {
             memset(buffer, 0, piece.bytes);
         } else {
-            read_piece(cache, buffer, piece, metadata);
+            read_piece(cache, buffer, piece, metadata, bytes);
             bool passed = piece.bytes == WINDOW_BYTES ||
                           (streaming && piece.start + piece.bytes == WINDOW_BYTES);
             struct window *window = passed ? find_window(cache, piece.number) : NULL;
