@@ -8,7 +8,8 @@ from signal import SIGKILL, SIGSTOP
 
 import pytest
 
-from laneway.benchmark.applications import NBDKIT_PLUGIN, db_bench, ext4_on
+from laneway.benchmark.applications import NBDKIT_PLUGIN
+from laneway.benchmark.rocksdb import db_bench, ext4_on
 from laneway.errors import LanewayError
 from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, contents, failure, fill, own_volume, run
@@ -130,8 +131,10 @@ def test_ext4_keeps_a_file(common, folder):
 @pytest.mark.needs("root", "nbdfuse", "losetup", "mkfs.ext4", "db_bench")
 def test_rocksdb_runs_on_ext4_and_leaves_it_sound(common, folder):
     with ext4_on(common.url()) as files:
-        assert db_bench(files, "fillseq", 20000)["ops/s"]
-        assert db_bench(files, "readrandom", 20000, "--use_existing_db", "--reads=500")["p99 µs"]
+        assert db_bench(files / "db", "fillseq", 20000)["ops/s"]
+        assert db_bench(files / "db", "readrandom", 20000, "--use_existing_db", "--reads=500")[
+            "p99 µs"
+        ]
     assert ".sst" in run("debugfs", "-R", "ls db", sound_image(common, folder)).stdout
 
 
@@ -140,8 +143,8 @@ def test_rocksdb_runs_on_ext4_and_leaves_it_sound(common, folder):
 def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
     with adapters.local_target(own_volume()) as target, ext4_on(target.url()) as files:
         with pytest.raises(LanewayError, match="No space left on device"):
-            db_bench(files, "fillseq", 1_000_000)
+            db_bench(files / "db", "fillseq", 1_000_000)
         shutil.rmtree(files / "db")
         target.child("laneway-target").kill()
         with pytest.raises(LanewayError, match=r"IO error.*(Input/output error|Read-only)"):
-            db_bench(files, "fillseq", 20000, "--sync")
+            db_bench(files / "db", "fillseq", 20000, "--sync")

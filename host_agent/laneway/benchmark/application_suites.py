@@ -10,8 +10,10 @@ from laneway import lab
 from laneway.benchmark import applications as a
 from laneway.benchmark import measures as m
 from laneway.benchmark import nfs, peers
-from laneway.benchmark.applications import Kernel
+from laneway.benchmark.fio import fio
+from laneway.benchmark.particles import KERNEL_VOLUMES, Kernel, hdf5, hdf5_together
 from laneway.benchmark.peers import LANEWAY, SPDK, Peers
+from laneway.benchmark.rocksdb import rocksdb
 from laneway.benchmark.suites import Entry, Row, Suite, loads, ours
 
 MEGA = 1 << 20
@@ -23,12 +25,11 @@ PATHS = "direct", "shared", "tcp"
 
 @contextmanager
 def application_rig() -> Iterator[Peers]:
-    volumes = [{"name": "small", "backend": "ram", "size": peers.SMALL_VOLUME_BYTES}]
-    volumes += [{"name": name, "backend": "ram", "size": 80 << 20} for name in a.KERNEL_VOLUMES]
+    volumes = [{"name": name, "backend": "ram", "size": 80 << 20} for name in KERNEL_VOLUMES]
     with ExitStack() as stack:
         running = peers.start_targets(stack, volumes, lab.LOOPBACK, True)
-        peers.fill(running, "lab", "small")
-        peers.fill({LANEWAY: running[LANEWAY]}, *a.KERNEL_VOLUMES)
+        peers.fill(running, "lab")
+        peers.fill({LANEWAY: running[LANEWAY]}, *KERNEL_VOLUMES)
         if nfs.can_run():
             running[nfs.NFS] = stack.enter_context(nfs.nfs_peer(running[LANEWAY].rpc))
         yield running
@@ -49,9 +50,9 @@ def suite(name: str, title: str, rows: dict[str, Row], claim: str, *needs: str |
 def hdf5_suite() -> Suite:
     rows = {}
     for name, kernel in (KERNELS | PIECEWISE).items():
-        rows[name] = row = {path: ours(a.hdf5(kernel, path)) for path in PATHS}
-        row |= {f"{path}, no coalescing": ours(a.hdf5(kernel, path, False)) for path in PATHS}
-        row |= {peer: Entry(peer, a.hdf5(kernel, "tcp")) for peer in (SPDK, nfs.NFS)}
+        rows[name] = row = {path: ours(hdf5(kernel, path)) for path in PATHS}
+        row |= {f"{path}, no coalescing": ours(hdf5(kernel, path, False)) for path in PATHS}
+        row |= {peer: Entry(peer, hdf5(kernel, "tcp")) for peer in (SPDK, nfs.NFS)}
     claim = (
         "NVMe-oAF, beside NFS at 25 Gb/s: one dataset is written 5.95x and read 5.68x as fast; "
         "eight, 0.53x and 0.41x without coalescing, and 6x and 7x with it."
@@ -63,7 +64,7 @@ def hdf5_suite() -> Suite:
 
 
 def hdf5_scale_suite() -> Suite:
-    row = {f"{count} local": ours(a.hdf5_together(ONE_DATASET, count)) for count in (4, 3, 2, 1, 0)}
+    row = {f"{count} local": ours(hdf5_together(ONE_DATASET, count)) for count in (4, 3, 2, 1, 0)}
     claim = "NVMe-oAF: with all four local, writes are 2.34x and reads 4.55x as fast as with none."
     rows = {"1 dataset of 16M each": row}
     return suite("hdf5-scale", "Four HDF5 kernels at once", rows, claim, a.HDF5_DRIVER)
@@ -72,7 +73,7 @@ def hdf5_scale_suite() -> Suite:
 def hdf5_lanes_suite() -> Suite:
     rows = {}
     for name, kernel in KERNELS.items():
-        measure = a.hdf5(kernel, "tcp", beside=m.busy())
+        measure = hdf5(kernel, "tcp", beside=m.busy())
         rows[name] = {
             "lanes on": ours(measure),
             "lanes off": ours(m.with_tenant(measure, a.tenant_on("tcp"), lane="throughput")),
@@ -85,7 +86,7 @@ def hdf5_lanes_suite() -> Suite:
 
 def fio_suite() -> Suite:
     rows = {
-        name: {"fio": ours(a.fio(each, "tcp")), "laneway perf": ours(m.alone(each, "tcp"))}
+        name: {"fio": ours(fio(each)), "laneway perf": ours(m.alone(each, "tcp"))}
         for name, each in loads((4, "read write", 128), (128, "read write", 128), (4, "read", 1))
     }
     return suite("fio", "fio's engine on TCP", rows, "", "fio", a.FIO_ENGINE)
@@ -94,7 +95,7 @@ def fio_suite() -> Suite:
 def rocksdb_suite() -> Suite:
     rows = {}
     for name, each in loads((4, "read", 128), (128, "read", 128)):
-        measure = a.rocksdb("tcp", each)
+        measure = rocksdb(each)
         rows[f"beside four of {name}"] = {LANEWAY: ours(measure), SPDK: Entry(SPDK, measure)}
     claim = "PINoF: RocksDB's p99 is 13% lower than on i10, the next best kernel transport."
     needs = "root", "db_bench", "nbdkit", "nbdfuse", "losetup", "mkfs.ext4", a.NBDKIT_PLUGIN
