@@ -89,6 +89,7 @@ def test_mistakes_are_named(common):
     assert "url=" in failure("fio", "--name=test", f"--ioengine=external:{FIO_ENGINE}")
 
 
+@pytest.mark.long
 @pytest.mark.needs("root")
 def test_a_full_disk_is_an_error(folder):
     with adapters.thin_target(folder) as target:

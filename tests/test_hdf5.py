@@ -233,6 +233,7 @@ def test_a_second_writer_is_refused_and_a_dead_one_leaves_what_it_flushed(url):
         assert third("list(f), int(f['kept'][:].sum())") == "(['kept'], 499999500000)"
 
 
+@pytest.mark.long
 def test_of_writers_that_start_together_at_most_one_wins(url):
     with python(url) as a, python(url) as b, python(url) as c:
         wins = 0
@@ -341,6 +342,7 @@ def test_files_go_in_by_h5repack_and_out_by_export(url, folder):
     assert not any(contents(url, 1 << 20))
 
 
+@pytest.mark.long
 @pytest.mark.needs("root")
 def test_a_full_disk_is_an_error(folder):
     with adapters.thin_target(folder) as target:

@@ -125,6 +125,7 @@ def test_mistakes_raise_and_change_nothing(common):
     raises(ValueError, "closed", volume.read, 512, 0)
 
 
+@pytest.mark.long
 @pytest.mark.needs("root")
 def test_a_full_disk_is_an_error(folder):
     with adapters.thin_target(folder) as target, Volume(target.url()) as volume:
