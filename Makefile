@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
 TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
 CRATE := dpdk_app/tcp/smoltcp
+# Adapters whose headers were not found.
+UNBUILT = $(shell for file in $(filter initiator/adapters/%.c initiator/examples/%.c,$(C_FILES)); \
+	do grep -qF $$file build/compile_commands.json || echo $$file; done)
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	packages tcp-stack arm64 test-packages
+	adapters long-packages packages tcp-stack arm64 test-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
@@ -20,18 +23,25 @@ tcp-stack: all $(TCP_STACK)
 arm64: packages
 	@scripts/build-arm64 build/arm64
 
+# `make` builds the adapters whose headers it finds. This fetches the others' headers.
+adapters: all
+	@scripts/install-packages adapters
+	@scripts/configure-adapters build
+	@ninja -C build
+	@meson install -C build --no-rebuild --quiet
+
 demo: all
 	@$(BIN)/laneway demo
 
 test: test-tools lint
 	$(BIN)/pytest
 
-test-long: test-tools arm64
+test-long: long-packages test-tools arm64
 	$(BIN)/pytest -m long
 
 lint: test-tools
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	@echo clang-tidy; printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
 		xargs -P $$(nproc) -n 1 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -65,8 +75,11 @@ packages:
 test-packages:
 	@scripts/install-packages test
 
+long-packages:
+	@scripts/install-packages long
+
 # Packages come first: pip compiles one of PTF's dependencies.
-test-tools: tcp-stack test-packages $(VENV)/test-installed
+test-tools: tcp-stack test-packages adapters $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
 
 $(VENV)/installed: pyproject.toml

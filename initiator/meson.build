@@ -83,3 +83,5 @@ executable(
 )
 
 executable('hello', 'examples/hello.c', dependencies: laneway)
+
+subdir('adapters')

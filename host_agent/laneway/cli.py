@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from laneway import config, doctor, load, p4_commands, paths, reload, status, vm
+from laneway import config, doctor, hdf5_commands, load, p4_commands, paths, reload, status, vm
 from laneway.agent import set_policies
 from laneway.demo import demo as run_demo
 from laneway.errors import LanewayError
@@ -30,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(hdf5_commands.app, name="hdf5")
 app.add_typer(p4_commands.app, name="p4")
 app.add_typer(vm.app, name="vm")
 

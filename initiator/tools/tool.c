@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "initiator/adapters/hdf5/format.h"
+
 /* Every signature that libblkid knows lies this near to one end of a disk. */
 #define SIGNATURE_SPAN_BYTES ((uint64_t)5 * MIB)
 
@@ -87,6 +89,10 @@ void run_request(struct laneway *session)
 
 static void refuse_signatures(int fd, const char *name, unsigned block_bytes)
 {
+    struct header header;
+    if (pread(fd, &header, sizeof(header), HEADER_OFFSET) == sizeof(header) &&
+        memcmp(header.magic, HEADER_MAGIC, sizeof(header.magic)) == 0 && header.file_bytes)
+        die("%s holds an HDF5 file; add --force to write over it", name);
     blkid_probe probe = blkid_new_probe();
     if (!probe || blkid_probe_set_device(probe, fd, 0, 0) != 0)
         die("cannot look for a filesystem on %s; add --force to write regardless", name);

@@ -4,40 +4,11 @@ import ctypes as c
 import sys
 from pathlib import Path
 
+from laneway.liblaneway import Completion, Info, Options
 from support.target import ETL
 
 LATENCY, THROUGHPUT = 1, 2
 STOCK, DIGESTS = 1, 6
-
-
-class Options(c.Structure):
-    _fields_ = (
-        ("size", c.c_size_t),
-        ("hostnqn", c.c_char_p),
-        ("path", c.c_char_p),
-        *(
-            (name, c.c_uint32)
-            for name in ("lane", "flags", "queue_depth", "window_size", "slice_bytes", "timeout_ms")
-        ),
-        ("buffer_bytes", c.c_uint64),
-        ("without", c.c_uint64),
-    )
-
-
-class Info(c.Structure):
-    _fields_ = (
-        ("size", c.c_size_t),
-        ("volume_bytes", c.c_uint64),
-        *((name, c.c_uint32) for name in ("block_bytes", "nsid", "read_only", "tenant")),
-        ("path", c.c_char_p),
-        ("subsystem_nqn", c.c_char_p),
-        ("fallback_reason", c.c_char_p),
-    )
-
-
-class Completion(c.Structure):
-    _fields_ = (("user_data", c.c_uint64), ("result", c.c_int32), ("nvme_status", c.c_uint32))
-
 
 lib = c.CDLL(str(Path(sys.prefix, "lib", "liblaneway.so")))
 lib.laneway_last_error.restype = c.c_char_p

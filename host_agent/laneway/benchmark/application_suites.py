@@ -14,7 +14,7 @@ from laneway.benchmark.fio import fio
 from laneway.benchmark.particles import KERNEL_VOLUMES, Kernel, hdf5, hdf5_together
 from laneway.benchmark.peers import LANEWAY, SPDK, Peers
 from laneway.benchmark.rocksdb import rocksdb
-from laneway.benchmark.suites import Entry, Row, Suite, loads, ours
+from laneway.benchmark.rows import Entry, Row, Suite, loads, ours
 
 MEGA = 1 << 20
 ONE_DATASET = Kernel(1, 16 * MEGA, 16 * MEGA)

@@ -8,6 +8,7 @@ from functools import partial
 from laneway import lab
 from laneway.benchmark import measures as m
 from laneway.benchmark import peers
+from laneway.benchmark.application_suites import application_suites
 from laneway.benchmark.measures import busy
 from laneway.benchmark.peers import LANEWAY, SPDK
 from laneway.benchmark.port_suites import port_suites
@@ -272,4 +273,5 @@ def all_suites() -> list[Suite]:
         device_suite("model", "Two volumes on the modelled device"),
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
+        *application_suites(),
     ]
