@@ -31,7 +31,7 @@ EXPORT {{
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NfsPeer(Peer):
     namespace: Namespace
 
@@ -82,4 +82,6 @@ def nfs_peer(rpc: Rpc) -> Iterator[NfsPeer]:
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise LanewayError(f"nfs-ganesha did not start:\n{log[-2000:]}")
                 time.sleep(0.05)
-        yield NfsPeer(server.pid, f"nfs://{lab.LOOPBACK}{folder}/export/volume", rpc, namespace)
+        yield NfsPeer(
+            server.pid, f"nfs://{lab.LOOPBACK}{folder}/export/volume", rpc, namespace=namespace
+        )
