@@ -249,7 +249,7 @@ def test_a_batch_waits_for_each_removal(target, attach):
 @pytest.mark.needs("root")
 def test_another_user_can_neither_call_nor_reload(target, folder):
     folder.chmod(0o755)
-    for name, refused in ("rpc.sock", True), ("serve", True), ("public/agent.sock", False):
+    for name, refused in ("rpc.sock", True), ("ctl.sock", True), ("public/agent.sock", False):
         if not (child := os.fork()):
             os.setuid(65534)
             os._exit(socket.socket(socket.AF_UNIX).connect_ex(str(target.run_dir / name)))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from laneway.errors import LanewayError
 
-SOCKET_NAME = "serve"  # no longer than the RPC socket's, whose path is checked
+SOCKET_NAME = "ctl.sock"  # no longer than the RPC socket's, whose path is checked
 REQUEST_TIMEOUT_S = 5
 MAX_REQUEST_BYTES = 1 << 16
 
