@@ -1,0 +1,119 @@
+#include "dpdk_app/nvme/refusals.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "dpdk_app/local/grant.h"
+
+struct refusals refusals;
+
+const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
+    [REFUSED_UNKNOWN_SUBSYSTEM] = {"unknown_subsystem", "no subsystem has that NQN",
+                                   "use an NQN that `laneway status` lists, or add the volume"},
+    [REFUSED_WRONG_LISTENER] = {"wrong_listener", "the subsystem is not served at that address",
+                                "connect to one of its listeners, or add this one to it"},
+    [REFUSED_UNLISTED_HOST] = {"unlisted_host", "none of the volume's tenants lists this host",
+                               "add the host's NQN to a tenant's `hosts`, and that tenant to the "
+                               "volume's `tenants`"},
+    [REFUSED_BY_POLICY] = {"policy", "the host's tenant has a policy",
+                           "use the mediated path, or remove the tenant's `policy`"},
+    [REFUSED_TOKEN] = {"token", "its token for shared memory is unknown or spent",
+                       "open a new session; for a guest, run `laneway vm attach` again"},
+    [REFUSED_INVALID_NQN] = {"invalid_nqn", "the host's NQN or the subsystem's is not valid",
+                             "start each with \"nqn.\", and keep it to 223 bytes of UTF-8"},
+    [REFUSED_QUEUE_SIZE] = {"queue_size", "the size of its queue is out of range",
+                            "ask for 2 to 256 entries, with nvme-cli's --queue-size"},
+    [REFUSED_QUEUE_COUNT] = {"queue_count", "it wants more I/O queues than it was granted",
+                             "ask for fewer, or raise the tenant's `max_io_queues` or its caps"},
+    [REFUSED_UNKNOWN_CONTROLLER] = {"unknown_controller",
+                                    "the controller that it names has ended, or is not its own",
+                                    "connect again, beginning with a new admin queue"},
+    [REFUSED_OUT_OF_ORDER] = {"out_of_order",
+                              "its controller is not enabled, or has that queue already",
+                              "have the host enable the controller, then connect each queue once"},
+    [REFUSED_BUSY] = {"busy", "the target cannot take it now",
+                      "let the host retry; if this lasts, check the target's log and its memory"},
+    [REFUSED_OTHERWISE] = {"other", "the target cannot accept that form of Connect",
+                           "look its status up in the NVMe over Fabrics specification"},
+};
+
+static enum refusal_cause cause_in_command(uint16_t offset)
+{
+    if (offset == offsetof(struct nvme_command, connect.last_entry))
+        return REFUSED_QUEUE_SIZE;
+    return offset == offsetof(struct nvme_command, connect.qid) ? REFUSED_QUEUE_COUNT
+                                                                : REFUSED_OTHERWISE;
+}
+
+static enum refusal_cause cause_in_data(uint16_t offset, const struct nvme_connect_data *data)
+{
+    if (!nqn_valid(data->host_nqn) || !nqn_valid(data->subsystem_nqn))
+        return REFUSED_INVALID_NQN;
+    if (offset != offsetof(struct nvme_connect_data, subsystem_nqn))
+        return REFUSED_UNKNOWN_CONTROLLER;
+    return subsystem_by_nqn(data->subsystem_nqn) ? REFUSED_WRONG_LISTENER
+                                                 : REFUSED_UNKNOWN_SUBSYSTEM;
+}
+
+static enum refusal_cause cause_in_host(const struct nvme_connect_data *data)
+{
+    if (strcmp(data->host_nqn, SHARED_HOST_NQN) == 0)
+        return REFUSED_TOKEN;
+    const struct subsystem *subsystem = subsystem_by_nqn(data->subsystem_nqn);
+    const struct tenant *tenant = subsystem ? subsystem_admits(subsystem, data->host_nqn) : NULL;
+    return tenant && tenant->mediated_only ? REFUSED_BY_POLICY : REFUSED_UNLISTED_HOST;
+}
+
+static enum refusal_cause cause_of(const struct request *request, uint16_t status)
+{
+    const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
+    switch (status & NVME_STATUS_MASK) {
+    case NVME_CONNECT_INVALID_PARAMETERS:
+        /* The result is the bad field's offset, and above that whether it lies in the data. */
+        return request->result > UINT16_MAX ? cause_in_data((uint16_t)request->result, data)
+                                            : cause_in_command((uint16_t)request->result);
+    case NVME_CONNECT_INVALID_HOST:
+        return cause_in_host(data);
+    case NVME_COMMAND_SEQUENCE_ERROR:
+        return REFUSED_OUT_OF_ORDER;
+    case NVME_CONNECT_CONTROLLER_BUSY:
+        return REFUSED_BUSY;
+    default:
+        return REFUSED_OTHERWISE;
+    }
+}
+
+static void copy_nqn(char copy[NVME_NQN_FIELD_BYTES], const char *nqn)
+{
+    (void)snprintf(copy, NVME_NQN_FIELD_BYTES, "%s", nqn_valid(nqn) ? nqn : "");
+}
+
+static bool same_subject(const struct refusal_subject *one, const struct refusal_subject *other)
+{
+    return one->cause == other->cause && strcmp(one->address, other->address) == 0 &&
+           strcmp(one->host_nqn, other->host_nqn) == 0 &&
+           strcmp(one->subsystem_nqn, other->subsystem_nqn) == 0;
+}
+
+void refusals_note(const struct request *request, uint16_t status)
+{
+    const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
+    struct refusal_subject subject = {.cause = cause_of(request, status)};
+    copy_nqn(subject.host_nqn, data->host_nqn);
+    copy_nqn(subject.subsystem_nqn, data->subsystem_nqn);
+    /* A host that retries from port after port must not crowd the others out. */
+    const char *peer = request->queue->peer, *port = strrchr(peer, ':');
+    memcpy(subject.address, peer, port ? (size_t)(port - peer) : strlen(peer));
+
+    unsigned place = 0;
+    while (place < refusals.recent_count &&
+           !same_subject(&refusals.recent[place].subject, &subject))
+        place++;
+    uint64_t count = place < refusals.recent_count ? refusals.recent[place].count + 1 : 1;
+    place = MIN(place, MAX_REFUSALS - 1U);
+    refusals.recent_count = MAX(refusals.recent_count, place + 1);
+    memmove(&refusals.recent[1], &refusals.recent[0], place * sizeof(struct refusal));
+    refusals.recent[0] =
+        (struct refusal){subject, status & NVME_STATUS_MASK, count, CONTROL_CORE->now_ns};
+    refusals.totals[subject.cause]++;
+}

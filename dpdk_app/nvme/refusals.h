@@ -1,0 +1,48 @@
+/* The Connects that were refused most recently. Only the control core uses them. */
+#pragma once
+
+#include "dpdk_app/nvme/controller.h"
+
+enum { MAX_REFUSALS = 32 };
+
+enum refusal_cause {
+    REFUSED_UNKNOWN_SUBSYSTEM,
+    REFUSED_WRONG_LISTENER,
+    REFUSED_UNLISTED_HOST,
+    REFUSED_BY_POLICY,
+    REFUSED_TOKEN,
+    REFUSED_INVALID_NQN,
+    REFUSED_QUEUE_SIZE,
+    REFUSED_QUEUE_COUNT,
+    REFUSED_UNKNOWN_CONTROLLER,
+    REFUSED_OUT_OF_ORDER,
+    REFUSED_BUSY,
+    REFUSED_OTHERWISE,
+    REFUSAL_CAUSE_COUNT,
+};
+
+struct refusal_text {
+    const char *name, *reason, *remedy;
+};
+extern const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT];
+
+/* It holds copies, and so outlives the subsystem, the tenant and the connection. */
+struct refusal {
+    struct refusal_subject {
+        enum refusal_cause cause;
+        char address[INET6_ADDRSTRLEN + 8];
+        char host_nqn[NVME_NQN_FIELD_BYTES], subsystem_nqn[NVME_NQN_FIELD_BYTES]; /* or empty */
+    } subject;
+    uint16_t status;
+    uint64_t count, latest_ns;
+};
+
+struct refusals {
+    struct refusal recent[MAX_REFUSALS]; /* the latest first */
+    unsigned recent_count;
+    uint64_t totals[REFUSAL_CAUSE_COUNT];
+};
+extern struct refusals refusals;
+
+/* For a Connect that ends with `status`, and whose `result` is set. */
+void refusals_note(const struct request *request, uint16_t status);
