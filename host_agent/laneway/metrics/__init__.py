@@ -1,0 +1,1 @@
+"""What the target counts, for Prometheus and for `laneway top`."""
