@@ -10,7 +10,7 @@ UNBUILT = $(shell for file in $(filter initiator/adapters/%.c initiator/examples
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	adapters long-packages packages tcp-stack arm64 test-packages
+	adapters long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
@@ -30,13 +30,21 @@ adapters: all
 	@ninja -C build
 	@meson install -C build --no-rebuild --quiet
 
+# Both go to build/dist. setuptools would pack whatever an earlier build left in build/lib.*.
+wheel: packages $(VENV)/installed $(wildcard $(TCP_STACK))
+	@rm -rf build/lib.* build/dist/*.whl
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build/dist .
+
+deb: wheel deb-packages
+	packaging/build-deb build/dist/*.whl build/dist
+
 demo: all
 	@$(BIN)/laneway demo
 
 test: test-tools lint
 	$(BIN)/pytest
 
-test-long: long-packages test-tools arm64
+test-long: long-packages test-tools arm64 deb-packages
 	$(BIN)/pytest -m long
 
 lint: test-tools
@@ -72,6 +80,9 @@ clean:
 packages:
 	@scripts/install-packages build
 
+deb-packages:
+	@scripts/install-packages deb
+
 test-packages:
 	@scripts/install-packages test
 
@@ -81,6 +92,7 @@ long-packages:
 # Packages come first: pip compiles one of PTF's dependencies.
 test-tools: tcp-stack test-packages adapters $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
+	@scripts/unpack-package prometheus /usr/bin/promtool $(BIN)/promtool
 
 $(VENV)/installed: pyproject.toml
 	@echo "Installing the Python package and its dependencies into .venv"

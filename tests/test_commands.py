@@ -152,7 +152,7 @@ def test_status_shows_names_as_text(serve, attach, folder):
     attach(target, host="nqn.\u009b2J")
     text = laneway("status", env={"LANEWAY_RUN_DIR": str(target.run_dir), "COLUMNS": "200"}).stdout
     assert re.search(r"scratch +ram +64 MiB +db, guest", text)
-    assert re.search(r"db +latency +1 +1 +4 KiB", text)
+    assert re.search(r"db +latency +1 +none +1 +1 +4 KiB", text)
     assert "[bold]x[/nope]" in text
     assert "nqn.\\x9b2J" in text
 

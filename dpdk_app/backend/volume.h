@@ -7,6 +7,7 @@
 #include "common/list.h"
 #include "dpdk_app/backend/counters.h"
 #include "dpdk_app/backend/device.h"
+#include "dpdk_app/backend/latency_histogram.h"
 #include "dpdk_app/backend/range_lock.h"
 
 enum io_operation {
@@ -88,6 +89,7 @@ struct volume {
     uint64_t max_iops, max_mib_per_s; /* see control/qos.h */
     struct volume_times times[MAX_CORES];
     struct io_counters counters[MAX_CORES];
+    struct latency_histogram latency[MAX_CORES];
 };
 
 struct delay_settings {

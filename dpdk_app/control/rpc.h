@@ -27,7 +27,8 @@ struct rpc_method {
 extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenant_methods[],
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_access_methods[],
-    rpc_framework_methods[], rpc_saving_methods[], rpc_qos_methods[], rpc_stats_methods[];
+    rpc_framework_methods[], rpc_saving_methods[], rpc_qos_methods[], rpc_stats_methods[],
+    rpc_metrics_methods[];
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 struct volume *rpc_find_volume(const char *name_or_uuid, struct failure *why);
@@ -53,9 +54,12 @@ json_t *rpc_describe_listener(const struct port *port);
 json_t *rpc_describe_controller(const struct controller *controller);
 json_t *rpc_describe_transports(void);
 
+extern const char *const io_counter_names[];
+
 /* Parts of the status. The last two may be NULL. */
 json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);
+json_t *rpc_describe_refusals(void);
 json_t *rpc_describe_engine(void);
 json_t *rpc_describe_mediation(const struct tenant *tenant);
 

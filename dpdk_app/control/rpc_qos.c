@@ -91,8 +91,9 @@ void qos_follow(void)
         tenant->own_caps = caps;
         tenant->capped_by_volume = volume != NULL;
         if (volume)
-            caps = (struct caps){volume->max_iops ?: caps.iops,
-                                 volume->max_mib_per_s * MIB ?: caps.bytes_per_s};
+            caps = (struct caps){volume->max_iops ?: caps.iops, volume->max_mib_per_s
+                                                                    ? volume->max_mib_per_s * MIB
+                                                                    : caps.bytes_per_s};
         rpc_set_tenant_caps(tenant, caps);
     }
 }

@@ -7,7 +7,7 @@
 #include "dpdk_app/nvme/controller.h"
 #include "dpdk_app/pipeline/pipeline.h"
 
-static const char *const io_counter_names[IO_COUNTER_COUNT] = {
+const char *const io_counter_names[IO_COUNTER_COUNT] = {
     "reads", "read_bytes", "writes", "written_bytes", "other_commands", "errors", "media_errors"};
 static const char *const p4_counter_names[] = {"latency_commands",   "throughput_commands",
                                                "forged_tenants",     "lowered_lanes",
@@ -93,10 +93,11 @@ static json_t *get_status(json_t *params, struct failure *why)
                 json_array_append_new(controllers, rpc_describe_controller(controller));
         }
     }
-    return json_pack("{ss si sb so so so so so? so}", "version", LANEWAY_VERSION, "pid", getpid(),
-                     "started", listeners_started(), "cores", core_list, "tenants", list_tenants(),
-                     "controllers", controllers, "ports", rpc_describe_ports(), "engine",
-                     rpc_describe_engine(), "devices", rpc_describe_devices());
+    return json_pack("{ss si sb so so so so so? so so}", "version", LANEWAY_VERSION, "pid",
+                     getpid(), "started", listeners_started(), "cores", core_list, "tenants",
+                     list_tenants(), "controllers", controllers, "ports", rpc_describe_ports(),
+                     "engine", rpc_describe_engine(), "devices", rpc_describe_devices(),
+                     "refused_connects", rpc_describe_refusals());
 }
 
 const struct rpc_method rpc_status_methods[] = {{"laneway_get_status", get_status}, {0}};

@@ -5,6 +5,7 @@
 #include "dpdk_app/local/grant.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
+#include "dpdk_app/nvme/refusals.h"
 
 enum {
     PARAMETER_IN_DATA = 1 << 16,
@@ -149,6 +150,15 @@ static int connect_queue(struct request *request)
     return connect_io_queue(request, subsystem, data);
 }
 
+static int answer_connect(struct request *request)
+{
+    int status = connect_queue(request);
+    /* A queue that has connected before may be on a data core by now. */
+    if (status > 0 && !request->queue->controller)
+        refusals_note(request, (uint16_t)status);
+    return status;
+}
+
 static int get_property(struct request *request)
 {
     const struct controller *controller = request->queue->controller;
@@ -214,7 +224,7 @@ uint16_t fabrics_parse(struct request *request)
     const struct nvme_queue *queue = request->queue;
     uint8_t type = request->command.fabrics_type;
     if (type == NVME_FABRICS_CONNECT) {
-        request->handler = connect_queue;
+        request->handler = answer_connect;
         request->data_bytes = sizeof(struct nvme_connect_data);
         return NVME_SUCCESS;
     }

@@ -54,6 +54,7 @@ struct request {
     struct range_claim claim;
 
     uint64_t arrived_ns, device_ns;
+    uint64_t unread_ns; /* before it arrived, while other tenants had the core */
     /* How the present piece found its device. */
     uint64_t submitted_ns, ahead_bytes;
     bool urgent, little_ahead;

@@ -56,6 +56,7 @@ void lane_queue_settle(struct lane_queue *queue, struct dispatcher *dispatcher,
     queue->flow.share = &scheduler->shares[tenant ? tenant->number : 0][queue->lane];
     queue->pool = here ? &here->pools[queue->lane] : NULL;
     queue->tenant = tenant;
+    queue->flow.share->account.times = here ? &here->times[queue->lane] : NULL;
     if (tenant)
         queue->flow.share->standing = &tenant->standing;
     scheduler->has_peers = tenant && core_count > 2;
@@ -111,6 +112,17 @@ static void time_on_volume(const struct request *request, const struct dispatche
                 dispatcher->now_ns - request->arrived_ns);
 }
 
+static void count_latency(const struct request *request)
+{
+    const struct dispatcher *dispatcher = request->lane_queue->dispatcher;
+    struct lane_times *times = request->lane_queue->flow.share->account.times;
+    uint64_t latency_ns = dispatcher->now_ns - request->arrived_ns + request->unread_ns;
+    latency_record(&times->latency, latency_ns);
+    counter_add(&times->device_ns, request->device_ns);
+    if (request->io.volume)
+        latency_record(&request->io.volume->latency[dispatcher->core_index], latency_ns);
+}
+
 void request_count(const struct request *request)
 {
     const struct lane_queue *queue = request->lane_queue;
@@ -123,6 +135,7 @@ void request_count(const struct request *request)
         counter_add(&times->device_ns, request->device_ns);
         counter_add(&times->queue_ns,
                     queue->dispatcher->now_ns - request->arrived_ns - request->device_ns);
+        count_latency(request);
     }
     if (request->io.volume) {
         count(request, &request->io.volume->counters[queue->dispatcher->core_index]);
@@ -203,6 +216,7 @@ void request_admit(struct request *request)
 {
     const struct lane_queue *queue = request->lane_queue;
     request->arrived_ns = queue->dispatcher->now_ns;
+    request->unread_ns = cores[queue->dispatcher->core_index]->scheduler.meter.wait_ns;
     if (queue->tenant && budget_is_capped(&queue->tenant->budget))
         throttle_admit(request);
     else

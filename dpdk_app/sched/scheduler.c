@@ -27,6 +27,11 @@ void scheduler_init(struct scheduler *scheduler)
     }
 }
 
+static struct scheduler *scheduler_of(struct scheduler_lane *lane)
+{
+    return CONTAINER_OF(lane - lane->number, struct scheduler, lanes);
+}
+
 void share_wake(struct share *share)
 {
     struct scheduler_lane *lane = share->lane;
@@ -34,6 +39,7 @@ void share_wake(struct share *share)
     if (share->clock - earliest > (MAX_LEAD_BYTES << WEIGHT_SHIFT))
         share->clock = earliest;
     list_append(&lane->shares, &share->link);
+    turn_meter_wake(&scheduler_of(lane)->meter, &share->account);
 }
 
 /* The one that has had least for its weight, however many flows it has. */
@@ -83,8 +89,8 @@ static void note_latency_turn(struct scheduler *scheduler, const struct flow *fl
 
 void flow_withdraw(struct flow *flow)
 {
-    struct scheduler_lane *lane = flow->share->lane;
-    struct scheduler *scheduler = CONTAINER_OF(lane - lane->number, struct scheduler, lanes);
+    struct scheduler *scheduler = scheduler_of(flow->share->lane);
+    turn_meter_forget(&scheduler->meter, &flow->share->account);
     list_remove(&flow->link);
     if (flow == scheduler->latest.flow)
         scheduler->latest = scheduler->earlier;
@@ -99,12 +105,14 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     if (bulk && scheduler->latency_streak_bytes >= MAX_LATENCY_STREAK_BYTES)
         urgent = NULL;
     struct share *share = urgent ? urgent : bulk;
+    turn_meter_switch(&scheduler->meter, share ? &share->account : NULL, now_ns);
     if (!share)
         return false;
 
     struct flow *flow = CONTAINER_OF(share->flows.next, struct flow, link);
     list_remove(&flow->link);
     size_t cost_bytes = flow->serve(flow, slice_bytes(scheduler, flow, now_ns));
+    turn_meter_finish(&scheduler->meter, cost_bytes != 0);
     if (urgent && cost_bytes && !flow->misplaced)
         note_latency_turn(scheduler, flow, now_ns);
 

@@ -10,6 +10,7 @@
 #include "common/extension.h"
 #include "common/list.h"
 #include "dpdk_app/core/limits.h"
+#include "dpdk_app/sched/turn_meter.h"
 
 enum {
     COMMAND_COST_BYTES = 512, /* what a command costs besides its data */
@@ -54,6 +55,7 @@ struct share {
     struct standing *standing;
     uint64_t clock;
     uint64_t seen_bytes; /* of its standing's cost */
+    struct turn_account account;
 };
 
 struct flow {
@@ -73,6 +75,7 @@ struct scheduler {
         const struct flow *flow;
         uint64_t until_ns;
     } latest, earlier;
+    struct turn_meter meter;
     struct share shares[MAX_TENANTS + 1][LANE_COUNT];
 };
 

@@ -10,6 +10,7 @@
 
 struct tenant_on_core {
     struct io_counters counters;
+    struct lane_times times[LANE_COUNT];
     struct buffer_pool pools[LANE_COUNT]; /* mapped while it has queues there */
     unsigned queue_count;
 };

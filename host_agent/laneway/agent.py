@@ -17,6 +17,7 @@ from laneway.config import ConfigError, spdk_calls
 from laneway.config_checks import key_of
 from laneway.difference import Difference
 from laneway.errors import LanewayError
+from laneway.metrics import listener as metrics
 from laneway.orders import Orders
 from laneway.planner import Planner, policy_of
 from laneway.rpc import Rpc
@@ -72,8 +73,11 @@ def main() -> None:
     config = orders.config
     try:
         with Rpc(config.run_dir) as rpc:
-            if not rpc.call("laneway_get_status")["started"]:
+            if not (started := rpc.call("laneway_get_status")["started"]):
+                metrics.require_chosen(orders.path, config)
                 configure(orders, rpc)
+            if started or config.metrics is True:
+                metrics.serve_if_possible(config)
             Broker(orders, socket.socket(fileno=int(sys.argv[1]))).start()
             if config.p4.address or config.port:
                 from laneway.p4.keeper import keep

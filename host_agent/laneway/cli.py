@@ -26,7 +26,6 @@ MAX_RUNTIME_S = 10**7
 app = typer.Typer(
     help="An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -97,6 +96,24 @@ PathOption = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
 Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"laneway {version('laneway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def common_options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=show_version, is_eager=True, help="Show the release."),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -267,6 +284,20 @@ def show_status(as_json: AsJson = False) -> None:
         print(json.dumps(gathered, indent=2))
     else:
         status.show(gathered)
+
+
+@app.command()
+def top(
+    interval: Annotated[float, typer.Option(help="Seconds between updates.")] = 1,
+    count: Annotated[int | None, typer.Option(min=1, help="Print so many, and stop.")] = None,
+) -> None:
+    """Watch this machine's target: who uses it, and who is held up by whom."""
+    from laneway.top import top as run_top
+
+    if not 0.1 <= interval <= 3600:
+        raise typer.BadParameter("must be from 0.1 to 3600", param_hint="--interval")
+    with Rpc.find() as rpc:
+        run_top(rpc, interval, count)
 
 
 @app.command("doctor")

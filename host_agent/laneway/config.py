@@ -190,6 +190,8 @@ def summary(config: Config) -> list[str]:
             "link: hosts on port {}, target on {}, its latency lane on {}".format(*link.ends)
             + ", DSCP trusted" * link.trust_dscp
         )
+    if config.metrics is not True:
+        lines.append(f"metrics {config.metrics or 'off'}")
     if config.p4.address:
         lines.append(f"P4 device {config.p4.address}, id {config.p4.device_id}")
     if config.p4.engine:

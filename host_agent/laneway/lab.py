@@ -57,6 +57,7 @@ def running_target(
     more_volumes: Sequence[Mapping[str, object]] = (),
     host: str = LOOPBACK,
     ports: Sequence[Mapping[str, object]] = (),
+    metrics: str | bool = False,
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
@@ -75,6 +76,7 @@ def running_target(
                 "state_dir": folder,
                 "cores": [target_and_host_cpus()[0]],
                 "listener": [{"address": f"{host}:{port}"}],
+                "metrics": metrics,
                 "port": ports,
                 "volume": [
                     {**each, "nqn": volume_nqn(str(each["name"])), "tenants": names}

@@ -1,9 +1,9 @@
 """laneway.h, for ctypes. `laneway.volume` is the interface that is meant for use."""
 
 import ctypes as c
-import sys
 from functools import cache
-from pathlib import Path
+
+from laneway import paths
 
 LIBRARY_NAME = "liblaneway.so.0"
 LANES = {"latency": 1, "throughput": 2}
@@ -46,7 +46,7 @@ class Completion(c.Structure):
 @cache
 def library() -> c.CDLL:
     """The one that was installed with this package, or else the system's."""
-    own = Path(sys.prefix, "lib", LIBRARY_NAME)
+    own = paths.prefix() / "lib" / LIBRARY_NAME
     loaded = c.CDLL(str(own) if own.exists() else LIBRARY_NAME)
     pointer, wide = c.c_void_p, c.c_uint64
     signatures: dict[str, tuple[type | None, ...]] = {

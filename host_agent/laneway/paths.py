@@ -20,8 +20,14 @@ def installed(path: Path) -> Path:
     return path
 
 
+def prefix() -> Path:
+    """Holds libexec, lib, include and share. A wheel carries its own; `make` fills the venv."""
+    bundled = Path(__file__).with_name("native")
+    return bundled if bundled.is_dir() else Path(sys.prefix)
+
+
 def program_dir() -> Path:
-    return Path(os.environ.get("LANEWAY_PROGRAM_DIR") or Path(sys.prefix, "libexec", "laneway"))
+    return Path(os.environ.get("LANEWAY_PROGRAM_DIR") or prefix() / "libexec/laneway")
 
 
 def program(name: str) -> Path:
@@ -33,7 +39,7 @@ def has_program(name: str) -> bool:
 
 
 def data(name: str) -> Path:
-    folder = os.environ.get("LANEWAY_DATA_DIR") or Path(sys.prefix, "share", "laneway")
+    folder = os.environ.get("LANEWAY_DATA_DIR") or prefix() / "share/laneway"
     return installed(Path(folder, name))
 
 

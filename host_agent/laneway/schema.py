@@ -48,19 +48,26 @@ class Address(NamedTuple):
         )
 
 
-def to_address(value: object) -> Address:
-    remedy = 'write an IP address and a port, like "192.0.2.1:4420" or "[::1]:4420"'
+DEFAULT_METRICS_ADDRESS = Address(ipaddress.IPv4Address("127.0.0.1"), 9420)
+
+
+def to_address(value: object, usual: int = DEFAULT_PORT) -> Address:
+    remedy = f'write an IP address and a port, like "192.0.2.1:{usual}" or "[::1]:{usual}"'
     text = str(value).strip()
     match = re.fullmatch(r"(?:\[(.*)\]|([^:]*))(?::(\d{1,5}))?", text, re.ASCII)
     if not match:
         raise ValueError(f"{text!r} is not an address; {remedy}")
-    port = int(match[3] or DEFAULT_PORT)
+    port = int(match[3] or usual)
     if not 1 <= port <= 65535:
         raise ValueError(f"port {port} is out of range; use 1 to 65535")
     try:
         return Address(ipaddress.ip_address(match[1] or match[2] or ""), port)
     except ValueError:
         raise ValueError(f"{text!r} is not an address; {remedy}") from None
+
+
+def to_metrics(value: object) -> Address | bool:
+    return value if isinstance(value, bool) else to_address(value, DEFAULT_METRICS_ADDRESS.port)
 
 
 def to_size(value: object) -> int:
@@ -404,6 +411,11 @@ class Config(Table):
     state_dir: FilePath = Field(default_factory=paths.default_state_dir)
     cores: list[StrictInt] | None = Field(default=None, min_length=1, max_length=63)
     spdk_config: FilePath | None = None
+    metrics: Annotated[
+        Address | bool,
+        PlainValidator(to_metrics),
+        PlainSerializer(lambda value: value if isinstance(value, bool) else str(value)),
+    ] = True
     listener: list[Listener] = Field(default=[], max_length=64)
     volume: list[Volume] = []
     tenant: list[Tenant] = Field(default=[], max_length=255)

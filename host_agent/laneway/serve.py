@@ -30,6 +30,7 @@ from laneway import (
     pci,
     reload,
     steps,
+    systemd,
 )
 from laneway.config import ConfigError, load, spdk_calls
 from laneway.config_checks import key_of
@@ -323,6 +324,7 @@ def serve(path: Path, config: Config) -> None:
     try:
         with server, reload.listening(config.run_dir) as requests:
             announce(server)
+            systemd.notify_ready()
             supervise(server, signals, requests)
     except StopRequested:
         if not hasattr(server, "agent") or server.target.returncode in (

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from laneway import device_state
 from laneway.errors import printable
+from laneway.refusals import refusal_lines
 from laneway.rpc import Rpc
 from laneway.schema import GUEST
 from laneway.units import format_size
@@ -159,3 +160,5 @@ def show(status: Status) -> None:
         console.print(table(port_titles, map(port_row, status["ports"])))
     for line in (*mediation_lines(status), *p4_lines(status)):
         console.print(Text(printable(line)))
+    for line in refusal_lines(status.get("refused_connects", [])):
+        print(printable(line))

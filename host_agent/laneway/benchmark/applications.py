@@ -2,21 +2,19 @@
 
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from laneway import lab, load
+from laneway import lab, load, paths
 from laneway.benchmark import measures
 from laneway.benchmark.measures import Figures
 from laneway.benchmark.peers import Peer
 from laneway.errors import LanewayError
 from laneway.load import Report, Workload
 
-ADAPTER_DIR = Path(sys.prefix, "lib", "laneway")
+ADAPTER_DIR = paths.prefix() / "lib/laneway"
 FIO_ENGINE = ADAPTER_DIR / "fio-laneway.so"
 NBDKIT_PLUGIN = ADAPTER_DIR / "nbdkit-laneway-plugin.so"
 HDF5_DRIVER = ADAPTER_DIR / "hdf5" / "libh5laneway.so"

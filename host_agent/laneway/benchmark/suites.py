@@ -13,6 +13,7 @@ from laneway.benchmark.measures import busy
 from laneway.benchmark.peers import LANEWAY, SPDK
 from laneway.benchmark.port_suites import port_suites
 from laneway.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
+from laneway.benchmark.scraping import scraping_suite
 from laneway.load import Mechanism
 
 
@@ -268,6 +269,7 @@ def all_suites() -> list[Suite]:
         windows_suite(),
         sweeps_suite(),
         ratios_suite("ratios", "on loopback", peers.memory_rig, []),
+        scraping_suite(),
         *link_suites(),
         *port_suites(),
         device_suite("model", "Two volumes on the modelled device"),
