@@ -1,0 +1,28 @@
+#include "dpdk_app/nvme/standby.h"
+
+#include <errno.h>
+
+#include "dpdk_app/nvme/controller.h"
+
+bool standby_check(const struct subsystem *subsystem, struct failure *why)
+{
+    EACH_NAMESPACE (entry, subsystem) {
+        if (volume_is_standby(entry->volume))
+            return FAIL(why, -EAGAIN,
+                        "this target is a standby for volume \"%s\"; use the one that owns %s",
+                        entry->volume->name, entry->volume->path);
+    }
+    return true;
+}
+
+void standby_drop_hosts(const struct volume *volume)
+{
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        EACH_NAMESPACE (entry, subsystem) {
+            if (entry->volume != volume)
+                continue;
+            LIST_EACH (controller, &subsystem->controllers, struct controller, link)
+                controller_cancel(controller);
+        }
+    }
+}
