@@ -1,0 +1,210 @@
+#include "dpdk_app/backend/rbd/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FAIL_CEPH(error, format, ...) \
+    FAIL(why, error, "cannot " format ": %s", ##__VA_ARGS__, strerror(-(error)))
+
+enum { MAX_WATCHERS = 1024, BLOCKLIST_S = 5 * 365 * 24 * 3600 };
+
+/* A take-over is safe only with these, whatever ceph.conf says. */
+static const struct {
+    const char *name, *value;
+} required_options[] = {
+    /* A write that was acknowledged must be there for the next owner. */
+    {"rbd_cache", "false"},
+    {"rbd_blocklist_on_break_lock", "true"},
+    /* Ceph 16's monitor refuses the way librbd sends any other value. */
+    {"rbd_blocklist_expire_seconds", "0"},
+    /* A write that timed out could still land, after a newer one. */
+    {"rados_osd_op_timeout", "0"},
+};
+
+bool image_address_parse(struct image_address *address, const char *spec, struct failure *why)
+{
+    const char *first = strchr(spec, '/'), *last = strrchr(spec, '/');
+    if (!first || first == spec || !last[1] || strlen(spec) >= CEPH_NAME_BYTES ||
+        (first != last && (strchr(first + 1, '/') != last || last == first + 1)))
+        return FAIL(why, -EINVAL, "an image is POOL/IMAGE or POOL/NAMESPACE/IMAGE");
+    (void)snprintf(address->pool, CEPH_NAME_BYTES, "%.*s", (int)(first - spec), spec);
+    (void)snprintf(address->namespace, CEPH_NAME_BYTES, "%.*s", (int)MAX(last - first - 1, 0),
+                   first + 1);
+    (void)snprintf(address->image, CEPH_NAME_BYTES, "%s", last + 1);
+    return true;
+}
+
+static bool connect_cluster(struct session *session, const struct image_address *address,
+                            struct failure *why)
+{
+    const char *user = address->user[0] ? address->user : "admin";
+    const char *path = address->config_path[0] ? address->config_path : NULL;
+    int error = rados_create(&session->cluster, user);
+    if (error)
+        return FAIL_CEPH(error, "make a Ceph client");
+    /* It must ping its watch well within the shortest timeout that an operator would choose. */
+    (void)rados_conf_set(session->cluster, "objecter_tick_interval", "1");
+    (void)rados_conf_set(session->cluster, "client_mount_timeout", "15");
+    if ((error = rados_conf_read_file(session->cluster, path)))
+        return FAIL_CEPH(error, "read %.500s", path ?: "Ceph's default configuration file");
+    for (size_t i = 0; i < ARRAY_LENGTH(required_options); i++) {
+        const char *name = required_options[i].name;
+        if ((error = rados_conf_set(session->cluster, name, required_options[i].value)))
+            return FAIL_CEPH(error, "set Ceph's %s", name);
+    }
+    if ((error = rados_connect(session->cluster)))
+        return FAIL(why, error,
+                    "cannot connect to Ceph as client.%s: %s; check mon_host and the "
+                    "keyring",
+                    user, strerror(-error));
+    if ((error = rados_ioctx_create(session->cluster, address->pool, &session->pool)))
+        return FAIL_CEPH(error, "open pool \"%s\"", address->pool);
+    rados_ioctx_set_namespace(session->pool, address->namespace);
+    return true;
+}
+
+static const rbd_config_option_t *find_override(const rbd_config_option_t *options, int count)
+{
+    for (const rbd_config_option_t *option = options; option < options + count; option++) {
+        for (size_t i = 0; i < ARRAY_LENGTH(required_options); i++) {
+            if (option->source != RBD_CONFIG_SOURCE_CONFIG &&
+                strcmp(option->name, required_options[i].name) == 0 &&
+                strcmp(option->value, required_options[i].value) != 0)
+                return option;
+        }
+    }
+    return NULL;
+}
+
+/* A pool's or an image's own settings win over a client's. */
+static bool check_overrides(rbd_image_t image, struct failure *why)
+{
+    int count = 0;
+    (void)rbd_config_image_list(image, NULL, &count);
+    rbd_config_option_t *options = calloc(count + 1, sizeof(*options));
+    int error = options ? rbd_config_image_list(image, options, &count) : -ENOMEM;
+    if (error < 0) {
+        free(options);
+        return FAIL_CEPH(error, "read the image's settings");
+    }
+    const rbd_config_option_t *override = find_override(options, count);
+    if (override)
+        failure_set(why, -EINVAL,
+                    "the image or its pool sets %s, so a take-over could lose writes; remove that "
+                    "with `rbd config`",
+                    override->name);
+    rbd_config_image_list_cleanup(options, count);
+    free(options);
+    return !override;
+}
+
+static bool open_image(struct session *session, const struct image_address *address,
+                       struct failure *why)
+{
+    rbd_image_t image;
+    int error = (address->read_only ? rbd_open_read_only : rbd_open)(session->pool, address->image,
+                                                                     &image, NULL);
+    if (error == -ENOENT)
+        return FAIL(why, error, "pool \"%s\" has no image \"%s\"; make it with `rbd create`",
+                    address->pool, address->image);
+    if (error)
+        return FAIL_CEPH(error, "open image \"%s\"", address->image);
+    session->image = image;
+    uint64_t features = 0;
+    if ((error = rbd_get_size(image, &session->bytes) ?: rbd_get_features(image, &features)))
+        return FAIL_CEPH(error, "examine image \"%s\"", address->image);
+    if (address->read_only)
+        return true;
+    if (!(features & RBD_FEATURE_EXCLUSIVE_LOCK))
+        return FAIL(why, -EINVAL,
+                    "image \"%s\" lacks exclusive-lock; add it with `rbd feature enable`",
+                    address->image);
+    return check_overrides(image, why);
+}
+
+bool session_open(struct session *session, const struct image_address *address, struct failure *why)
+{
+    if (connect_cluster(session, address, why) && open_image(session, address, why))
+        return true;
+    session_close(session);
+    return false;
+}
+
+void session_close(struct session *session)
+{
+    if (session->image)
+        (void)rbd_close(session->image);
+    if (session->pool)
+        rados_ioctx_destroy(session->pool);
+    if (session->cluster)
+        rados_shutdown(session->cluster);
+    *session = (struct session){0};
+}
+
+/* Gives the lock owner's address, or an empty one. Returns 0 or a negative errno. */
+static int find_owner(rbd_image_t image, char address[CEPH_NAME_BYTES])
+{
+    rbd_lock_mode_t mode;
+    char *owner;
+    size_t count = 1;
+    address[0] = '\0';
+    int error = rbd_lock_get_owners(image, &mode, &owner, &count);
+    if (error || !count)
+        return error == -ENOENT ? 0 : error;
+    (void)snprintf(address, CEPH_NAME_BYTES, "%s", owner);
+    rbd_lock_get_owners_cleanup(&owner, count);
+    return 0;
+}
+
+/* Returns -EBUSY if that client watches the image, 0 if not, or another negative errno. */
+static int check_absent(rbd_image_t image, const char *address)
+{
+    rbd_image_watcher_t watchers[MAX_WATCHERS];
+    size_t count = ARRAY_LENGTH(watchers);
+    int result = rbd_watchers_list(image, watchers, &count);
+    if (result < 0)
+        return result;
+    bool watching = false;
+    for (size_t i = 0; i < count; i++)
+        watching |= strcmp(watchers[i].addr, address) == 0;
+    rbd_watchers_list_cleanup(watchers, count);
+    return watching ? -EBUSY : 0;
+}
+
+/*
+ * librbd does this too, but for an hour, after which an owner that thawed could write again. Ceph
+ * keeps the first expiry that it is given.
+ */
+static int blocklist(rados_t cluster, const char *address)
+{
+    char command[2 * CEPH_NAME_BYTES];
+    (void)snprintf(command, sizeof(command),
+                   "{\"prefix\": \"osd blocklist\", \"blocklistop\": \"add\", \"addr\": \"%s\", "
+                   "\"expire\": %d.0}",
+                   address, BLOCKLIST_S);
+    return rados_mon_command(cluster, &(const char *){command}, 1, "", 0, NULL, NULL, NULL, NULL);
+}
+
+bool session_take_lock(struct session *session, struct failure *why)
+{
+    char owner[CEPH_NAME_BYTES];
+    int error = find_owner(session->image, owner);
+    /* An ordinary client would hand the lock over if asked, and lose its disk. */
+    if (!error && owner[0])
+        error = check_absent(session->image, owner) ?: blocklist(session->cluster, owner);
+    error = error ?: rbd_lock_acquire(session->image, RBD_LOCK_MODE_EXCLUSIVE);
+    if (error == -EBUSY || error == -EROFS)
+        return FAIL(why, -EBUSY, "%s owns it", owner[0] ? owner : "another client");
+    /* An OSD serves our I/O only once it has our map, and with it the old owner's blocklisting. */
+    error = error ?: rados_wait_for_latest_osdmap(session->cluster);
+    return !error || FAIL_CEPH(error, "take the image's lock");
+}
+
+bool session_holds_lock(struct session *session)
+{
+    char owner[CEPH_NAME_BYTES];
+    int is_owner = false;
+    return find_owner(session->image, owner) == 0 && owner[0] &&
+           rbd_is_exclusive_lock_owner(session->image, &is_owner) == 0 && is_owner;
+}

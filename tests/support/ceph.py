@@ -1,0 +1,114 @@
+"""A Ceph cluster on loopback: one monitor, and one OSD that keeps its objects in memory."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from laneway.lab import free_port
+from laneway.plugin_backends import is_built
+
+WATCH_TIMEOUT_S = 8
+NEEDS = [
+    pytest.mark.long,
+    pytest.mark.needs("ceph", "ceph-mon", "ceph-osd", "ceph-authtool", "monmaptool", "rbd"),
+    pytest.mark.skipif(not is_built("rbd"), reason="NOT RUN: the rbd backend was not built"),
+]
+CONFIG = """
+[global]
+fsid = {fsid}
+mon_host = v2:127.0.0.1:{port}
+public_addr = 127.0.0.1
+cluster_addr = 127.0.0.1
+keyring = {folder}/keyring
+run_dir = {folder}
+crash_dir = {folder}
+admin_socket =
+log_file = {folder}/$name.log
+mon_cluster_log_file = {folder}/cluster.log
+mon_data = {folder}/mon
+mon_data_avail_crit = 0
+osd_data = {folder}/osd
+osd_objectstore = memstore
+memstore_device_bytes = 2147483648
+osd_pool_default_size = 1
+osd_client_watch_timeout = {watch_timeout_s}
+rbd_skip_partial_discard = false
+[mon]
+public_addr = v2:127.0.0.1:{port}
+"""
+
+
+class Cluster:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.config = folder, folder / "ceph.conf"
+
+    def run(self, program: str, *arguments: object) -> bytes:
+        command = [program, "-c", str(self.config), *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, timeout=120)
+        assert result.returncode == 0, result.stderr.decode()
+        return result.stdout
+
+    def create_image(self, *options: object, size: str = "64M", place: str = "rbd") -> str:
+        image = f"{place}/{uuid4().hex[:8]}"
+        self.run("rbd", "create", image, "--size", size, *options)
+        return image
+
+    def content(self, image: str) -> bytes:
+        return self.run("rbd", "export", image, "-")
+
+    def lock_owners(self, image: str) -> list[str]:
+        locks = json.loads(self.run("rbd", "lock", "ls", image, "--format", "json"))
+        return [lock["address"] for lock in locks]
+
+    def watchers(self, image: str) -> list[object]:
+        return json.loads(self.run("rbd", "status", image, "--format", "json"))["watchers"]
+
+    def blocklist(self) -> dict[str, datetime]:
+        """When each address will be let in again."""
+        lines = self.run("ceph", "osd", "blocklist", "ls").decode().splitlines()
+        return {address: datetime.fromisoformat(end) for address, end in map(str.split, lines)}
+
+    def add_key(self, name: str, **capabilities: str) -> None:
+        keyring = self.folder / "keyring"
+        grants = [word for pair in capabilities.items() for word in ("--cap", *pair)]
+        create = ["--create-keyring"] * (not keyring.exists())
+        self.run("ceph-authtool", keyring, *create, "--gen-key", "-n", name, *grants)
+
+    @contextmanager
+    def daemon(self, program: str, name: str) -> Iterator[subprocess.Popen[bytes]]:
+        with subprocess.Popen([program, "-c", self.config, "-f", "-i", name]) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+@contextmanager
+def running_cluster(folder: Path) -> Iterator[Cluster]:
+    """It has the pool "rbd", and the user "laneway", who may do only what a target needs."""
+    cluster, fsid, osd_uuid, port = Cluster(folder), uuid4(), uuid4(), free_port()
+    cluster.config.write_text(
+        CONFIG.format(fsid=fsid, port=port, folder=folder, watch_timeout_s=WATCH_TIMEOUT_S)
+    )
+    cluster.add_key("mon.", mon="allow *")
+    cluster.add_key("osd.0", mon="allow profile osd", osd="allow *", mgr="allow profile osd")
+    cluster.add_key("client.admin", mon="allow *", osd="allow *", mgr="allow *")
+    cluster.add_key("client.laneway", mon="profile rbd", osd="profile rbd pool=rbd")
+    monmap, address = folder / "monmap", f"[v2:127.0.0.1:{port}]"
+    cluster.run("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monmap)
+    cluster.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
+    (folder / "osd").mkdir()
+    with ExitStack() as daemons:
+        daemons.enter_context(cluster.daemon("ceph-mon", "a"))
+        cluster.run("ceph", "osd", "create", osd_uuid)
+        cluster.run("ceph-osd", "--mkfs", "-i", "0", "--osd-uuid", osd_uuid)
+        cluster.osd = daemons.enter_context(cluster.daemon("ceph-osd", "0"))
+        cluster.run("ceph", "osd", "pool", "create", "rbd", 8)
+        cluster.run("rbd", "pool", "init", "rbd")
+        yield cluster
