@@ -18,12 +18,12 @@ def load(folder, tables, settings="", to_serve=False):
     return config.load(Target(folder, tables + TENANTS, settings=settings).config, to_serve)
 
 
-SPDK_CONFIG = 'spdk_config = "spdk.json"\n'
+BDEV_CONFIG = 'bdev_config = "spdk.json"\n'
 SHARED = {"nqn": "nqn.2026-12.com.example:shared"}
 MISTAKES = {
     "image: is missing": on("rbd"),
     "bdev: is missing": on("spdk"),
-    "spdk_config: is missing": on("spdk", bdev="x"),
+    "bdev_config: is missing": on("spdk", bdev="x"),
     "image: write POOL/IMAGE": on("rbd", image="disk"),
     "size: comes from the image": on("rbd", image="p/i", size="1GiB"),
     'bdev: needs backend = "spdk"': on("rbd", image="p/i", bdev="x"),
@@ -45,8 +45,8 @@ def test_a_mistake_is_named(folder, complaint):
 def test_an_unusable_spdk_file_is_named(folder, text, complaint):
     if text:
         (folder / "spdk.json").write_text(text)
-    with pytest.raises(config.ConfigError, match=f"spdk_config: .*{complaint}"):
-        load(folder, volume(), SPDK_CONFIG, to_serve=True)
+    with pytest.raises(config.ConfigError, match=f"bdev_config: .*{complaint}"):
+        load(folder, volume(), BDEV_CONFIG, to_serve=True)
 
 
 def test_the_target_admits_the_ssds_that_spdk_attaches(folder):
@@ -57,7 +57,7 @@ def test_the_target_admits_the_ssds_that_spdk_attaches(folder):
     )
     subsystems = [{"subsystem": "sock", "config": None}, {"config": [first, batch]}]
     (folder / "spdk.json").write_text(json.dumps({"subsystems": subsystems}))
-    options = plugin_backends.target_options(load(folder, volume(), SPDK_CONFIG))
+    options = plugin_backends.target_options(load(folder, volume(), BDEV_CONFIG))
     assert options == ["--hugepages", "--pci=0000:3b:00.0", "--pci=0000:5e:00.0"]
 
 

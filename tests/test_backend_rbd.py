@@ -19,7 +19,7 @@ from support.linux_host import DISK, place
 from support.local import local_tenant
 from support.proxy import Proxy
 from support.storing import each_storing_test, run_on
-from support.target import laneway, volume, wait_until
+from support.target import TENANTS, laneway, volume, wait_until
 from support.wire import BLOCK, DNR, READ, WRITE, WRITE_ZEROES, Queue, io
 from test_io import noise
 
@@ -115,6 +115,18 @@ def test_a_standby_turns_hosts_away_until_the_owner_leaves(serve, cluster, image
     with Session(standby.url(NQN)) as session:
         assert session.read(len(DATA), 0) == DATA
     assert address not in cluster.blocklist()
+
+
+def test_removing_a_volume_lets_go_of_its_image(pair, cluster, image):
+    owner, standby = pair
+    owner.reload("")
+    await_ownership(standby)
+    owner.reload(on_image(cluster, image) + TENANTS)
+    assert is_standby(owner)
+    for target in pair:
+        target.reload("")
+    wait_until(lambda: not cluster.watchers(image) + cluster.lock_owners(image))
+    assert "cannot" not in owner.log() + standby.log()
 
 
 def test_commands_stranded_in_a_frozen_owner_neither_land_nor_succeed(pair, attach, cluster, image):

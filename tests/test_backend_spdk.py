@@ -1,11 +1,12 @@
 """The spdk backend, on SPDK's own bdev modules."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
-from laneway.benchmark.bdev_suite import lacks, write_spdk_config
+from laneway.benchmark.bdev_suite import lacks, write_bdev_config
 from laneway.rpc import RpcError
 from support.library import Session, exercise
 from support.local import local_tenant
@@ -63,7 +64,7 @@ def on_bdev(bdev="disk", name="scratch", **keys):
 
 
 def settings(folder, calls):
-    return f'spdk_config = "{write_spdk_config(folder, calls)}"\n'
+    return f'bdev_config = "{write_bdev_config(folder, calls)}"\n'
 
 
 @each_storing_test
@@ -87,10 +88,27 @@ def test_a_logical_volume_is_found_again_after_a_restart(serve, folder):
     target = serve(on_bdev("store/disk"), settings=settings(folder, lvol(folder)))
     exercise(target.url(), DATA)
     assert target.stop() == 0
-    write_spdk_config(folder, lvol(folder)[:1])
+    write_bdev_config(folder, lvol(folder)[:1])
     with Session(target.start().url()) as session:
         assert session.read(len(DATA), 0) == DATA
     assert [d["name"] for d in target.call("laneway_get_status")["devices"]] == ["spdk:store"]
+
+
+@pytest.mark.parametrize("bdev", ["disk", "store/disk"])
+def test_a_volume_comes_and_goes_beside_a_load(serve, folder, bdev):
+    kept = on_bdev("kept", "kept", device="kept")
+    calls = [malloc(mib=4), malloc("kept", 4), *lvol(folder)]
+    target = serve(kept, settings=settings(folder, calls), cores=CPUS)
+    with ThreadPoolExecutor(1) as pool:
+        load = pool.submit(perf, target.url("kept"), "--rw", "randrw", "--verify", runtime=3)
+        for before, after in (bytes(len(DATA)), DATA), (DATA, DATA[::-1]):
+            target.reload(kept + on_bdev(bdev) + TENANTS)
+            with Session(target.url()) as session:
+                assert session.read(len(DATA), 0) == before
+            exercise(target.url(), after)
+            target.reload(kept + TENANTS, "--force")
+        assert load.result()["errors"] == 0
+    assert [each["name"] for each in target.call("laneway_get_status")["devices"]] == ["kept"]
 
 
 def test_a_mirror_writes_both_of_its_disks(serve, folder):
@@ -177,11 +195,11 @@ def test_a_configuration_that_spdks_target_saved_lends_its_bdevs(serve, folder):
 
 
 def test_the_example_serves_a_stripe_on_spdks_default_pools(serve):
-    example = f'spdk_config = "{ROOT}/configs/backends/spdk.json"\n'
+    example = f'bdev_config = "{ROOT}/configs/backends/spdk.json"\n'
     exercise(serve(on_bdev("Raid0"), settings=example).url(), DATA)
 
 
 def test_without_hugepages_the_target_says_so(target, folder):
-    config_file = str(write_spdk_config(folder, [malloc()]))
+    config_file = str(write_bdev_config(folder, [malloc()]))
     with pytest.raises(RpcError, match="needs hugepages"):
         target.call("laneway_bdev_spdk_create", name="new", bdev="disk", config_file=config_file)

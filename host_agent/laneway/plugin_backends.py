@@ -25,7 +25,7 @@ def is_built(backend: str) -> bool:
 def creation(volume: Volume, config: Config) -> tuple[str, dict[str, object]]:
     """The RPC method that makes the volume, and its parameters beyond those of every volume."""
     key = SOURCE_KEYS[volume.backend]
-    config_file = config.spdk_config if volume.backend == "spdk" else volume.ceph_config
+    config_file = config.bdev_config if volume.backend == "spdk" else volume.ceph_config
     params = {
         key: getattr(volume, key),
         "config_file": config_file and str(config_file),
@@ -47,8 +47,8 @@ def calls_in(entry: Any) -> Iterator[dict[str, Any]]:
         yield from calls_in(entry.get("subsystems") or entry.get("config"))
 
 
-def ssd_addresses(spdk_config: Path) -> Iterator[str]:
-    for call in calls_in(json.loads(spdk_config.read_bytes())):
+def ssd_addresses(bdev_config: Path) -> Iterator[str]:
+    for call in calls_in(json.loads(bdev_config.read_bytes())):
         params = call.get("params")
         attaches = call["method"] == "bdev_nvme_attach_controller" and isinstance(params, dict)
         if attaches and params and str(params.get("trtype")).lower() == "pcie":
@@ -57,9 +57,9 @@ def ssd_addresses(spdk_config: Path) -> Iterator[str]:
 
 def target_options(config: Config) -> list[str]:
     """SPDK shares the target's DPDK, which must start with what it needs."""
-    if not config.spdk_config:
+    if not config.bdev_config:
         return []
-    return ["--hugepages", *(f"--pci={address}" for address in ssd_addresses(config.spdk_config))]
+    return ["--hugepages", *(f"--pci={address}" for address in ssd_addresses(config.bdev_config))]
 
 
 def where(volume: Volume, key: str) -> str:
@@ -78,21 +78,21 @@ def check(config: Config) -> Iterator[Problem]:
             yield where(volume, key), f'is also that of volume "{first.name}"; change one'
         if volume.size is not None:
             yield where(volume, "size"), f"comes from the {key}; remove this key"
-        if volume.backend == "spdk" and not config.spdk_config:
-            yield "spdk_config", "is missing; name the SPDK JSON file that makes the bdevs"
+        if volume.backend == "spdk" and not config.bdev_config:
+            yield "bdev_config", "is missing; name the SPDK JSON file that makes the bdevs"
         shares_nqn = volume.nqn and sum(other.nqn == volume.nqn for other in config.volume) > 1
         if volume.backend == "rbd" and shares_nqn and not volume.read_only:
             problem = "is shared, but an image changes owner alone; give it an nqn of its own"
             yield where(volume, "nqn"), problem
 
 
-def check_spdk_config(path: Path) -> Iterator[Problem]:
+def check_bdev_config(path: Path) -> Iterator[Problem]:
     try:
         list(ssd_addresses(path))
     except OSError as error:
-        yield "spdk_config", f"cannot read {path}: {error.strerror}; correct the path"
+        yield "bdev_config", f"cannot read {path}: {error.strerror}; correct the path"
     except (ValueError, RecursionError) as error:
-        yield "spdk_config", f"{path} is not SPDK's JSON: {error}"
+        yield "bdev_config", f"{path} is not SPDK's JSON: {error}"
 
 
 def check_for_serving(config: Config) -> Iterator[Problem]:
@@ -103,13 +103,13 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
         if (path := volume.ceph_config) and not (path.is_file() and os.access(path, os.R_OK)):
             problem = f"cannot read {path}; correct the path or its permissions"
             yield where(volume, "ceph_config"), problem
-    if config.spdk_config:
-        yield from check_spdk_config(config.spdk_config)
+    if config.bdev_config:
+        yield from check_bdev_config(config.bdev_config)
 
 
 def check_hugepages(config: Config) -> Iterator[Problem]:
     """Only before a start: a running target has taken its pages already."""
-    if config.spdk_config and hugepages.free_bytes() < SPDK_HUGEPAGE_BYTES:
+    if config.bdev_config and hugepages.free_bytes() < SPDK_HUGEPAGE_BYTES:
         count = hugepages.count_that_frees(SPDK_HUGEPAGE_BYTES)
         remedy = f"run `sysctl vm.nr_hugepages={count}`, or more for malloc bdevs"
-        yield "spdk_config", f"SPDK needs hugepages; {remedy}"
+        yield "bdev_config", f"SPDK needs hugepages; {remedy}"

@@ -89,7 +89,7 @@ static void *keep(void *argument)
 {
     struct image *image = argument;
     eal_leave_polling_cpus(); /* Ceph's threads inherit this */
-    struct failure why;
+    struct failure why = {0};
     bool usable = try_to_own(image, &why) || why.code == -EBUSY;
     if (!usable)
         image->failure = why;
@@ -114,6 +114,21 @@ static void *keep(void *argument)
 
 /* ---- The control core ---- */
 
+static struct list images = {&images, &images};
+
+static bool poll_images(struct poller *poller, struct core *core)
+{
+    (void)poller;
+    (void)core;
+    bool worked = false;
+    LIST_EACH (image, &images, struct image, link)
+        worked |= image_turn_away(image);
+    return worked;
+}
+
+/* One for all, which stays: a volume is closed from within another poller. */
+static struct poller images_poller = {.poll = poll_images};
+
 static uint64_t patience_ns(void)
 {
     return connections_count() ? PATIENCE_WITH_HOSTS_NS : PATIENCE_NS;
@@ -133,7 +148,7 @@ static void dismiss_keeper(struct image *image, uint64_t deadline_ns)
 static void close_volume(struct volume *volume)
 {
     struct image *image = volume->state;
-    list_remove(&image->poller.link);
+    list_remove(&image->link);
     dismiss_keeper(image, monotonic_ns() + patience_ns());
 }
 
@@ -192,8 +207,9 @@ static bool open_volume(struct volume *volume, const struct volume_settings *set
     volume->state = image;
     volume->backend = &backend;
     image->volume = volume;
-    image->poller.poll = image_turn_away;
-    list_append(&CONTROL_CORE->pollers, &image->poller.link);
+    list_append(&images, &image->link);
+    if (!list_linked(&images_poller.link))
+        list_append(&CONTROL_CORE->pollers, &images_poller.link);
     return true;
 }
 

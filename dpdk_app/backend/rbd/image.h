@@ -27,7 +27,7 @@ struct image {
     atomic_bool must_drop; /* its hosts */
     io_stack queued, refused;
     /* The control core's. */
-    struct poller poller;
+    struct list link;
     const struct volume *volume;
 };
 
@@ -35,5 +35,5 @@ void image_submit(struct backend_io *io, struct backend_core *core);
 /* The keeper's. */
 void image_start_queued(struct image *image);
 void image_disown(struct image *image);
-/* A poller that drops the hosts of a disowned image, and then ends their I/O. */
-bool image_turn_away(struct poller *poller, struct core *core);
+/* On the control core: drops the hosts of a disowned image, and then ends their I/O. */
+bool image_turn_away(struct image *image);

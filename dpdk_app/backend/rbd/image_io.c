@@ -63,10 +63,8 @@ void image_disown(struct image *image)
     refuse_queued(image);
 }
 
-bool image_turn_away(struct poller *poller, struct core *core)
+bool image_turn_away(struct image *image)
 {
-    (void)core;
-    struct image *image = CONTAINER_OF(poller, struct image, poller);
     if (!image->refused && !image->must_drop)
         return false;
     image->must_drop = false;

@@ -1,8 +1,8 @@
 # Ceph ships no pkg-config files.
 compiler = meson.get_compiler('c')
-rbd = compiler.find_library('rbd', required: false)
-rados = compiler.find_library('rados', required: false)
-if not rbd.found() or not rados.found() or meson.is_cross_build()
+# A command, because meson would remember a failed check after the package had been installed.
+probe = [compiler.cmd_array(), '-include', 'rbd/librbd.h', '-fsyntax-only', '-xc', '/dev/null']
+if meson.is_cross_build() or run_command(probe, check: false).returncode() != 0
   subdir_done()
 endif
 
@@ -11,7 +11,8 @@ shared_module(
   'image.c',
   'image_io.c',
   'session.c',
-  dependencies: [target_dependencies, rbd, rados],
+  dependencies: target_dependencies,
+  link_args: ['-lrbd', '-lrados'],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: program_dir,

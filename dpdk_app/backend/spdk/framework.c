@@ -103,7 +103,7 @@ bool framework_start(const char *config_path, struct failure *why)
     if (!rte_eal_has_hugepages())
         return FAIL(why, -ENOTSUP,
                     "SPDK needs hugepages, and the target started without; restart it with "
-                    "spdk_config set");
+                    "bdev_config set");
     framework.json = spdk_posix_file_load_from_name(config_path, &framework.json_bytes);
     if (!framework.json)
         return FAIL(why, -ENOENT, "cannot read %s: %s", config_path, strerror(errno));

@@ -8,8 +8,10 @@
 
 /* Nothing announces a message or a completion to the steward, so it looks this often. */
 #define BUSY_NAP_NS (50 * NS_PER_US)
-#define IDLE_NAP_NS NS_PER_MS
-#define BUSY_FOR_NS (2 * NS_PER_MS)
+#define QUIET_NAP_NS NS_PER_MS
+#define IDLE_NAP_NS (10 * NS_PER_MS)
+#define QUIET_AFTER_NS (2 * NS_PER_MS)
+#define IDLE_AFTER_NS NS_PER_SECOND
 
 /* A thread that a module made, as RAID does to rebuild. It lies in that thread's context. */
 struct adopted {
@@ -59,6 +61,13 @@ static bool poll_adopted(void)
     return worked;
 }
 
+static uint64_t nap_ns(uint64_t since_work_ns)
+{
+    if (STEWARD->in_flight || since_work_ns < QUIET_AFTER_NS)
+        return BUSY_NAP_NS;
+    return since_work_ns < IDLE_AFTER_NS ? QUIET_NAP_NS : IDLE_NAP_NS;
+}
+
 static void *run_steward(void *unused)
 {
     eal_leave_polling_cpus();
@@ -72,8 +81,7 @@ static void *run_steward(void *unused)
             last_work_ns = now_ns;
             continue;
         }
-        bool busy = STEWARD->in_flight || now_ns - last_work_ns < BUSY_FOR_NS;
-        struct timespec nap = timespec_of(busy ? BUSY_NAP_NS : IDLE_NAP_NS);
+        struct timespec nap = timespec_of(nap_ns(now_ns - last_work_ns));
         if (ppoll(&(struct pollfd){steward.wake_fd, POLLIN, 0}, 1, &nap, NULL) > 0)
             (void)eventfd_read(steward.wake_fd, &(eventfd_t){0});
     }

@@ -32,7 +32,7 @@ def lacks() -> list[str]:
     return [need for need, met in needs.items() if not met]
 
 
-def write_spdk_config(folder: Path, bdev_calls: Sequence[Mapping[str, object]]) -> Path:
+def write_bdev_config(folder: Path, bdev_calls: Sequence[Mapping[str, object]]) -> Path:
     calls: dict[str, list[Mapping[str, object]]] = {
         subsystem: [{"method": method, "params": params}]
         for subsystem, (method, params) in SMALL_POOLS.items()
@@ -54,9 +54,9 @@ def bdev_rig() -> Iterator[Peers]:
     ]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        path = write_spdk_config(folder, calls)
+        path = write_bdev_config(folder, calls)
         server, url = stack.enter_context(
-            lab.running_target(VOLUME_BYTES, volumes, spdk_config=path)
+            lab.running_target(VOLUME_BYTES, volumes, bdev_config=path)
         )
         peer = Peer(server.target.pid, url, stack.enter_context(Rpc(server.config.run_dir)))
         yield peers.fill({LANEWAY: peer}, "lab", *DEVICES)
