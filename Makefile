@@ -4,13 +4,14 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
 TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
 CRATE := dpdk_app/tcp/smoltcp
-# Adapters whose headers were not found.
-UNBUILT = $(shell for file in $(filter initiator/adapters/%.c initiator/examples/%.c,$(C_FILES)); \
+# Adapters and backends whose headers were not found.
+OPTIONAL := initiator/adapters initiator/examples dpdk_app/backend/rbd dpdk_app/backend/spdk
+UNBUILT = $(shell for file in $(filter $(OPTIONAL:=/%.c),$(C_FILES)); \
 	do grep -qF $$file build/compile_commands.json || echo $$file; done)
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	adapters long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
+	adapters backends long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
@@ -38,13 +39,18 @@ wheel: packages $(VENV)/installed $(wildcard $(TCP_STACK))
 deb: wheel deb-packages
 	packaging/build-deb build/dist/*.whl build/dist
 
+# Looks again for SPDK and librbd, and builds the backends whose libraries it finds.
+backends: all
+	@meson setup build --reconfigure $(if $(PKG_CONFIG_PATH),-Dpkg_config_path=$(PKG_CONFIG_PATH))
+	@meson install -C build --quiet
+
 demo: all
 	@$(BIN)/laneway demo
 
 test: test-tools lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-long: long-packages test-tools arm64 deb-packages
+test-long: long-packages test-tools backends arm64 deb-packages
 	$(BIN)/pytest -m long
 
 lint: test-tools

@@ -78,6 +78,7 @@ target = declare_dependency(
         'backend/file.c',
         'backend/file_io.c',
         'backend/null.c',
+        'backend/plugin.c',
         'backend/ram.c',
         'backend/range_lock.c',
         'backend/uring.c',
@@ -94,6 +95,7 @@ target = declare_dependency(
         'control/rpc_metrics.c',
         'control/rpc_nvmf.c',
         'control/rpc_pipeline.c',
+        'control/rpc_plugin.c',
         'control/rpc_policy.c',
         'control/rpc_port.c',
         'control/rpc_qos.c',
@@ -132,6 +134,7 @@ target = declare_dependency(
         'nvme/io_command.c',
         'nvme/log_pages.c',
         'nvme/refusals.c',
+        'nvme/standby.c',
         'nvme/subsystem.c',
         'pipeline/engine.c',
         'pipeline/outside_stage.c',
@@ -155,7 +158,12 @@ executable(
   'laneway-target',
   'main.c',
   dependencies: target,
+  link_args: '-Wl,--dynamic-list=' + meson.current_source_dir() / 'backend/plugin.symbols',
+  link_depends: 'backend/plugin.symbols',
   install: true,
   install_dir: program_dir,
 )
 executable('stage-costs', 'pipeline/stage_costs.c', dependencies: target)
+
+subdir('backend/rbd')
+subdir('backend/spdk')

@@ -104,6 +104,7 @@ def test_a_standby_turns_hosts_away_until_the_owner_leaves(serve, cluster, image
     owner, standby = serve(tables), serve(tables)
     exercise(owner.url(NQN), DATA)
     assert connect_status(standby) == CONTROLLER_BUSY
+    assert standby.status()["refused_connects"][0]["cause"] == "standby"
     run_dir = {"LANEWAY_RUN_DIR": str(standby.run_dir)}
     local = laneway("perf", standby.url(NQN), "--path", "direct", env=run_dir, check=False)
     assert "standby" in local.stderr

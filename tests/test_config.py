@@ -170,7 +170,7 @@ MISTAKES = {
     with_volume(size="1PiB"): "size: ram volumes need more than",
     with_volume(block_size=520): "block_size: must be 512",
     with_volume(read_only="yes"): "read_only: must be true or false",
-    with_volume(backend="rbd"): "backend: 'rbd' is not available",
+    with_volume(backend="nfs"): "backend: 'nfs' is not available",
     with_volume(path="x.img"): 'path: needs backend = "file"',
     with_volume(backend="file", path=None): "path: is missing",
     with_volume(backend="file", size=None): "does not exist; set size",

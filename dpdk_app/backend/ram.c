@@ -26,9 +26,8 @@ struct ram {
 
 static uint64_t promised_bytes; /* to all ram volumes */
 
-void ram_transfer(const struct backend_io *io)
+void ram_transfer_at(const struct backend_io *io, uint8_t *place)
 {
-    uint8_t *place = ((struct ram *)io->volume->state)->bytes + io->offset;
     if (io->operation == IO_WRITE) {
         stream_copy(place, io->buffer, io->bytes);
         if (io->volume->lock.needed) /* or only this core reads the volume */
@@ -41,6 +40,11 @@ void ram_transfer(const struct backend_io *io)
     } else if (io->operation != IO_FLUSH) {
         memset(place, 0, io->bytes);
     }
+}
+
+void ram_transfer(const struct backend_io *io)
+{
+    ram_transfer_at(io, ((struct ram *)io->volume->state)->bytes + io->offset);
 }
 
 static void ram_submit(struct backend_io *io, struct backend_core *core)

@@ -35,6 +35,7 @@ struct backend_io {
 
     /* The backend's own. */
     uint32_t done_bytes;
+    void *bounce;
     union {
         struct {
             struct list link;
@@ -62,6 +63,8 @@ struct backend {
     void (*close)(struct volume *volume);
     /* Optional. Has storage for that many bytes, and gives up any that an earlier call added. */
     bool (*make_room)(struct volume *volume, uint64_t bytes, struct failure *why);
+    /* Set by backends whose data another target may own. */
+    bool (*is_standby)(const struct volume *volume);
 };
 
 /* For IO_READ and IO_WRITE: the usual delay, and that of one command in a hundred. */
@@ -127,6 +130,11 @@ void volumes_destroy(void);
 static inline bool volume_is_memory(const struct volume *volume)
 {
     return volume->backend->locate != NULL;
+}
+
+static inline bool volume_is_standby(const struct volume *volume)
+{
+    return volume->backend->is_standby && volume->backend->is_standby(volume);
 }
 
 /* MAX_TRANSFER_BYTES of zeroes, page-aligned. */

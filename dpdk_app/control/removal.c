@@ -105,9 +105,9 @@ static bool finish_volume(struct retirement *retirement)
     struct leaver *leaver = leaver_of(retirement);
     struct volume *volume = leaver->thing;
     if (!volume->claimed && leaver->stage == UNFLUSHED) {
-        leaver->stage = volume->read_only ? FLUSHED : FLUSHING;
+        leaver->stage = volume->read_only || volume_is_standby(volume) ? FLUSHED : FLUSHING;
         leaver->flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = flushed};
-        if (!volume->read_only)
+        if (leaver->stage == FLUSHING)
             volume->backend->submit(&leaver->flush, &CONTROL_CORE->dispatcher.backends);
     }
     if (leaver->stage == FLUSHED)

@@ -28,7 +28,7 @@ extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenan
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_access_methods[],
     rpc_framework_methods[], rpc_saving_methods[], rpc_qos_methods[], rpc_stats_methods[],
-    rpc_metrics_methods[];
+    rpc_metrics_methods[], rpc_plugin_methods[];
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 struct volume *rpc_find_volume(const char *name_or_uuid, struct failure *why);

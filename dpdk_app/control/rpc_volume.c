@@ -46,6 +46,8 @@ static json_t *describe_driver(const struct volume *volume)
     if (volume->backend->submit == file_submit)
         json_object_set_new(details, "direct",
                             json_boolean(((const struct file_state *)volume->state)->direct));
+    if (volume->backend->is_standby)
+        json_object_set_new(details, "standby", json_boolean(volume_is_standby(volume)));
     json_t *drivers = json_pack("{so}", "laneway", details);
     const json_t *given = json_object_get(rpc_volume_origin(volume), "params");
     const char *module = product_of(volume)->module;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dpdk_app/backend/plugin.h"
 #include "dpdk_app/local/policy.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/net/ports.h"
@@ -23,6 +24,7 @@ void target_destroy(void)
     engine_destroy();
     subsystems_destroy();
     volumes_destroy();
+    plugins_stop();
     policies_destroy();
     tenants_destroy();
     cores_destroy();

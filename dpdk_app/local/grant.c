@@ -13,6 +13,7 @@
 
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/client.h"
+#include "dpdk_app/nvme/standby.h"
 
 static struct list grants = {&grants, &grants};
 static struct list attended = {&attended, &attended}; /* those that have ended, and VMs' */
@@ -107,6 +108,8 @@ static bool check_policy(const struct tenant *tenant, unsigned paths, struct fai
 
 bool grant_open_session(struct grant *grant, enum local_path path, struct failure *why)
 {
+    if (!standby_check(grant->terms.subsystem, why))
+        return false;
     grant->header->session.path = path;
     if (path != LOCAL_SHARED)
         return local_client_start(grant, path, why);

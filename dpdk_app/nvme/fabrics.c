@@ -6,6 +6,7 @@
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/nvme/refusals.h"
+#include "dpdk_app/nvme/standby.h"
 
 enum {
     PARAMETER_IN_DATA = 1 << 16,
@@ -144,6 +145,11 @@ static int connect_queue(struct request *request)
         log_line("refused %s: tenant \"%s\" has a policy, so it may use only the mediated path",
                  queue->peer, tenant->name);
         return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    struct failure why;
+    if (!standby_check(subsystem, &why)) {
+        log_line("refused %s: %s", queue->peer, why.text);
+        return NVME_CONNECT_CONTROLLER_BUSY;
     }
     if (command->connect.qid == 0)
         return connect_admin_queue(request, subsystem, tenant, data);

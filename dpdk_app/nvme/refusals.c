@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dpdk_app/local/grant.h"
+#include "dpdk_app/nvme/standby.h"
 
 struct refusals refusals;
 
@@ -31,6 +32,8 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
     [REFUSED_OUT_OF_ORDER] = {"out_of_order",
                               "its controller is not enabled, or has that queue already",
                               "have the host enable the controller, then connect each queue once"},
+    [REFUSED_STANDBY] = {"standby", "this target is a standby for the volume",
+                         "send the host to the target that owns it"},
     [REFUSED_BUSY] = {"busy", "the target cannot take it now",
                       "let the host retry; if this lasts, check the target's log and its memory"},
     [REFUSED_OTHERWISE] = {"other", "the target cannot accept that form of Connect",
@@ -64,6 +67,12 @@ static enum refusal_cause cause_in_host(const struct nvme_connect_data *data)
     return tenant && tenant->mediated_only ? REFUSED_BY_POLICY : REFUSED_UNLISTED_HOST;
 }
 
+static bool is_standby_for(const char *nqn)
+{
+    const struct subsystem *subsystem = subsystem_by_nqn(nqn);
+    return subsystem && !standby_check(subsystem, &(struct failure){0});
+}
+
 static enum refusal_cause cause_of(const struct request *request, uint16_t status)
 {
     const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
@@ -77,7 +86,7 @@ static enum refusal_cause cause_of(const struct request *request, uint16_t statu
     case NVME_COMMAND_SEQUENCE_ERROR:
         return REFUSED_OUT_OF_ORDER;
     case NVME_CONNECT_CONTROLLER_BUSY:
-        return REFUSED_BUSY;
+        return is_standby_for(data->subsystem_nqn) ? REFUSED_STANDBY : REFUSED_BUSY;
     default:
         return REFUSED_OTHERWISE;
     }

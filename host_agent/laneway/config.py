@@ -156,7 +156,7 @@ def summary(config: Config) -> list[str]:
         lines.append(f"{count} calls from {config.spdk_config}, which only `serve` can try")
     for volume in config.volume:
         facts = [
-            volume.backend + f" {volume.path}" * bool(volume.path),
+            f"{volume.backend} {volume.path or volume.bdev or volume.image or ''}".strip(),
             f"{volume.size} bytes" if volume.size else "its present size",
             f"{volume.block_size}-byte blocks" + ", read-only" * volume.read_only,
             *(

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
-from laneway import paths
+from laneway import paths, plugin_backends
 from laneway.local_access import uid_of
 from laneway.schema import (
     ANYONE,
@@ -25,8 +25,12 @@ from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
 MAX_TENANTS = 255
-BACKENDS_BY_KEY = {"path": ["file"], "buffered": ["file"], "device": ["file", "delay"]} | {
-    key: ["delay"] for key in DELAY_KEYS
+BACKENDS_BY_KEY = {
+    "path": ["file"],
+    "buffered": ["file"],
+    "device": ["file", "delay", "spdk", "rbd"],
+    **{key: ["delay"] for key in DELAY_KEYS},
+    **plugin_backends.BACKENDS_BY_KEY,
 }
 
 Problem = tuple[str, str]  # where, and what with its remedy
@@ -145,7 +149,7 @@ def check_storage(volume: Volume) -> Iterator[Problem]:
                 f'needs backend = "{backends[0]}"; set that, or remove this key',
             )
     if volume.backend != "file":
-        if volume.size is None:
+        if volume.size is None and volume.backend not in plugin_backends.SOURCE_KEYS:
             yield key_of(volume, "size"), 'is missing; add one, like size = "1GiB"'
     elif not volume.path:
         yield key_of(volume, "path"), "is missing; name a file or a block device"
@@ -262,6 +266,7 @@ def check_wiring(config: Config) -> Iterator[Problem]:
 def check_for_serving(config: Config) -> Iterator[Problem]:
     """What matters only on the machine that runs the target."""
     yield from check_machine(config)
+    yield from plugin_backends.check_for_serving(config)
     for volume in config.volume:
         if volume.backend == "file" and volume.path:
             yield from check_file(volume, volume.path)
@@ -285,6 +290,7 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_classifiers(config)
     yield from check_wiring(config)
     yield from check_listeners(config)
+    yield from plugin_backends.check(config)
     tenants = {tenant.name: tenant for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
         yield key_of(tenant, "name"), "is used twice; rename one"

@@ -1,12 +1,13 @@
 """The call that makes each kind of volume."""
 
+from laneway import plugin_backends
 from laneway.identity import Namespace
-from laneway.schema import DELAY_KEYS
+from laneway.schema import DELAY_KEYS, Config
 
 Params = dict[str, object]
 
 
-def volume_call(namespace: Namespace) -> tuple[str, Params, str]:
+def volume_call(namespace: Namespace, config: Config) -> tuple[str, Params, str]:
     """Its method and parameters, and the key to blame if it fails."""
     volume = namespace.volume
     common: Params = {
@@ -18,6 +19,9 @@ def volume_call(namespace: Namespace) -> tuple[str, Params, str]:
     if volume.backend == "file":
         own = volume.model_dump(include={"size", "device", "buffered"})
         return "bdev_uring_create", common | own | {"filename": str(volume.path)}, "path"
+    if source_key := plugin_backends.SOURCE_KEYS.get(volume.backend):
+        method, own = plugin_backends.creation(volume, config)
+        return method, common | own, source_key
     if volume.backend == "delay":
         own = volume.model_dump(include={"size", "device", *DELAY_KEYS})
         return "laneway_bdev_delay_create", common | own, "backend"

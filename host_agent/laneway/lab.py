@@ -58,6 +58,7 @@ def running_target(
     host: str = LOOPBACK,
     ports: Sequence[Mapping[str, object]] = (),
     metrics: str | bool = False,
+    bdev_config: Path | None = None,
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
@@ -78,6 +79,7 @@ def running_target(
                 "listener": [{"address": f"{host}:{port}"}],
                 "metrics": metrics,
                 "port": ports,
+                "bdev_config": bdev_config,
                 "volume": [
                     {**each, "nqn": volume_nqn(str(each["name"])), "tenants": names}
                     for each in volumes

@@ -93,7 +93,7 @@ class Planner:
 
     def add_volume(self, namespace: Namespace) -> Step:
         volume = namespace.volume
-        method, params, key = volume_call(namespace)
+        method, params, key = volume_call(namespace, self.difference.new)
         new_file = volume.path if volume.path and not volume.path.exists() else None
 
         def undo() -> None:

@@ -202,6 +202,12 @@ def check_nqn(nqn: str) -> str:
     return nqn
 
 
+def check_image(image: str) -> str:
+    if not re.fullmatch(r"[^/@]+(/[^/@]+){1,2}", image):
+        raise ValueError('write POOL/IMAGE or POOL/NAMESPACE/IMAGE, like "rbd/disk"')
+    return image
+
+
 def check_serial(serial: str) -> str:
     if not re.fullmatch(r"[ -~]{1,20}", serial):
         raise ValueError("must be 1 to 20 ASCII characters")
@@ -315,7 +321,9 @@ class Tenant(Table):
 
 class Volume(Table):
     name: Annotated[Name, AfterValidator(check_volume_name)]
-    backend: Annotated[Literal["ram", "null", "file", "delay"], BeforeValidator(to_keyword)]
+    backend: Annotated[
+        Literal["ram", "null", "file", "delay", "spdk", "rbd"], BeforeValidator(to_keyword)
+    ]
     path: FilePath | None = None
     size: Size | None = None
     tenants: list[Text] = []
@@ -332,6 +340,10 @@ class Volume(Table):
     read_us: Microseconds | None = None
     write_us: Microseconds | None = None
     channel_bandwidth: Rate | None = None
+    bdev: Name | None = None
+    image: Annotated[Name, AfterValidator(check_image)] | None = None
+    ceph_config: FilePath | None = None
+    ceph_user: Name | None = None
 
 
 OwnAddress = Annotated[
@@ -416,6 +428,7 @@ class Config(Table):
         PlainValidator(to_metrics),
         PlainSerializer(lambda value: value if isinstance(value, bool) else str(value)),
     ] = True
+    bdev_config: FilePath | None = None
     listener: list[Listener] = Field(default=[], max_length=64)
     volume: list[Volume] = []
     tenant: list[Tenant] = Field(default=[], max_length=255)

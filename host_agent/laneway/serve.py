@@ -37,6 +37,7 @@ from laneway.config_checks import key_of
 from laneway.difference import RESTART, Difference
 from laneway.errors import LanewayError, printable
 from laneway.planner import Planner
+from laneway.plugin_backends import check_hugepages, target_options
 from laneway.rpc import NoTargetError, Rpc
 from laneway.schema import ANYONE, Address, Config, Volume
 from laneway.steps import Step
@@ -111,7 +112,8 @@ class Server:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        if problems := [*offloads.check(self.config), *pci.check(self.config)]:
+        checks = offloads.check, pci.check, check_hugepages
+        if problems := [problem for check in checks for problem in check(self.config)]:
             raise ConfigError(self.path, problems)
         with ExitStack() as cleanup:
             lock = cleanup.enter_context(claim_run_dir(self.path, self.config.run_dir))
@@ -145,6 +147,7 @@ class Server:
             command += ["--core", str(cpu)]
         command += ["--hugepages"] * hugepages.suffice(self.config.port, command.count("--core"))
         command += [f"--pci={port.device}" for port in self.config.port if port.driver == "pci"]
+        command += target_options(self.config)
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

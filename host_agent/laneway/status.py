@@ -49,6 +49,7 @@ def gather(rpc: Rpc) -> Status:
                     "backend": details["backend"],
                     "path": details.get("filename"),
                     "direct_io": details.get("direct", False),
+                    "standby": details.get("standby", False),
                     "read_only": details["readonly"],
                     "block_size": bdev["block_size"],
                     "size_bytes": bdev["block_size"] * bdev["num_blocks"],
@@ -69,6 +70,7 @@ def table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
 
 def volume_row(volume: Status) -> list[object]:
     backend = volume["backend"] + ", read-only" * volume["read_only"]
+    backend += ", standby" * volume["standby"]
     size, tenants = format_size(volume["size_bytes"]), ", ".join(volume["tenants"])
     return [volume["name"], backend, size, tenants or "nobody", volume["nqn"], volume["nsid"]]
 

@@ -71,7 +71,7 @@ def wait_until(condition, timeout_s=20):
 
 
 class Target:
-    def __init__(self, folder, tables, cores=None, hosts=("127.0.0.1",)):
+    def __init__(self, folder, tables, cores=None, hosts=("127.0.0.1",), settings=""):
         folder.mkdir(exist_ok=True)
         self.folder = folder
         self.host, self.port = hosts[0] if hosts else None, free_port()
@@ -79,7 +79,7 @@ class Target:
         self.run_dir = folder / "run"
         self.process = None
         self.preamble = f'run_dir = "run"\nstate_dir = "state"\ncores = {cores or CPUS[:1]}\n'
-        self.preamble += "".join(
+        self.preamble += settings + "".join(
             f'[[listener]]\naddress = "{host}:{self.port}"\n' for host in hosts
         )
         self.configure(tables)

@@ -9,6 +9,7 @@ from laneway import lab
 from laneway.benchmark import measures as m
 from laneway.benchmark import peers
 from laneway.benchmark.application_suites import application_suites
+from laneway.benchmark.bdev_suite import bdev_suite
 from laneway.benchmark.measures import busy
 from laneway.benchmark.peers import LANEWAY, SPDK
 from laneway.benchmark.port_suites import port_suites
@@ -275,5 +276,6 @@ def all_suites() -> list[Suite]:
         device_suite("model", "Two volumes on the modelled device"),
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
+        bdev_suite(),
         *application_suites(),
     ]
