@@ -99,7 +99,7 @@ static bool create_stack(struct endpoint *endpoint, unsigned index)
     unsigned place = index ? index - 1 : 0;
     stack->endpoint = endpoint;
     stack->receive_queue = !only_home && place < port->queue_count ? place : NO_QUEUE;
-    stack->send_queue = place % port->queue_count;
+    stack->send_queue = place % MAX(port->queue_count, 1U);
     list_init(&stack->flows);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         list_init(&stack->due[lane]);

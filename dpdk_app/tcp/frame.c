@@ -6,7 +6,7 @@
 #include <rte_ip.h>
 #include <string.h>
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__) /* which cannot combine these two */
 #define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
 #else
 #define VECTORISED

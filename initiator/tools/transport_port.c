@@ -28,7 +28,7 @@ static enum lane marks[MAX_FLOWS];
 static int classify(struct stack *stack, struct rte_mbuf *frame, bool leaving)
 {
     if (leaving)
-        return stack->sender ? marks[stack->sender - endpoint->flows] : LANE_THROUGHPUT;
+        return stack->sender ? (int)marks[stack->sender - endpoint->flows] : LANE_THROUGHPUT;
     struct frame_facts facts;
     frame_read(frame, &facts);
     if (facts.kind != FRAME_TCP)
