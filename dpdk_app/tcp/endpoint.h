@@ -14,7 +14,7 @@
 enum {
     MAX_HALF_OPEN_FLOWS = 1024,
     MAX_FLOWS = 4096 + MAX_HALF_OPEN_FLOWS,
-    FLOW_BUFFER_BYTES = 256 * KIB, /* each way */
+    FLOW_BUFFER_BYTES = 512 * KIB, /* each way */
     OUTBOX_FRAMES = 2 * PORT_BURST_FRAMES,
     FRAME_DISCARDED = -1,
 };
