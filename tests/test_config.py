@@ -251,3 +251,9 @@ def test_default_identifiers_are_a_stored_format(folder):
 )
 def test_the_examples_pass_the_check(path):
     assert laneway("check", path).stdout.startswith(f"{path}: ok")
+
+
+def test_a_name_that_the_locale_lacks_is_escaped(folder):
+    path = folder / "my.toml"
+    path.write_text(GOOD + '[[tenant]]\nname = "Zoë"\n', encoding="utf-8")
+    assert "tenant Zo\\xeb:" in laneway("check", path, env={"PYTHONIOENCODING": "ascii"}).stdout

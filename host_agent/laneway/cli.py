@@ -1,5 +1,6 @@
 """The `laneway` command."""
 
+import io
 import json
 import os
 import re
@@ -349,6 +350,8 @@ def bench(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         app(prog_name="laneway")
     except load.ToolFailedError as error:
