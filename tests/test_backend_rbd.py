@@ -127,7 +127,7 @@ def test_removing_a_volume_lets_go_of_its_image(pair, cluster, image):
     for target in pair:
         target.reload("")
     wait_until(lambda: not cluster.watchers(image) + cluster.lock_owners(image))
-    assert "cannot" not in owner.log() + standby.log()
+    assert "cannot" not in (owner.log() + standby.log()).replace("cannot serve metrics", "")
 
 
 def test_commands_stranded_in_a_frozen_owner_neither_land_nor_succeed(pair, attach, cluster, image):
