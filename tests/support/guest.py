@@ -30,7 +30,9 @@ mount -t configfs config /sys/kernel/config
 ip link set eth0 up; ip address add {OWN_ADDRESS}/24 dev eth0
 stty -echo -onlcr -icanon
 printf '\\nstatus 0\\n'
-while read -r line; do (set -e; eval "$line") </dev/null 2>&1; printf '\\nstatus %d\\n' $?; done
+# In a shell of its own: an orphan's death would make init's `read` forget what it had.
+(while read -r line; do (set -e; eval "$line") </dev/null 2>&1; printf '\\nstatus %d\\n' $?; done)
+exit
 """
 
 
