@@ -1,6 +1,7 @@
 # Names the tasks. meson builds the C; everything is installed under .venv.
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
 TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
 CRATE := dpdk_app/tcp/smoltcp
@@ -8,6 +9,8 @@ CRATE := dpdk_app/tcp/smoltcp
 OPTIONAL := initiator/adapters initiator/examples dpdk_app/backend/rbd dpdk_app/backend/spdk
 UNBUILT = $(shell for file in $(filter $(OPTIONAL:=/%.c),$(C_FILES)); \
 	do grep -qF $$file build/compile_commands.json || echo $$file; done)
+# Without a bound, the analyser's search takes longer than all the builds together.
+TIDY_FLAGS := -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=25000
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
@@ -48,15 +51,15 @@ demo: all
 	@$(BIN)/laneway demo
 
 test: test-tools lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 test-long: long-packages test-tools backends arm64 deb-packages
-	$(BIN)/pytest -m long
+	$(PYTEST) -m long
 
 lint: test-tools
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
-		xargs -P $$(nproc) -n 1 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+		xargs -P $$(nproc) -n 1 clang-tidy -p build --quiet $(TIDY_FLAGS:%=--extra-arg=%)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -48,7 +48,9 @@ def guest(booted, serve):
     booted.attempt("umount /mnt || true; nvme disconnect-all")
 
 
-@pytest.mark.parametrize("options", ["", DIGESTS], ids=["plain", "digests"])
+@pytest.mark.parametrize(
+    "options", [pytest.param("", marks=pytest.mark.long), DIGESTS], ids=["plain", "digests"]
+)
 def test_files_survive_a_restart(guest, serve, tree, options):
     target = serve(volume(backend="file", size="256MiB"), cores=CPUS)
     log = json.loads(guest.run(f"nvme discover {place(target)} {options} -o json"))
@@ -128,7 +130,9 @@ def test_linux_follows_a_reload(guest, serve):
 
 
 @pytest.mark.needs("root", "dumpcap", "tshark")
-@pytest.mark.parametrize("options", ["", DIGESTS], ids=["plain", "digests"])
+@pytest.mark.parametrize(
+    "options", [pytest.param("", marks=pytest.mark.long), DIGESTS], ids=["plain", "digests"]
+)
 def test_tshark_finds_no_fault_in_linux_traffic(guest, target, folder, options):
     with capture(folder, target.port) as captured:
         guest.run(f"nvme discover {place(target)} {options}")

@@ -36,7 +36,7 @@ def test_data_written_on_one_path_reads_back_on_every_other(serve_local, backend
             assert session.read(4 << 20, 0) == DATA[number:][: 4 << 20]
 
 
-@pytest.mark.parametrize("backend", ["ram", "file"])
+@pytest.mark.parametrize("backend", ["ram", pytest.param("file", marks=pytest.mark.long)])
 @pytest.mark.parametrize("path", LOCAL_PATHS)
 def test_verified_load(serve_local, backend, path):
     target = serve_local(backend=backend, cores=CPUS, size="128MiB", local=[path])

@@ -150,6 +150,7 @@ def test_a_target_that_dies_leaves_no_flow_behind(switch, serve, attach):
     assert (flows(switch), "Traceback" in target.log()) == ([], False)
 
 
+@pytest.mark.long
 def test_a_device_is_filled_whenever_it_comes_back(unstarted, serve, attach):
     target = serve(on_device(unstarted))
     attach(target)

@@ -122,7 +122,14 @@ def test_the_device_decides_lanes_and_follows_rpc(start_rig):
     assert counted(device, "coalesced_responses", 1) == 0
 
 
-@pytest.mark.parametrize("fault", ["dropped", "repeated", "delayed"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "dropped",
+        pytest.param("repeated", marks=pytest.mark.long),
+        pytest.param("delayed", marks=pytest.mark.long),
+    ],
+)
 def test_a_bad_cable_costs_only_time(start_rig, fault):
     rig = start_rig(relayed=True)
     faults = rig.relay.tamper = Faults(fault)
@@ -154,6 +161,7 @@ def test_a_device_that_lies_completes_nothing_early(start_rig):
     assert min(lies[4], lies[5]) > 0
 
 
+@pytest.mark.long
 def test_io_rides_out_a_device_that_is_killed_and_restarted(start_rig):
     rig = start_rig()
     with verified_load(rig.target, 10):
@@ -169,7 +177,7 @@ def test_io_rides_out_a_device_that_is_killed_and_restarted(start_rig):
 
 
 @pytest.mark.parametrize("kind", KINDS[:1])
-@pytest.mark.parametrize("end", ["engine", "switch"])
+@pytest.mark.parametrize("end", ["engine", pytest.param("switch", marks=pytest.mark.long)])
 def test_io_rides_out_a_link_that_goes_down(start_rig, end):
     rig = start_rig()
     with verified_load(rig.target, 4):

@@ -94,6 +94,7 @@ def write_and_verify(guest, target, host, mebibytes, switch):
 @pytest.mark.parametrize(
     "kind", [pytest.param(k.values[0], marks=[*k.marks, *linux.NEEDS]) for k in KINDS]
 )
+@pytest.mark.long
 def test_linux_does_io_through_the_switch(namespace, folder, serve, kind):
     with ExitStack() as stack:
         stack.enter_context(cable("switch", "storage", f"{TARGET_ADDRESS}/24"))

@@ -38,7 +38,10 @@ def bridged(tmp_path_factory):
             guest.close()
 
 
-@pytest.mark.parametrize(("driver", "options"), [("af_xdp", ""), ("af_packet", DIGESTS)])
+@pytest.mark.parametrize(
+    ("driver", "options"),
+    [("af_xdp", ""), pytest.param("af_packet", DIGESTS, marks=pytest.mark.long)],
+)
 def test_files_survive_a_restart(bridged, serve, driver, options):
     cable, guest, tree = bridged
     tables = volume(backend="file", size="256MiB")

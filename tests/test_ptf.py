@@ -33,6 +33,7 @@ def test_every_ptf_case_passes(kind, tmp_path):
 
 
 @pytest.mark.needs("root", "ethtool")
+@pytest.mark.long
 def test_a_port_map_and_an_address_point_the_cases_at_any_device(namespace, folder):
     ports = {number: f"switch{number}" for number in range(1, 5)}
     port_map = folder / "ports.toml"

@@ -113,6 +113,7 @@ def test_serving_needs_no_privilege(folder):
             process.terminate()
 
 
+@pytest.mark.long
 def test_32_busy_queues_need_under_256_mib(serve):
     target = serve(volume(backend="file"))
     for size in ("8k", "1m"):

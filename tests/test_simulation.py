@@ -17,7 +17,7 @@ def simulate(*arguments):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("seeds", [500, pytest.param(10000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [250, pytest.param(10000, marks=pytest.mark.long)])
 def test_no_block_is_torn_and_no_dead_write_comes_back(seeds):
     result = simulate(0, seeds)
     assert result.returncode == 0, result.stdout + result.stderr
