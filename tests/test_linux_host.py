@@ -123,10 +123,12 @@ def test_linux_follows_a_reload(guest, serve):
     shared = {"nqn": "nqn.2026-12.com.example:shared"}
     target = serve(volume(nsid=1, **shared) + volume("other", nsid=2, **shared))
     connect(guest, target)
-    guest.wait_until("[ -b /dev/nvme0n2 ]")
+    guest.wait_until("[ -b /dev/nvme0n1 ] && [ -b /dev/nvme0n2 ]")
     target.reload(volume(nsid=1, size="128MiB", **shared) + TENANTS, "--force")
-    guest.wait_until("[ ! -b /dev/nvme0n2 ] && grep -x 262144 /sys/block/nvme0n1/size")
-    guest.run(f"dd if=/tree/busybox of={DISK} bs=1M seek=120 count=1 oflag=direct")
+    # Linux numbers its disks in the order that it finds them, which need not be that of the nsids.
+    guest.wait_until("[ $(ls /dev/nvme0n* | wc -l) = 1 ] && grep -x 262144 /sys/block/nvme0n*/size")
+    assert guest.run("cat /sys/block/nvme0n*/nsid").split() == ["1"]
+    guest.run("dd if=/tree/busybox of=$(ls /dev/nvme0n*) bs=1M seek=120 count=1 oflag=direct")
 
 
 @pytest.mark.needs("root", "dumpcap", "tshark")
