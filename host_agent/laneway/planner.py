@@ -112,8 +112,8 @@ class Planner:
 
     def grow_volumes(self, preparing: bool) -> Iterator[Step]:
         for volume in self.difference.new.volume:
-            size, present = wanted_bytes(volume), self.running.sizes.get(volume.name)
-            if present and size > present:
+            present = self.running.sizes.get(volume.name)
+            if present and (size := wanted_bytes(volume)) > present:
                 grow = partial(self.call, "laneway_bdev_grow", name=volume.name, prepare=preparing)
                 text = f'grow volume "{volume.name}" to {format_size(size)}' * preparing
                 yield Step(

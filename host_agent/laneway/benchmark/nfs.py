@@ -37,11 +37,8 @@ class NfsPeer(Peer):
 
 
 def can_run() -> bool:
-    try:
-        paths.program("laneway-over-nfs.so")
-    except LanewayError:
-        return False
-    return os.geteuid() == 0 and bool(shutil.which("ganesha.nfsd"))
+    is_built = paths.has_program("laneway-over-nfs.so")
+    return is_built and os.geteuid() == 0 and bool(shutil.which("ganesha.nfsd"))
 
 
 @contextmanager
