@@ -23,14 +23,20 @@ program_dir = get_option('libexecdir') / 'laneway'
 
 # Headers are named from the top of the tree.
 common_base = declare_dependency(include_directories: '.', dependencies: dependency('libisal'))
+openssl = dependency('openssl', version: '>=3.0')
 common = declare_dependency(
-  dependencies: common_base,
+  dependencies: [common_base, openssl, threads],
   link_with: static_library(
     'common',
+    'common/dhchap.c',
     'common/freight.c',
+    'common/key.c',
     'common/pdu_reader.c',
+    'common/psk.c',
     'common/tcp_socket.c',
-    dependencies: common_base,
+    'common/tls_handshake.c',
+    'common/tls_records.c',
+    dependencies: [common_base, openssl],
     gnu_symbol_visibility: 'hidden',
     pic: true,
   ),

@@ -2,6 +2,7 @@ public_include = include_directories('include')
 symbol_map = meson.current_source_dir() / 'lib/laneway.map'
 
 library_sources = files(
+  'lib/authenticate.c',
   'lib/broker.c',
   'lib/controller.c',
   'lib/descriptor.c',

@@ -1,5 +1,10 @@
 """Configuration files, as people write and save them."""
 
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -148,7 +153,7 @@ MISTAKES = {
     GOOD + 'Name = "x"\n': "name is given twice",
     GOOD + '[[tenant]]\nname = "db"\n': "name: is used twice",
     GOOD + '[[tenant]]\nname = "x"\nhosts = ["db"]\n': "hosts 1: nqn: 'db' is not a usable NQN",
-    GOOD + f'[[tenant]]\nname = "x"\nhosts = [{{nqn="{DB}", psk_file="k"}}]\n': "psk_file: is not",
+    GOOD + f'[[tenant]]\nname = "x"\nhosts = [{{nqn="{DB}", psk_file="k"}}]\n': "psk_file: cannot",
     GOOD.replace(":etl", ":db"): f'tenants: host {DB} is in both "db" and "etl"',
     GOOD.replace(
         "[[listener]]", "[listener]"
@@ -249,7 +254,11 @@ def test_default_identifiers_are_a_stored_format(folder):
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name
 )
-def test_the_examples_pass_the_check(path):
+def test_the_examples_pass_the_check(path, folder):
+    if path.name == "secure.toml":
+        path = Path(shutil.copy(path, folder))
+        preparation = "\n".join(re.findall(r"(?m)^#   (.*)", path.read_text()))
+        subprocess.run(["sh", "-ec", preparation], cwd=folder, check=True)
     assert laneway("check", path).stdout.startswith(f"{path}: ok")
 
 

@@ -160,7 +160,6 @@ def test_a_limit_caps_only_a_volume_that_has_one_tenant_to_itself(serve):
 def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
     nqn, before = target.nqn(), target.status()
     block = {"num_blocks": 8, "block_size": 512}
-    place = {"trtype": "tcp", "traddr": "127.0.0.1", "trsvcid": "1"}
     for method, params, words in [
         ("bdev_malloc_create", block | {"dif_type": 1}, "dif_type"),
         ("bdev_set_qos_limit", {"name": "scratch", "w_mbytes_per_sec": 5}, "w_mbytes_per_sec"),
@@ -173,19 +172,14 @@ def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
             {"nqn": nqn, "namespace": {"bdev_name": "x", "ptpl_file": "/p"}},
             "ptpl_file",
         ),
-        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": STRANGER, "psk": "k"}, "psk; .* no auth"),
+        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": STRANGER, "psk": "k"}, "there is no key"),
         (
             "nvmf_subsystem_add_host",
             {"nqn": nqn, "host": STRANGER, "dhchap_key": "k"},
-            "dhchap_key",
-        ),
-        (
-            "nvmf_subsystem_add_listener",
-            {"nqn": nqn, "listen_address": place, "secure_channel": True},
-            "secure_channel",
+            "there is no key",
         ),
         ("nvmf_set_config", {"admin_cmd_passthru": {"sanitize": True}}, "admin_cmd_passthru"),
-        ("keyring_file_add_key", {"name": "k", "path": "/k"}, "no authentication"),
+        ("keyring_file_add_key", {"name": "k", "path": "/k"}, "cannot open key file"),
         ("laneway_tenant_delete", {"name": "db"}, "still admits"),
         ("laneway_bdev_grow", {"name": "scratch", "size": 512}, "no less than it is"),
     ]:

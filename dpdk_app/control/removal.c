@@ -205,6 +205,31 @@ void remove_guests(struct subsystem *subsystem)
     await_dropped_hosts(subsystem);
 }
 
+static bool is_unproven(const struct controller *controller, const struct nvme_queue *queue)
+{
+    const struct subsystem *subsystem = controller->subsystem;
+    const struct allowed_host *host = subsystem_find_host(subsystem, controller->host_nqn);
+    return (host && host->keys.dhchap && !queue->authentication) ||
+           (!queue->tls && subsystem_needs_tls(subsystem, queue->port, controller->host_nqn));
+}
+
+void remove_unproven(struct subsystem *subsystem)
+{
+    bool any = false;
+    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
+        if (controller->grant)
+            continue;
+        bool unproven = is_unproven(controller, controller->admin);
+        LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
+            unproven |= is_unproven(controller, queue);
+        if (unproven)
+            controller_cancel(controller);
+        any |= unproven;
+    }
+    if (any)
+        await_dropped_hosts(subsystem);
+}
+
 void remove_listener(struct subsystem *subsystem, const struct port *port)
 {
     subsystem_drop_port(subsystem, port);

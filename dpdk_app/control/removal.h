@@ -17,5 +17,7 @@ void remove_tenant(struct tenant *tenant);
 void remove_host(struct subsystem *subsystem, struct allowed_host *host);
 void remove_guests(struct subsystem *subsystem);
 void remove_listener(struct subsystem *subsystem, const struct port *port);
+/* Disconnects hosts that came without a kind of proof that they need now. */
+void remove_unproven(struct subsystem *subsystem);
 /* Begins a retirement that lasts while a host that the subsystem has dropped still has I/O. */
 void await_dropped_hosts(const struct subsystem *subsystem);

@@ -15,7 +15,7 @@ static const struct rpc_method *const method_groups[] = {
     rpc_pipeline_methods,  rpc_port_methods,   rpc_local_methods,  rpc_policy_methods,
     rpc_tuning_methods,    rpc_status_methods, rpc_volume_methods, rpc_access_methods,
     rpc_framework_methods, rpc_saving_methods, rpc_qos_methods,    rpc_stats_methods,
-    rpc_metrics_methods,   rpc_plugin_methods};
+    rpc_metrics_methods,   rpc_plugin_methods, rpc_key_methods};
 
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
 {

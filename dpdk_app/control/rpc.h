@@ -28,11 +28,19 @@ extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenan
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_access_methods[],
     rpc_framework_methods[], rpc_saving_methods[], rpc_qos_methods[], rpc_stats_methods[],
-    rpc_metrics_methods[], rpc_plugin_methods[];
+    rpc_metrics_methods[], rpc_plugin_methods[], rpc_key_methods[];
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 struct volume *rpc_find_volume(const char *name_or_uuid, struct failure *why);
 struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct failure *why);
+struct allowed_host *rpc_find_host(const struct subsystem *subsystem, const char *host_nqn,
+                                   struct failure *why);
+/* Changes those of a host's keys that the parameters name. */
+bool rpc_take_keys(const json_t *params, struct host_keys *keys, struct failure *why);
+/* Adds their names to a description, and returns it. */
+json_t *rpc_with_keys(json_t *description, const struct host_keys *keys);
+/* The parameters of nvmf_set_config, or NULL while they are the defaults. */
+json_t *rpc_describe_dhchap_choices(void);
 bool rpc_check_transport(const char *name, struct failure *why);
 bool rpc_admit_guests(struct subsystem *subsystem, struct failure *why);
 void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps);

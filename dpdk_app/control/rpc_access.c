@@ -49,8 +49,12 @@ static json_t *allow_any_host(json_t *params, struct failure *why)
 static json_t *add_host(json_t *params, struct failure *why)
 {
     const char *nqn, *host_nqn, *tenant_name = NULL;
-    if (!rpc_unpack(params, why, "{ss ss s?s}", "nqn", &nqn, "host", &host_nqn, "tenant",
-                    &tenant_name))
+    json_t *taken_below;
+    struct host_keys keys = {0};
+    if (!rpc_unpack(params, why, "{ss ss s?s s?o s?o s?o}", "nqn", &nqn, "host", &host_nqn,
+                    "tenant", &tenant_name, "dhchap_key", &taken_below, "dhchap_ctrlr_key",
+                    &taken_below, "psk", &taken_below) ||
+        !rpc_take_keys(params, &keys, why))
         return NULL;
     struct subsystem *subsystem = rpc_find_subsystem(nqn, false, why);
     if (!subsystem || !subsystem_check_new_host(subsystem, host_nqn, why) ||
@@ -60,7 +64,18 @@ static json_t *add_host(json_t *params, struct failure *why)
     if (!tenant || !subsystem_add_host(subsystem, host_nqn, tenant, why))
         return NULL;
     tenant->implied &= !tenant_name;
+    subsystem_set_keys(subsystem_find_host(subsystem, host_nqn), keys);
+    remove_unproven(subsystem); /* it may have come as a guest */
     return json_true();
+}
+
+struct allowed_host *rpc_find_host(const struct subsystem *subsystem, const char *host_nqn,
+                                   struct failure *why)
+{
+    struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
+    if (!host)
+        failure_set(why, RPC_INTERNAL_ERROR, "%s does not list host %s", subsystem->nqn, host_nqn);
+    return host;
 }
 
 static json_t *drop_host(json_t *params, struct failure *why)
@@ -70,9 +85,9 @@ static json_t *drop_host(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{ss ss}", "nqn", &nqn, "host", &host_nqn) ||
         !(subsystem = rpc_find_subsystem(nqn, false, why)))
         return NULL;
-    struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
+    struct allowed_host *host = rpc_find_host(subsystem, host_nqn, why);
     if (!host)
-        return RPC_ERROR(why, RPC_INTERNAL_ERROR, "%s does not list host %s", nqn, host_nqn);
+        return NULL;
     remove_host(subsystem, host);
     return json_true();
 }
@@ -112,14 +127,16 @@ static json_t *set_local_tenants(json_t *params, struct failure *why)
 struct place {
     struct subsystem *subsystem;
     const char *address, *service;
+    int tls_only;
 };
 
 static bool read_place(json_t *params, struct place *place, struct failure *why)
 {
     const char *nqn, *transport, *family = NULL;
-    if (!rpc_unpack(params, why, "{ss s{ss ss ss s?s}}", "nqn", &nqn, "listen_address", "trtype",
-                    &transport, "traddr", &place->address, "trsvcid", &place->service, "adrfam",
-                    &family) ||
+    place->tls_only = false;
+    if (!rpc_unpack(params, why, "{ss s?b s{ss ss ss s?s}}", "nqn", &nqn, "secure_channel",
+                    &place->tls_only, "listen_address", "trtype", &transport, "traddr",
+                    &place->address, "trsvcid", &place->service, "adrfam", &family) ||
         !rpc_check_transport(transport, why))
         return false;
     if (family && strcasecmp(family, strchr(place->address, ':') ? "ipv6" : "ipv4") != 0)
@@ -134,7 +151,14 @@ static json_t *add_listener(json_t *params, struct failure *why)
     if (!read_place(params, &place, why) ||
         !(port = listener_open(place.address, place.service, why)))
         return NULL;
+    if (place.subsystem->ports[port->index] &&
+        place.subsystem->tls_only[port->index] != place.tls_only)
+        return RPC_ERROR(why, -EEXIST,
+                         "%s listens there with another secure_channel; remove that first",
+                         place.subsystem->nqn);
+    place.subsystem->tls_only[port->index] = place.tls_only;
     subsystem_add_port(place.subsystem, port);
+    remove_unproven(place.subsystem); /* discovery answers at every port */
     return json_true();
 }
 

@@ -30,13 +30,6 @@ static json_t *ignore(json_t *params, struct failure *why)
     return json_true();
 }
 
-static json_t *add_key(json_t *params, struct failure *why)
-{
-    (void)params;
-    return RPC_ERROR(why, RPC_INVALID_PARAMS,
-                     "keys are of no use: laneway has no authentication or TLS");
-}
-
 bool rpc_check_transport(const char *name, struct failure *why)
 {
     return strcasecmp(name, "tcp") == 0 || FAIL(why, RPC_INVALID_PARAMS, "trtype must be TCP");
@@ -94,8 +87,6 @@ const struct rpc_method rpc_framework_methods[] = {
     {"framework_wait_init", do_nothing},
     {"nvmf_create_transport", create_transport},
     {"nvmf_get_transports", get_transports},
-    {"keyring_file_add_key", add_key},
-    {"nvmf_set_config", do_nothing},
     {"nvmf_set_crdt", do_nothing},
     {"bdev_wait_for_examine", do_nothing},
     {"accel_set_options", ignore},

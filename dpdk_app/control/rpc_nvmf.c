@@ -134,12 +134,15 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
 {
     json_t *listeners = json_array(), *hosts = json_array();
     for (unsigned i = 0; i < MAX_PORTS; i++) {
-        if (subsystem->ports[i])
-            json_array_append_new(listeners, rpc_describe_listener(subsystem->ports[i]));
+        json_t *listener = subsystem->ports[i] ? rpc_describe_listener(subsystem->ports[i]) : NULL;
+        if (subsystem->tls_only[i])
+            json_object_set_new(listener, "secure_channel", json_true());
+        json_array_append_new(listeners, listener);
     }
     LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
-        json_array_append_new(hosts,
-                              json_pack("{ss ss}", "nqn", host->nqn, "tenant", host->tenant->name));
+        json_array_append_new(hosts, rpc_with_keys(json_pack("{ss ss}", "nqn", host->nqn, "tenant",
+                                                             host->tenant->name),
+                                                   &host->keys));
     bool discovery = subsystem == discovery_subsystem;
     json_t *description = json_pack("{ss ss so sb so}", "nqn", subsystem->nqn, "subtype",
                                     discovery ? "Discovery" : "NVMe", "listen_addresses", listeners,

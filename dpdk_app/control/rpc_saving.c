@@ -110,10 +110,10 @@ static void save_subsystem(json_t *calls, const struct subsystem *subsystem)
             calls, call_of("nvmf_create_subsystem", rpc_describe_subsystem_settings(subsystem)));
     LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
         const struct tenant *tenant = host->tenant;
-        json_array_append_new(calls,
-                              call_of("nvmf_subsystem_add_host",
-                                      json_pack("{ss ss ss*}", "nqn", nqn, "host", host->nqn,
-                                                "tenant", tenant->implied ? NULL : tenant->name)));
+        json_t *params = json_pack("{ss ss ss*}", "nqn", nqn, "host", host->nqn, "tenant",
+                                   tenant->implied ? NULL : tenant->name);
+        json_array_append_new(
+            calls, call_of("nvmf_subsystem_add_host", rpc_with_keys(params, &host->keys)));
     }
     EACH_NAMESPACE (entry, subsystem)
         json_array_append_new(
@@ -121,15 +121,28 @@ static void save_subsystem(json_t *calls, const struct subsystem *subsystem)
                                                               rpc_describe_namespace(entry))));
     for (unsigned i = 0; i < MAX_PORTS; i++) {
         if (subsystem->ports[i])
-            json_array_append_new(calls,
-                                  call_of("nvmf_subsystem_add_listener",
-                                          json_pack("{ss so}", "nqn", nqn, "listen_address",
-                                                    rpc_describe_listener(subsystem->ports[i]))));
+            json_array_append_new(
+                calls,
+                call_of("nvmf_subsystem_add_listener",
+                        json_pack("{ss so so*}", "nqn", nqn, "listen_address",
+                                  rpc_describe_listener(subsystem->ports[i]), "secure_channel",
+                                  subsystem->tls_only[i] ? json_true() : NULL)));
     }
+}
+
+static void save_keys(json_t *calls)
+{
+    LIST_EACH (key, &keyring, struct named_key, link)
+        json_array_append_new(calls,
+                              call_of("keyring_file_add_key",
+                                      json_pack("{ss ss}", "name", key->name, "path", key->path)));
 }
 
 static void save_subsystems(json_t *calls)
 {
+    json_t *choices = rpc_describe_dhchap_choices();
+    if (choices)
+        json_array_append_new(calls, call_of("nvmf_set_config", choices));
     json_t *transports = rpc_describe_transports();
     if (json_array_size(transports))
         json_array_append_new(calls,
@@ -143,8 +156,10 @@ static void save_subsystems(json_t *calls)
 static const struct section {
     const char *name;
     void (*save)(json_t *calls);
-} sections[] = {
-    {"bdev", save_volumes}, {"laneway", save_tenants_and_ports}, {"nvmf", save_subsystems}};
+} sections[] = {{"keyring", save_keys},
+                {"bdev", save_volumes},
+                {"laneway", save_tenants_and_ports},
+                {"nvmf", save_subsystems}};
 
 static json_t *get_sections(json_t *params, struct failure *why)
 {
@@ -169,7 +184,7 @@ static json_t *get_config(json_t *params, struct failure *why)
             return calls;
         }
     }
-    return RPC_ERROR(why, RPC_INVALID_PARAMS, "name must be bdev, laneway or nvmf");
+    return RPC_ERROR(why, RPC_INVALID_PARAMS, "name must be keyring, bdev, laneway or nvmf");
 }
 
 const struct rpc_method rpc_saving_methods[] = {

@@ -69,12 +69,14 @@ json_t *rpc_describe_controller(const struct controller *controller)
         queue_count++;
     /* A local client is known by its credentials, and its token is nobody else's business. */
     const struct grant *grant = controller->grant;
-    return json_pack("{ss si ss so si ss? ss sb ss}", "nqn", controller->subsystem->nqn, "cntlid",
-                     controller->cntlid, "hostnqn", grant ? "" : controller->host_nqn, "hostid",
-                     uuid_to_json(grant ? (uuid_t){0} : controller->host_id), "num_io_qpairs",
-                     queue_count, "tenant", controller->tenant ? controller->tenant->name : NULL,
-                     "peer", grant ? grant->peer : controller->admin->peer, "extension",
-                     controller->features.extension, "path", controller->path);
+    return json_pack(
+        "{ss si ss so si ss? ss sb ss sb sb}", "nqn", controller->subsystem->nqn, "cntlid",
+        controller->cntlid, "hostnqn", grant ? "" : controller->host_nqn, "hostid",
+        uuid_to_json(grant ? (uuid_t){0} : controller->host_id), "num_io_qpairs", queue_count,
+        "tenant", controller->tenant ? controller->tenant->name : NULL, "peer",
+        grant ? grant->peer : controller->admin->peer, "extension", controller->features.extension,
+        "path", controller->path, "dhchap", controller->admin->authentication != NULL, "tls",
+        controller->admin->tls != NULL);
 }
 
 static json_t *get_status(json_t *params, struct failure *why)

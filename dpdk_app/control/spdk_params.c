@@ -8,14 +8,13 @@
     "physical_block_size optimal_io_boundary numa_id preferred_write_granularity " \
     "preferred_write_alignment optimal_write_size preferred_unmap_granularity "    \
     "preferred_unmap_alignment"
-#define KEYS "psk dhchap_key dhchap_ctrlr_key secure_channel"
 
 static const struct rule {
     const char *method;  /* or the start of several */
     const char *ignored; /* whatever their value */
     const char *lacking; /* accepted only while they are off */
 } rules[] = {
-    {"nvmf_", "", "tgt_name " KEYS},
+    {"nvmf_", "", "tgt_name"},
     {"bdev_malloc_create", LAYOUT_HINTS, METADATA},
     {"bdev_null_create", LAYOUT_HINTS, METADATA},
     {"bdev_aio_create", "fallocate nowait", ""},
@@ -35,8 +34,9 @@ static const struct rule {
      "ana_reporting passthrough enable_nssr"},
     {"nvmf_subsystem_add_ns", "anagrpid", "ptpl_file no_auto_visible hide_metadata"},
     {"nvmf_subsystem_add_listener", "sock_impl numa_id", "ana_state"},
+    {"nvmf_subsystem_remove_listener", "secure_channel", ""},
     {"nvmf_subsystem_remove_host", "timeout_ms", ""},
-    {"nvmf_set_config", "dhchap_digests dhchap_dhgroups poll_groups_mask dup_host_policy",
+    {"nvmf_set_config", "poll_groups_mask dup_host_policy",
      "admin_cmd_passthru discovery_filters discovery_filter"},
     {"nvmf_set_crdt", "", "crdt1 crdt2 crdt3"},
 };
@@ -80,8 +80,7 @@ static bool apply(const struct rule *rule, json_t *params, struct failure *why)
     json_object_foreach_safe(params, next, key, value)
     {
         if (lists(rule->lacking, key) && !is_off(value))
-            return FAIL(why, RPC_INVALID_PARAMS, "unsupported parameter: %s%s", key,
-                        lists(KEYS, key) ? "; laneway has no authentication or TLS" : "");
+            return FAIL(why, RPC_INVALID_PARAMS, "unsupported parameter: %s", key);
         if (lists(rule->lacking, key) || lists(rule->ignored, key))
             json_object_del(params, key);
     }

@@ -23,6 +23,8 @@ void target_destroy(void)
     ports_close();
     engine_destroy();
     subsystems_destroy();
+    handshakes_stop();
+    keyring_destroy();
     volumes_destroy();
     plugins_stop();
     policies_destroy();

@@ -4,6 +4,7 @@
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/grant.h"
+#include "dpdk_app/nvme/authentication.h"
 #include "dpdk_app/sched/device_depth.h"
 
 #define CONNECT_TIMEOUT_NS (30 * NS_PER_SECOND)
@@ -65,6 +66,10 @@ static void schedule(struct connection *connection)
 void connection_ready(struct connection *connection, bool readable, bool writable, bool peer_closed)
 {
     connection->peer_closed |= peer_closed;
+    if (connection->state == CONNECTION_SECURING) {
+        handshakes_enqueue(&connection->handshake);
+        return;
+    }
     connection->readable |= readable || peer_closed;
     connection->writable |= writable;
     if (is_open(connection))
@@ -225,6 +230,7 @@ void connection_close(struct connection *connection, const char *reason)
         connection->core->last_heard = NULL;
     connection_keep_borrowed_data(connection);
     outside_stage_unbind(&connection->outside);
+    list_remove(&connection->handshake.link);
     list_remove(&connection->holding_link);
     list_remove(&connection->pace.link);
     list_append(&connection->core->leaving, &connection->core_link);
@@ -243,6 +249,8 @@ static void destroy_if_unused(struct connection *connection)
     if (connection->state != CONNECTION_CLOSED || !queue_release(&connection->queue))
         return;
     list_remove(&connection->control_link);
+    authentication_end(&connection->queue);
+    tls_destroy(connection->tls);
     connection->stream->ops->destroy(connection->stream);
     by_number[connection->number] = NULL;
     connection_count--;
@@ -264,7 +272,7 @@ static size_t linger(struct connection *connection, size_t budget_bytes)
     struct freight_remainder *remainder = &connection->remainder;
     ssize_t sent = 0;
     if (freight_remains(remainder))
-        sent = freight_send_remainder(remainder, budget_bytes, stream->ops->send, stream);
+        sent = freight_send_remainder(remainder, budget_bytes, connection_write, connection);
     if (!freight_remains(remainder))
         stream->ops->end_output(stream);
     ssize_t dropped =
@@ -394,7 +402,9 @@ void connections_expire(uint64_t now_ns)
         /* What waits to be read may be the Keep Alive, if this core was the slow one. */
         bool silent = controller && !connection->readable;
         if (!controller && now_ns > connection->deadline_ns)
-            connection_close(connection, "no Connect came in time");
+            connection_close(connection, connection->queue.authentication
+                                             ? "it did not authenticate in time"
+                                             : "no Connect came in time");
         else if (silent && controller_keep_alive_expired(controller, now_ns))
             connection_close(connection, "its keep-alive timer expired");
     }

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "common/pdu_reader.h"
+#include "common/tls.h"
+#include "dpdk_app/auth/handshakes.h"
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/net/stream.h"
 #include "dpdk_app/nvme/controller.h"
@@ -15,7 +17,9 @@
 enum { MAX_REQUESTS = MAX_QUEUE_ENTRIES + MAX_ASYNC_EVENTS };
 
 enum connection_state {
-    CONNECTION_NEW, /* before ICReq */
+    CONNECTION_UNHEARD,  /* its first byte will say whether it uses TLS */
+    CONNECTION_SECURING, /* in its TLS handshake */
+    CONNECTION_NEW,      /* before ICReq */
     CONNECTION_OPEN,
     CONNECTION_CLOSING,   /* its backend I/O has to finish */
     CONNECTION_LINGERING, /* on the control core: the host has yet to read our last words */
@@ -41,6 +45,7 @@ struct pace {
 struct connection {
     struct nvme_queue queue;
     struct stream *stream;
+    struct tls *tls; /* or NULL */
     struct core *core;
     const struct grant *grant; /* for an I/O queue on the shared path */
     enum connection_state state;
@@ -70,6 +75,8 @@ struct connection {
     uint64_t deadline_ns;
     const char *close_reason; /* set if worth logging */
     struct buffer_pool admin_pool;
+    struct handshake_step handshake;
+    struct tls_peer tls_peer;
 
     struct list free_requests;
     unsigned made_requests;
@@ -104,6 +111,9 @@ const struct connection *connection_by_number(unsigned number); /* or NULL */
 size_t connection_receive(struct connection *connection, size_t budget_bytes);
 size_t connection_send(struct connection *connection, struct lane_queue *queue,
                        size_t budget_bytes);
+/* A freight_send_fn for the connection's stream, through TLS if it has that. */
+ssize_t connection_write(void *connection, const struct iovec *pieces, unsigned count);
+void connection_begin_tls(struct connection *connection);
 /* For an I/O queue that has reached its core. */
 void connection_bind_stages(struct connection *connection);
 /* Takes a command whose capsule has all come. */

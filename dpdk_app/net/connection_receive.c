@@ -1,4 +1,5 @@
 /* Turns a host's PDUs into requests. Nothing here is trusted. */
+#include <errno.h>
 #include <string.h>
 
 #include "dpdk_app/local/grant.h"
@@ -204,20 +205,37 @@ static void finish_pdu(struct connection *connection)
         finish_data(connection->arriving, reader);
 }
 
+static size_t read_stream(struct connection *connection, const struct iovec plan[2])
+{
+    struct tls *tls = connection->tls;
+    ssize_t received =
+        tls ? tls_receive(tls, plan) : connection->stream->ops->receive(connection->stream, plan);
+    if (received < 0) {
+        connection_close(connection, received == -EBADMSG ? "a TLS record was not valid" : NULL);
+        return 0;
+    }
+    bool has_more =
+        tls ? tls_has_input(tls) : (size_t)received == plan[0].iov_len + plan[1].iov_len;
+    connection->readable = has_more || connection->peer_closed;
+    return (size_t)received;
+}
+
 size_t connection_receive(struct connection *connection, size_t budget_bytes)
 {
     struct pdu_reader *reader = &connection->reader;
+    bool unheard = connection->state == CONNECTION_UNHEARD;
     struct iovec plan[2];
-    pdu_reader_plan(reader, connection->core->scratch, budget_bytes, plan);
-    ssize_t received = connection->stream->ops->receive(connection->stream, plan);
-    if (received < 0) {
-        connection_close(connection, NULL);
-        return 0;
+    pdu_reader_plan(reader, connection->core->scratch, unheard ? 1 : budget_bytes, plan);
+    size_t received = read_stream(connection, plan);
+    if (unheard && received) {
+        if (*connection->core->scratch == TLS_FIRST_BYTE) {
+            connection_begin_tls(connection);
+            return received;
+        }
+        connection->state = CONNECTION_NEW;
     }
-    if ((size_t)received < plan[0].iov_len + plan[1].iov_len && !connection->peer_closed)
-        connection->readable = false;
 
-    struct pdu_input input = pdu_reader_received(reader, plan, (size_t)received);
+    struct pdu_input input = pdu_reader_received(reader, plan, received);
     enum pdu_event event;
     while (connection->state <= CONNECTION_OPEN &&
            (event = pdu_reader_step(reader, &input)) != PDU_NEEDS_BYTES) {
@@ -229,5 +247,5 @@ size_t connection_receive(struct connection *connection, size_t budget_bytes)
             terminate(connection, reader->fault);
     }
     connection_follow_commands(connection);
-    return (size_t)received;
+    return received;
 }

@@ -18,14 +18,20 @@ static void load(struct connection *connection, const void *header, const void *
     freight_load(&connection->core->freight, connection->format, header, payload, payload_bytes);
 }
 
+ssize_t connection_write(void *connection, const struct iovec *pieces, unsigned count)
+{
+    const struct connection *self = connection;
+    return self->tls ? tls_send(self->tls, pieces, count)
+                     : self->stream->ops->send(self->stream, pieces, count);
+}
+
 static void send_freight(struct connection *connection)
 {
-    struct stream *stream = connection->stream;
     struct core *core = connection->core;
     /* The kernel copies scattered blocks one TLB miss at a time; back to back, these overlap. */
     for (unsigned i = 1; i < core->freight.piece_count; i += 2)
         __builtin_prefetch(core->freight.pieces[i].iov_base, 0, 2);
-    int error = freight_send(&core->freight, &connection->remainder, stream->ops->send, stream);
+    int error = freight_send(&core->freight, &connection->remainder, connection_write, connection);
     dispatcher_return_borrowed(&core->dispatcher);
     if (error)
         connection_close(connection, NULL);
@@ -115,9 +121,8 @@ static uint32_t load_data(struct connection *connection, struct request *request
 
 static size_t send_remainder(struct connection *connection, size_t budget_bytes)
 {
-    struct stream *stream = connection->stream;
     ssize_t sent =
-        freight_send_remainder(&connection->remainder, budget_bytes, stream->ops->send, stream);
+        freight_send_remainder(&connection->remainder, budget_bytes, connection_write, connection);
     if (sent < 0) {
         connection_close(connection, NULL);
         return 0;

@@ -8,7 +8,15 @@
 
 uint16_t command_parse(struct request *request);
 
+static inline uint16_t status_before_connect(const struct nvme_queue *queue)
+{
+    return REFUSE(queue->authentication ? NVME_AUTHENTICATION_REQUIRED
+                                        : NVME_COMMAND_SEQUENCE_ERROR);
+}
+
 uint16_t fabrics_parse(struct request *request);
+/* A Connect's handler. It runs again when the queue has authenticated. */
+int fabrics_connect(struct request *request);
 uint16_t admin_parse(struct request *request);
 
 /* Admin handlers. `data` is `data_bytes` long, and theirs to fill whole. */

@@ -20,29 +20,33 @@ static bool cntlid_in_use(const struct subsystem *subsystem, uint16_t cntlid)
     return false;
 }
 
-/* Leaves it in `last_cntlid`. False if the subsystem's range is used up. */
-static bool take_cntlid(struct subsystem *subsystem)
+uint16_t controller_next_id(struct subsystem *subsystem)
 {
     for (unsigned tried = subsystem->min_cntlid; tried <= subsystem->max_cntlid; tried++) {
         if (++subsystem->last_cntlid < subsystem->min_cntlid ||
             subsystem->last_cntlid > subsystem->max_cntlid)
             subsystem->last_cntlid = subsystem->min_cntlid;
         if (!cntlid_in_use(subsystem, subsystem->last_cntlid))
-            return true;
+            return subsystem->last_cntlid;
     }
-    return false;
+    return 0;
 }
 
 struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
                                      struct nvme_queue *admin, const struct nvme_connect_data *host)
 {
-    struct controller *controller = take_cntlid(subsystem) ? calloc(1, sizeof(*controller)) : NULL;
+    uint16_t cntlid = host->cntlid;
+    if (!cntlid || cntlid == NVME_CNTLID_DYNAMIC)
+        cntlid = controller_next_id(subsystem);
+    else if (cntlid_in_use(subsystem, cntlid))
+        cntlid = 0;
+    struct controller *controller = cntlid ? calloc(1, sizeof(*controller)) : NULL;
     if (!controller)
         return NULL;
     if (tenant)
         tenant->controller_count++;
     CONTROL_CORE->placed_queues++;
-    controller->cntlid = subsystem->last_cntlid;
+    controller->cntlid = cntlid;
     controller->subsystem = subsystem;
     controller->tenant = tenant;
     controller->admin = admin;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/psk.h"
 #include "dpdk_app/nvme/request.h"
 #include "dpdk_app/nvme/subsystem.h"
 
@@ -12,6 +13,12 @@ enum {
     EVENT_NAMESPACES_CHANGED = 1 << 8, /* bits of OAES, and of feature 0Bh */
 };
 #define EVENT_DISCOVERY_CHANGED (UINT32_C(1) << 31)
+
+/* Whom a TLS handshake was between, and with which of the keyring's keys. */
+struct tls_peer {
+    struct psk_parties parties;
+    uint64_t key_serial;
+};
 
 struct nvme_queue {
     struct controller *controller; /* NULL until Connect succeeds */
@@ -27,12 +34,14 @@ struct nvme_queue {
     struct list link;  /* in its controller, for an I/O queue */
     struct core *core; /* where it runs */
     enum lane placed_lane;
+    struct authentication *authentication; /* if its Connect asked for that */
 
     /* From the transport. `hung_up` may be called from any core. */
     bool (*hung_up)(const struct nvme_queue *queue);
     struct core *(*nearest_core)(
         const struct nvme_queue *queue); /* it and its answer may be NULL */
     const struct port *port;
+    const struct tls_peer *tls; /* NULL without TLS */
     char local_address[INET6_ADDRSTRLEN];
     char peer[INET6_ADDRSTRLEN + 8];
 };
@@ -70,6 +79,9 @@ struct controller {
     } events;
 };
 
+/* The next number that no controller has, or 0 if the subsystem's range is used up. */
+uint16_t controller_next_id(struct subsystem *subsystem);
+/* It takes the number that `host` names, unless that is 0 or dynamic. NULL if there is no room. */
 struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
                                      struct nvme_queue *admin,
                                      const struct nvme_connect_data *host);

@@ -3,6 +3,7 @@
 
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/local/grant.h"
+#include "dpdk_app/nvme/authentication.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/nvme/refusals.h"
@@ -26,14 +27,19 @@ static int bad_parameter(struct request *request, size_t where)
 #define BAD_DATA_FIELD(field) \
     bad_parameter(request, PARAMETER_IN_DATA | offsetof(struct nvme_connect_data, field))
 
-static void accept_connect(struct request *request, struct controller *controller)
+static void shape_queue(struct request *request)
 {
     struct nvme_queue *queue = request->queue;
     const struct nvme_command *command = &request->command;
-    queue->controller = controller;
     queue->qid = command->connect.qid;
     queue->entries = command->connect.last_entry + 1;
     queue->flow_control = !(command->connect.attributes & NVME_CONNECT_NO_FLOW_CONTROL);
+}
+
+static void accept_connect(struct request *request, struct controller *controller)
+{
+    shape_queue(request);
+    request->queue->controller = controller;
     controller->heard_ns = CONTROL_CORE->now_ns;
     request->result = controller->cntlid;
 }
@@ -41,8 +47,6 @@ static void accept_connect(struct request *request, struct controller *controlle
 static int connect_admin_queue(struct request *request, struct subsystem *subsystem,
                                struct tenant *tenant, const struct nvme_connect_data *data)
 {
-    if (data->cntlid != NVME_CNTLID_DYNAMIC)
-        return BAD_DATA_FIELD(cntlid);
     struct controller *controller = controller_create(subsystem, tenant, request->queue, data);
     if (!controller)
         return NVME_CONNECT_CONTROLLER_BUSY;
@@ -110,13 +114,60 @@ static int connect_by_token(struct request *request, struct subsystem *subsystem
     return status;
 }
 
+/* Nothing is said of the host's controllers until it has shown who it is. */
+static int ask_for_proof(struct request *request, struct subsystem *subsystem,
+                         const struct nvme_connect_data *data)
+{
+    if (request->queue->authentication) /* the key that it proved has just been replaced */
+        return NVME_AUTHENTICATION_REQUIRED;
+    uint16_t cntlid = request->command.connect.qid ? data->cntlid : controller_next_id(subsystem);
+    if (!cntlid || !authentication_begin(request, cntlid))
+        return NVME_CONNECT_CONTROLLER_BUSY;
+    shape_queue(request);
+    request->result = NVME_CONNECT_AUTHENTICATE | cntlid;
+    return NVME_SUCCESS;
+}
+
+static int connect_host(struct request *request, struct subsystem *subsystem,
+                        const struct nvme_connect_data *data)
+{
+    const struct nvme_queue *queue = request->queue;
+    bool discovery = subsystem == discovery_subsystem;
+    struct tenant *tenant = discovery ? NULL : subsystem_admits(subsystem, data->host_nqn);
+    const char *complaint = refusal_of_channel(queue, subsystem, data->host_nqn);
+    if (!discovery && !tenant) {
+        log_line("refused %s: %s admits no tenant that lists host %s", queue->peer, subsystem->nqn,
+                 data->host_nqn);
+        return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    if (complaint) {
+        log_line("refused %s: host %s at %s: %s", queue->peer, data->host_nqn, subsystem->nqn,
+                 complaint);
+        return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    if (tenant && tenant->mediated_only) {
+        log_line("refused %s: tenant \"%s\" has a policy, so it may use only the mediated path",
+                 queue->peer, tenant->name);
+        return REFUSE(NVME_CONNECT_INVALID_HOST);
+    }
+    struct failure why;
+    if (!standby_check(subsystem, &why)) {
+        log_line("refused %s: %s", queue->peer, why.text);
+        return NVME_CONNECT_CONTROLLER_BUSY;
+    }
+    const struct allowed_host *host = subsystem_find_host(subsystem, data->host_nqn);
+    if (host && host->keys.dhchap && !authentication_proved(queue, host->keys.dhchap))
+        return ask_for_proof(request, subsystem, data);
+    if (request->command.connect.qid == 0)
+        return connect_admin_queue(request, subsystem, tenant, data);
+    return connect_io_queue(request, subsystem, data);
+}
+
 static int connect_queue(struct request *request)
 {
     const struct nvme_command *command = &request->command;
     const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
     const struct nvme_queue *queue = request->queue;
-    if (queue->controller)
-        return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
     if (command->connect.format != 0)
         return REFUSE(NVME_CONNECT_INCOMPATIBLE_FORMAT);
     if (command->connect.last_entry == 0 || command->connect.last_entry >= MAX_QUEUE_ENTRIES)
@@ -133,36 +184,27 @@ static int connect_queue(struct request *request)
         /* It may yet be created, and Linux deletes a controller that is told not to retry. */
         return BAD_DATA_FIELD(subsystem_nqn) & NVME_STATUS_MASK;
     }
+    if (!command->connect.qid && !queue->authentication && data->cntlid != NVME_CNTLID_DYNAMIC)
+        return BAD_DATA_FIELD(cntlid);
     if (!discovery && strcmp(data->host_nqn, SHARED_HOST_NQN) == 0)
         return connect_by_token(request, subsystem, data);
-    struct tenant *tenant = discovery ? NULL : subsystem_admits(subsystem, data->host_nqn);
-    if (!discovery && !tenant) {
-        log_line("refused %s: %s admits no tenant that lists host %s", queue->peer, subsystem->nqn,
-                 data->host_nqn);
-        return REFUSE(NVME_CONNECT_INVALID_HOST);
-    }
-    if (tenant && tenant->mediated_only) {
-        log_line("refused %s: tenant \"%s\" has a policy, so it may use only the mediated path",
-                 queue->peer, tenant->name);
-        return REFUSE(NVME_CONNECT_INVALID_HOST);
-    }
-    struct failure why;
-    if (!standby_check(subsystem, &why)) {
-        log_line("refused %s: %s", queue->peer, why.text);
-        return NVME_CONNECT_CONTROLLER_BUSY;
-    }
-    if (command->connect.qid == 0)
-        return connect_admin_queue(request, subsystem, tenant, data);
-    return connect_io_queue(request, subsystem, data);
+    return connect_host(request, subsystem, data);
+}
+
+int fabrics_connect(struct request *request)
+{
+    int status = connect_queue(request);
+    if (status)
+        refusals_note(request, (uint16_t)status);
+    return status;
 }
 
 static int answer_connect(struct request *request)
 {
-    int status = connect_queue(request);
     /* A queue that has connected before may be on a data core by now. */
-    if (status > 0 && !request->queue->controller)
-        refusals_note(request, (uint16_t)status);
-    return status;
+    if (request->queue->controller || request->queue->authentication)
+        return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
+    return fabrics_connect(request);
 }
 
 static int get_property(struct request *request)
@@ -234,8 +276,11 @@ uint16_t fabrics_parse(struct request *request)
         request->data_bytes = sizeof(struct nvme_connect_data);
         return NVME_SUCCESS;
     }
+    if (queue->authentication &&
+        (type == NVME_FABRICS_AUTHENTICATION_SEND || type == NVME_FABRICS_AUTHENTICATION_RECEIVE))
+        return authentication_parse(request);
     if (!queue->controller)
-        return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
+        return status_before_connect(queue);
     if (queue->qid || (type != NVME_FABRICS_PROPERTY_GET && type != NVME_FABRICS_PROPERTY_SET))
         return REFUSE(NVME_INVALID_OPCODE);
     request->handler = type == NVME_FABRICS_PROPERTY_GET ? get_property : set_property;

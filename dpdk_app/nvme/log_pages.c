@@ -15,7 +15,10 @@ enum {
     EFFECTS_IO_OFFSET = 1024,
     ADDRESS_FAMILY_IPV4 = 1,
     ADDRESS_FAMILY_IPV6 = 2,
-    TREQ_NO_TLS_NEEDED_AND_OPTIONAL_FLOW_CONTROL = 2 | 4,
+    TREQ_TLS_NEEDED = 1,
+    TREQ_NO_TLS_NEEDED = 2,
+    TREQ_OPTIONAL_FLOW_CONTROL = 4,
+    SECURITY_TLS_1_3 = 2,
 };
 
 struct view {
@@ -111,7 +114,6 @@ static uint64_t discovery_log(const struct view *view, const struct nvme_queue *
     struct nvme_discovery_header header = {.genctr = discovery_generation};
     struct nvme_discovery_entry entry = {.trtype = NVME_TRANSPORT_TCP,
                                          .subtype = NVME_SUBTYPE_NVM,
-                                         .treq = TREQ_NO_TLS_NEEDED_AND_OPTIONAL_FLOW_CONTROL,
                                          .cntlid = NVME_CNTLID_DYNAMIC,
                                          .asqsz = MAX_QUEUE_ENTRIES};
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
@@ -119,8 +121,13 @@ static uint64_t discovery_log(const struct view *view, const struct nvme_queue *
             continue;
         memcpy(entry.subnqn, subsystem->nqn, sizeof(entry.subnqn));
         for (unsigned i = 0; i < MAX_PORTS; i++) {
-            if (describe_port(&entry, subsystem->ports[i], asker))
-                put(view, sizeof(header) + header.numrec++ * sizeof(entry), &entry, sizeof(entry));
+            if (!describe_port(&entry, subsystem->ports[i], asker))
+                continue;
+            bool tls =
+                subsystem_needs_tls(subsystem, subsystem->ports[i], asker->controller->host_nqn);
+            entry.treq = TREQ_OPTIONAL_FLOW_CONTROL | (tls ? TREQ_TLS_NEEDED : TREQ_NO_TLS_NEEDED);
+            entry.tsas[0] = tls ? SECURITY_TLS_1_3 : 0;
+            put(view, sizeof(header) + header.numrec++ * sizeof(entry), &entry, sizeof(entry));
         }
     }
     put(view, 0, &header, sizeof(header));

@@ -38,7 +38,26 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
                       "let the host retry; if this lasts, check the target's log and its memory"},
     [REFUSED_OTHERWISE] = {"other", "the target cannot accept that form of Connect",
                            "look its status up in the NVMe over Fabrics specification"},
+    [REFUSED_KEY] = {"dhchap", "DH-HMAC-CHAP failed; the target's log says how",
+                     "give the host the keys in its `dhchap_key_file` and `dhchap_ctrl_key_file`"},
+    [REFUSED_PSK] = {"tls_handshake", "its TLS handshake failed; the target's log says how",
+                     "give the host the key in its `psk_file`"},
+    [REFUSED_CHANNEL] = {"tls_needed", "it did not come over TLS with its own key",
+                         "connect with TLS, and the key in the host's `psk_file`"},
 };
+
+const char *refusal_of_channel(const struct nvme_queue *queue, const struct subsystem *subsystem,
+                               const char *host_nqn)
+{
+    if (!queue->tls)
+        return subsystem_needs_tls(subsystem, queue->port, host_nqn) ? "it must use TLS" : NULL;
+    const struct psk_parties *parties = &queue->tls->parties;
+    if (strcmp(parties->host_nqn, host_nqn) != 0 ||
+        strcmp(parties->subsystem_nqn, subsystem->nqn) != 0)
+        return "its TLS key is for another host or subsystem";
+    const struct named_key *key = subsystem_find_psk(subsystem->nqn, host_nqn);
+    return key && key->serial == queue->tls->key_serial ? NULL : "its TLS key has been replaced";
+}
 
 static enum refusal_cause cause_in_command(uint16_t offset)
 {
@@ -58,13 +77,18 @@ static enum refusal_cause cause_in_data(uint16_t offset, const struct nvme_conne
                                                  : REFUSED_UNKNOWN_SUBSYSTEM;
 }
 
-static enum refusal_cause cause_in_host(const struct nvme_connect_data *data)
+static enum refusal_cause cause_in_host(const struct nvme_queue *queue,
+                                        const struct nvme_connect_data *data)
 {
+    const struct subsystem *subsystem = subsystem_by_nqn(data->subsystem_nqn);
+    if (subsystem == discovery_subsystem)
+        return REFUSED_CHANNEL;
     if (strcmp(data->host_nqn, SHARED_HOST_NQN) == 0)
         return REFUSED_TOKEN;
-    const struct subsystem *subsystem = subsystem_by_nqn(data->subsystem_nqn);
-    const struct tenant *tenant = subsystem ? subsystem_admits(subsystem, data->host_nqn) : NULL;
-    return tenant && tenant->mediated_only ? REFUSED_BY_POLICY : REFUSED_UNLISTED_HOST;
+    if (!subsystem_admits(subsystem, data->host_nqn))
+        return REFUSED_UNLISTED_HOST;
+    return refusal_of_channel(queue, subsystem, data->host_nqn) ? REFUSED_CHANNEL
+                                                                : REFUSED_BY_POLICY;
 }
 
 static bool is_standby_for(const char *nqn)
@@ -82,7 +106,9 @@ static enum refusal_cause cause_of(const struct request *request, uint16_t statu
         return request->result > UINT16_MAX ? cause_in_data((uint16_t)request->result, data)
                                             : cause_in_command((uint16_t)request->result);
     case NVME_CONNECT_INVALID_HOST:
-        return cause_in_host(data);
+        return cause_in_host(request->queue, data);
+    case NVME_AUTHENTICATION_REQUIRED:
+        return REFUSED_KEY;
     case NVME_COMMAND_SEQUENCE_ERROR:
         return REFUSED_OUT_OF_ORDER;
     case NVME_CONNECT_CONTROLLER_BUSY:
@@ -107,11 +133,18 @@ static bool same_subject(const struct refusal_subject *one, const struct refusal
 void refusals_note(const struct request *request, uint16_t status)
 {
     const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
-    struct refusal_subject subject = {.cause = cause_of(request, status)};
-    copy_nqn(subject.host_nqn, data->host_nqn);
-    copy_nqn(subject.subsystem_nqn, data->subsystem_nqn);
+    refusals_add(cause_of(request, status), status, request->queue, data->host_nqn,
+                 data->subsystem_nqn);
+}
+
+void refusals_add(enum refusal_cause cause, uint16_t status, const struct nvme_queue *queue,
+                  const char *host_nqn, const char *subsystem_nqn)
+{
+    struct refusal_subject subject = {.cause = cause};
+    copy_nqn(subject.host_nqn, host_nqn);
+    copy_nqn(subject.subsystem_nqn, subsystem_nqn);
     /* A host that retries from port after port must not crowd the others out. */
-    const char *peer = request->queue->peer, *port = strrchr(peer, ':');
+    const char *peer = queue->peer, *port = strrchr(peer, ':');
     memcpy(subject.address, peer, port ? (size_t)(port - peer) : strlen(peer));
 
     unsigned place = 0;

@@ -19,6 +19,9 @@ enum refusal_cause {
     REFUSED_STANDBY,
     REFUSED_BUSY,
     REFUSED_OTHERWISE,
+    REFUSED_KEY,
+    REFUSED_PSK,
+    REFUSED_CHANNEL,
     REFUSAL_CAUSE_COUNT,
 };
 
@@ -47,3 +50,10 @@ extern struct refusals refusals;
 
 /* For a Connect that ends with `status`, and whose `result` is set. */
 void refusals_note(const struct request *request, uint16_t status);
+/* The NQNs are as the host gave them. */
+void refusals_add(enum refusal_cause cause, uint16_t status, const struct nvme_queue *queue,
+                  const char *host_nqn, const char *subsystem_nqn);
+
+/* Why this queue's TLS, or its lack of it, will not do for that host. NULL if it will. */
+const char *refusal_of_channel(const struct nvme_queue *queue, const struct subsystem *subsystem,
+                               const char *host_nqn);

@@ -16,9 +16,10 @@ enum request_state {
     REQUEST_RUNNABLE,     /* its turn, or room on the device */
     REQUEST_NEEDS_RANGE,  /* overlapping I/O to finish */
     REQUEST_IN_BACKEND,
-    REQUEST_NEEDS_EVENT, /* an asynchronous event */
-    REQUEST_SENDING,     /* its turn to send data */
-    REQUEST_REPLYING,    /* its turn to complete */
+    REQUEST_NEEDS_EVENT,     /* an asynchronous event */
+    REQUEST_NEEDS_HANDSHAKE, /* the control core's arithmetic */
+    REQUEST_SENDING,         /* its turn to send data */
+    REQUEST_REPLYING,        /* its turn to complete */
 };
 
 /* A handler's result besides a status. */

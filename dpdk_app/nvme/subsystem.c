@@ -213,6 +213,34 @@ struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *h
     return host ? host->tenant : subsystem->guest;
 }
 
+const struct named_key *subsystem_find_psk(const char *nqn, const char *host_nqn)
+{
+    bool anywhere = strcmp(nqn, NVME_DISCOVERY_NQN) == 0;
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        const struct allowed_host *host = anywhere || strcmp(subsystem->nqn, nqn) == 0
+                                              ? subsystem_find_host(subsystem, host_nqn)
+                                              : NULL;
+        if (host && host->keys.psk)
+            return host->keys.psk;
+    }
+    return NULL;
+}
+
+bool subsystem_needs_tls(const struct subsystem *subsystem, const struct port *port,
+                         const char *host_nqn)
+{
+    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
+    return subsystem->tls_only[port->index] || (host && host->keys.psk);
+}
+
+void subsystem_set_keys(struct allowed_host *host, struct host_keys keys)
+{
+    bool changes_log = !host->keys.psk != !keys.psk;
+    host->keys = keys;
+    if (changes_log)
+        discovery_changed();
+}
+
 void subsystem_drop_host(struct allowed_host *host)
 {
     list_remove(&host->link);
@@ -223,6 +251,7 @@ void subsystem_drop_host(struct allowed_host *host)
 void subsystem_drop_port(struct subsystem *subsystem, const struct port *port)
 {
     subsystem->ports[port->index] = NULL;
+    subsystem->tls_only[port->index] = false;
     discovery_changed();
 }
 

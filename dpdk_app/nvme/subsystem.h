@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "common/nvme.h"
+#include "dpdk_app/auth/keyring.h"
 #include "dpdk_app/backend/volume.h"
 #include "dpdk_app/sched/tenant.h"
 
@@ -28,8 +29,14 @@ struct namespace_entry {
     uint64_t eui64; /* or 0 */
 };
 
+/* Each may be NULL. A host that has `dhchap` or `psk` must show it. */
+struct host_keys {
+    const struct named_key *dhchap, *controller, *psk;
+};
+
 struct allowed_host {
     struct list link;
+    struct host_keys keys;
     struct tenant *tenant;
     char nqn[NVME_NQN_FIELD_BYTES];
 };
@@ -42,6 +49,7 @@ struct subsystem {
     struct list hosts;
     struct tenant *guest; /* set if unlisted hosts are admitted */
     const struct port *ports[MAX_PORTS];
+    bool tls_only[MAX_PORTS];
     struct list controllers;
     bool local_tenants[MAX_TENANTS + 1]; /* by number: those that the agent may let in */
     uint16_t min_cntlid, max_cntlid, last_cntlid;
@@ -79,7 +87,8 @@ bool subsystem_add_host(struct subsystem *subsystem, const char *host_nqn, struc
 void subsystem_set_guest(struct subsystem *subsystem, struct tenant *guest);
 void subsystem_add_port(struct subsystem *subsystem, const struct port *port);
 struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn);
-/* These two disconnect nobody. */
+/* These three disconnect nobody. */
+void subsystem_set_keys(struct allowed_host *host, struct host_keys keys);
 void subsystem_drop_host(struct allowed_host *host);
 void subsystem_drop_port(struct subsystem *subsystem, const struct port *port);
 
@@ -92,6 +101,11 @@ struct namespace_entry *namespace_of_volume(const struct volume *volume,
 
 /* The tenant that a host is in this subsystem, or NULL if it may not attach. */
 struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn);
+
+/* For discovery, it is the first that the host has anywhere. NULL if it has none. */
+const struct named_key *subsystem_find_psk(const char *nqn, const char *host_nqn);
+bool subsystem_needs_tls(const struct subsystem *subsystem, const struct port *port,
+                         const char *host_nqn);
 
 static inline struct namespace_entry *subsystem_namespace(const struct subsystem *subsystem,
                                                           uint32_t nsid)

@@ -96,6 +96,13 @@ PathOption = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
 Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
+HostKey = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The host's DH-HMAC-CHAP key, for TCP.")
+]
+CtrlKey = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The key that the target must prove it has.")
+]
+Psk = Annotated[str | None, typer.Option(metavar="FILE", help="Use TLS, with this key.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -198,6 +205,9 @@ def perf(
     lane: LaneOption = None,
     path: PathOption = None,
     force: Force = False,
+    dhchap_key_file: HostKey = None,
+    dhchap_ctrl_key_file: CtrlKey = None,
+    psk_file: Psk = None,
     port: Annotated[
         str | None, typer.Option(metavar="DEVICE", help="Bypass the kernel, on this DPDK port.")
     ] = None,
@@ -223,7 +233,8 @@ def perf(
             )
         own_port, path = port_of(port, source, gateway, vlan, mtu), DataPath.TCP
     off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
-    connection = Connection(url, hostnqn, lane, path, stock, digests, window, off)
+    key_files = dhchap_key_file, dhchap_ctrl_key_file, psk_file
+    connection = Connection(url, hostnqn, lane, path, stock, digests, window, off, *key_files)
     workloads = [
         Workload(
             f"job{job}",
@@ -260,6 +271,9 @@ def cp(
     lane: LaneOption = None,
     path: PathOption = None,
     force: Force = False,
+    dhchap_key_file: HostKey = None,
+    dhchap_ctrl_key_file: CtrlKey = None,
+    psk_file: Psk = None,
 ) -> None:
     """Copy a file to the start of a volume, or a volume to a file."""
     from_volume, to_volume = (bool(re.match(r"[\w+.-]+://", each)) for each in (source, dest))
@@ -268,7 +282,16 @@ def cp(
             "one of SOURCE and DEST must be a file, and the other an nvme+tcp:// URL"
         )
     url, file = (dest, source) if to_volume else (source, dest)
-    connection = Connection(url, hostnqn, lane, path, digests=digests)
+    connection = Connection(
+        url,
+        hostnqn,
+        lane,
+        path,
+        digests=digests,
+        dhchap_key_file=dhchap_key_file,
+        dhchap_ctrl_key_file=dhchap_ctrl_key_file,
+        psk_file=psk_file,
+    )
     job = {"connection": connection, "to_volume": to_volume, "force": force}
     if size is not None:
         job["size"] = size_of("--size", size)

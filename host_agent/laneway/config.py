@@ -1,6 +1,7 @@
 """Reads a configuration file, and says what is wrong with it: the file, the key and the remedy."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from laneway import spdk_config
+from laneway import keys, spdk_config
 from laneway.config_checks import Problem, check, check_for_serving
 from laneway.errors import LanewayError, printable
 from laneway.schema import (
@@ -74,8 +75,6 @@ def locate(document: Any, location: tuple[int | str, ...]) -> str:
 def explain_unknown_key(location: tuple[int | str, ...]) -> str:
     *outer, key = (step for step in location if isinstance(step, str))
     table = TABLES[outer[-1]] if outer else Config
-    if key in table.not_implemented:
-        return "is not implemented in this release; remove it"
     if outer and key in Config.model_fields and key not in TABLES:
         return "is a top-level key; move it above the first [[table]]"
     if guesses := difflib.get_close_matches(key, table.model_fields, n=1, cutoff=0.7):
@@ -115,6 +114,10 @@ def read_text(path: Path) -> str:
 def read_document(path: Path) -> dict[str, Any]:
     """No TOML begins as a JSON object does, so such a file is SPDK's."""
     text = read_text(path)
+    if inline := keys.INLINE_KEY.search(re.sub(r"(?m)^[ \t]*#.*", "", text)):
+        # Any later message might quote it.
+        line_number = inline.string.count("\n", 0, inline.start()) + 1
+        raise ConfigError(path, [(f"line {line_number}", keys.INLINE_REMEDY)])
     try:
         return (
             {"spdk_config": str(path.absolute())}
@@ -148,9 +151,13 @@ def load(path: Path, to_serve: bool = True) -> Config:
     return config
 
 
+def describe_host(host: Host) -> str:
+    return host.nqn + "".join(f" with {key} {path}" for key, path in host.key_files.items())
+
+
 def summary(config: Config) -> list[str]:
     """What the file was understood to say."""
-    lines = [f"listener {listener.address}" for listener in config.listener]
+    lines = [f"listener {each.address}" + ", TLS only" * each.tls for each in config.listener]
     if config.spdk_config:
         count = len(spdk_calls(config))
         lines.append(f"{count} calls from {config.spdk_config}, which only `serve` can try")
@@ -168,7 +175,7 @@ def summary(config: Config) -> list[str]:
         ]
         lines.append(f"volume {volume.name}: {', '.join(facts)}")
     for tenant in config.tenant:
-        hosts = ", ".join(host.nqn for host in tenant.hosts) or "no host"
+        hosts = ", ".join(map(describe_host, tenant.hosts)) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
         facts += [f"weight {tenant.weight}"] * (tenant.weight != 1)
         facts += [f"at most {tenant.max_iops} IOPS"] * bool(tenant.max_iops)

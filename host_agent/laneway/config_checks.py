@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
-from laneway import paths, plugin_backends
+from laneway import keys, paths, plugin_backends
 from laneway.local_access import uid_of
 from laneway.schema import (
     ANYONE,
@@ -219,6 +219,23 @@ def check_policy(tenant: Tenant, config: Config) -> Iterator[Problem]:
             yield f"{where}: ranges {number}", f"must be whole blocks of {block_size} bytes"
 
 
+def check_keys(config: Config) -> Iterator[Problem]:
+    hosts = [(tenant, host) for tenant in config.tenant for host in tenant.hosts]
+    for tenant, host in hosts:
+        if host.dhchap_ctrl_key_file and not host.dhchap_key_file:
+            yield key_of(tenant, "hosts"), f"{host.nqn} needs dhchap_key_file too; add that"
+    for (tenant, host), (_, other) in repeats(hosts, lambda pair: (pair[0].name, pair[1].nqn)):
+        if host != other:
+            yield key_of(tenant, "hosts"), f"{host.nqn} is there twice, with other keys; keep one"
+
+
+def check_key_files(tenant: Tenant) -> Iterator[Problem]:
+    for number, host in enumerate(tenant.hosts, start=1):
+        for key, path in host.key_files.items():
+            if fault := keys.fault_of(path, keys.FORMATS[key]):
+                yield key_of(tenant, f"hosts {number}: {key}"), fault
+
+
 def check_port(port: Port, config: Config) -> Iterator[Problem]:
     for key in ("gateway", "vlan", "trust_dscp"):
         if getattr(port, key) and not port.addresses:
@@ -271,6 +288,7 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
         if volume.backend == "file" and volume.path:
             yield from check_file(volume, volume.path)
     for tenant in config.tenant:
+        yield from check_key_files(tenant)
         for user in tenant.users:
             if uid_of(user) is None:
                 yield (
@@ -290,6 +308,7 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_classifiers(config)
     yield from check_wiring(config)
     yield from check_listeners(config)
+    yield from check_keys(config)
     yield from plugin_backends.check(config)
     tenants = {tenant.name: tenant for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):

@@ -107,7 +107,9 @@ class Difference:
                 yield key_of(tenant, "name"), "is that of a tenant that RPC made; rename one"
         for number, listener in enumerate(self.new.listener, start=1):
             for old in self.old.listener:
-                if old != listener and overlap(listener.address, old.address, self.new):
+                if old.address == listener.address and old.tls != listener.tls:
+                    yield f"listener {number}: tls", RESTART
+                elif old != listener and overlap(listener.address, old.address, self.new):
                     yield f"listener {number}: address", f"overlaps {old.address}; {TWO_RELOADS}"
 
     def host_clashes(self) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from laneway import paths
 
 LIBRARY_NAME = "liblaneway.so.0"
 LANES = {"latency": 1, "throughput": 2}
+NO_RECONNECT = 1 << 3
 
 
 class Options(c.Structure):
@@ -22,6 +23,9 @@ class Options(c.Structure):
         ("timeout_ms", c.c_uint32),
         ("buffer_bytes", c.c_uint64),
         ("without", c.c_uint64),
+        ("dhchap_key_file", c.c_char_p),
+        ("dhchap_ctrl_key_file", c.c_char_p),
+        ("psk_file", c.c_char_p),
     )
 
 

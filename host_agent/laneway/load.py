@@ -34,6 +34,9 @@ class Connection:
     digests: bool = False
     window_size: int | None = None
     without: Mechanism | None = None
+    dhchap_key_file: str | None = None
+    dhchap_ctrl_key_file: str | None = None
+    psk_file: str | None = None
 
 
 @dataclass(frozen=True)

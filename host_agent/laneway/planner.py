@@ -4,11 +4,12 @@ import errno
 from collections.abc import Iterator
 from functools import partial
 
+from laneway import keys
 from laneway.config_checks import key_of
 from laneway.creation import volume_call
 from laneway.difference import Difference, wanted_bytes
 from laneway.identity import Namespace
-from laneway.rpc import Rpc
+from laneway.rpc import NULL, Rpc
 from laneway.schema import ANYONE, DISCOVERY_NQN, GUEST, Address, Tenant
 from laneway.steps import Action, Step
 from laneway.units import format_size
@@ -58,14 +59,16 @@ class Planner:
 
     def listener_call(self, verb: str, nqn: str, address: Address) -> Action:
         place = {"trtype": "TCP", "traddr": str(address.host), "trsvcid": str(address.port)}
-        return self.call(f"nvmf_subsystem_{verb}_listener", nqn=nqn, listen_address=place)
+        secure = (verb == "add" and self.wanted.listeners[nqn, address]) or None
+        method = f"nvmf_subsystem_{verb}_listener"
+        return self.call(method, nqn=nqn, listen_address=place, secure_channel=secure)
 
-    def host_call(self, nqn: str, host: str, tenant: str | None) -> Action:
+    def host_call(self, nqn: str, host: str, tenant: str | None, /, **names: str) -> Action:
         """Without a tenant, it removes the host."""
         if host == ANYONE:
             return self.call("nvmf_subsystem_allow_any_host", nqn=nqn, allow_any_host=bool(tenant))
         verb = "add" if tenant else "remove"
-        return self.call(f"nvmf_subsystem_{verb}_host", nqn=nqn, host=host, tenant=tenant)
+        return self.call(f"nvmf_subsystem_{verb}_host", nqn=nqn, host=host, tenant=tenant, **names)
 
     def host_text(self, verb: str, nqn: str, host: str, tenant: str) -> str:
         who = "any host" if host == ANYONE else f'host {host}, of "{tenant}",'
@@ -165,9 +168,50 @@ class Planner:
             if (other := self.running.hosts.get(key)) == tenant:
                 continue
             if other:
-                yield Step(self.host_call(*key, None), self.host_call(*key, other), where=where)
+                restore = self.host_call(*key, other, **self.running.host_keys.get(key, {}))
+                yield Step(self.host_call(*key, None), restore, where=where)
+            admit = self.host_call(*key, tenant, **self.keys_after(key))
             text = self.host_text("admit", *key, tenant)
-            yield Step(self.host_call(*key, tenant), self.host_call(*key, None), text, where)
+            yield Step(admit, self.host_call(*key, None), text, where)
+
+    def keys_after(self, place: tuple[str, str]) -> dict[str, str]:
+        """A key that RPC gave a host stays, unless the file names one for that use."""
+        had = self.running.host_keys.get(place, {})
+        kept = {use: name for use, name in had.items() if not name.startswith(keys.OWN_PREFIX)}
+        return kept | self.wanted.host_keys.get(place, {})
+
+    def wanted_keys(self) -> set[str]:
+        return {name for names in self.wanted.host_keys.values() for name in names.values()}
+
+    def add_keys(self) -> Iterator[Step]:
+        for name in sorted(self.wanted_keys() - self.running.keyring):
+            yield Step(
+                self.call("keyring_file_add_key", name=name, path=keys.path_of(name)),
+                self.call("keyring_file_remove_key", name=name),
+                where="tenant: hosts",
+            )
+
+    def change_keys(self) -> Iterator[Step]:
+        for place, tenant in self.wanted.hosts.items():
+            names = self.keys_after(place)
+            stays = self.running.hosts.get(place) == tenant
+            if stays and names != self.running.host_keys.get(place, {}):
+                params: dict[str, object] = {"nqn": place[0], "host": place[1], "psk": NULL}
+                do = self.call("nvmf_subsystem_set_keys", **params | names)
+                yield Step(do, text=self.host_text("change the keys of", *place, tenant))
+
+    def remove_keys(self) -> Iterator[Step]:
+        def remove_if_unused(name: str) -> None:
+            listed = self.rpc.call("keyring_get_keys")
+            if any(key["name"] == name and key["refcnt"] == 1 for key in listed):
+                self.rpc.call("keyring_file_remove_key", name=name)
+
+        made = {
+            keys.path_of(name) for each in self.made.host_keys.values() for name in each.values()
+        }
+        for name in sorted(self.running.keyring - self.wanted_keys()):
+            if name.startswith(keys.OWN_PREFIX) and keys.path_of(name) in made:
+                yield Step(partial(remove_if_unused, name))
 
     def set_local_tenants(self, adding: bool) -> Iterator[Step]:
         for nqn in self.made.serials | self.wanted.serials:
@@ -235,6 +279,7 @@ class Planner:
         """What can fail. Listeners are first: a taken port stops it before a file is made."""
         return [
             *self.add_listeners(for_discovery=True),
+            *self.add_keys(),
             *self.add_tenants(),
             *self.add_volumes(),
             *self.grow_volumes(preparing=True),
@@ -251,6 +296,8 @@ class Planner:
             *self.grow_volumes(preparing=False),
             *self.change_tenants(),
             *self.set_local_tenants(adding=False),
+            *self.change_keys(),
             *self.remove_the_rest(),
+            *self.remove_keys(),
             *self.remove_tenants(),
         ]

@@ -10,6 +10,7 @@ from laneway import paths
 from laneway.errors import LanewayError
 
 TIMEOUT_S = 60
+NULL = object()  # for a parameter that is sent as null
 
 
 class RpcError(LanewayError):
@@ -63,7 +64,7 @@ class Rpc:
 
     def call(self, method: str, /, *descriptors: int, **params: object) -> Any:
         """Parameters that are None are left out."""
-        given = {key: value for key, value in params.items() if value is not None}
+        given = {k: None if v is NULL else v for k, v in params.items() if v is not None}
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": given}
         try:
             text = json.dumps(request).encode()

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 from pydantic import (
@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from laneway import paths
+from laneway import keys, paths
 from laneway.units import parse_rate, parse_size
 
 DEFAULT_PORT = 4420
@@ -250,8 +250,6 @@ Identifier = Annotated[UUID, PlainValidator(to_identifier), PlainSerializer(str)
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-    # Keys that are reserved for features that this release lacks.
-    not_implemented: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -270,11 +268,18 @@ class Table(BaseModel):
 
 class Listener(Table):
     address: Annotated[Address, PlainValidator(to_address), PlainSerializer(str)]
+    tls: StrictBool = False
 
 
 class Host(Table):
-    not_implemented = ("dhchap_key_file", "psk_file")
     nqn: Nqn
+    dhchap_key_file: FilePath | None = None
+    dhchap_ctrl_key_file: FilePath | None = None
+    psk_file: FilePath | None = None
+
+    @property
+    def key_files(self) -> dict[str, Path]:
+        return {key: path for key in keys.FORMATS if (path := getattr(self, key))}
 
 
 def to_host(value: object) -> object:

@@ -253,7 +253,12 @@ def connect_lines(served: layout.Layout) -> Iterator[str]:
             continue
         command = ["nvme", "connect", "-t", "tcp", "-a", reachable_host(address)]
         command += ["-s", str(address.port), "-n", nqn]
-        command += ["-q", hosts[nqn]] if nqn in hosts and (nqn, ANYONE) not in served.hosts else []
+        host = hosts.get(nqn) if (nqn, ANYONE) not in served.hosts else None
+        uses = served.host_keys.get((nqn, host or ""), {})
+        command += ["-q", host] if host else []
+        command += ["--dhchap-secret", "HOST_KEY"] * ("dhchap_key" in uses)
+        command += ["--dhchap-ctrl-secret", "CTRL_KEY"] * ("dhchap_ctrlr_key" in uses)
+        command += ["--tls"] * ("psk" in uses or served.listeners[nqn, address])
         note = "" if nqn in hosts else ", which admits no host until its tenants list one"
         yield f"{shlex.join(command)}  # volume {name}{note}"
 

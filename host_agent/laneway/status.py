@@ -95,6 +95,7 @@ def tenant_row(tenant: Status) -> list[object]:
 def host_row(controller: Status) -> list[object]:
     kind = "laneway" if controller["extension"] else "stock"
     how = f"tcp, {kind}" if controller["path"] == "tcp" else controller["path"]
+    how += ", authenticated" * controller["dhchap"] + ", TLS" * controller["tls"]
     tenant, subsystem = controller["tenant"] or "(discovery)", controller["nqn"].rpartition(":")[2]
     return [controller["hostnqn"] or "(local)", controller["peer"], tenant, subsystem, how]
 

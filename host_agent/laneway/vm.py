@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import typer
 
-from laneway import broker, paths
+from laneway import broker, keys, paths
 from laneway.errors import LanewayError, printable
 from laneway.local_access import FOR_VM, Wish
 from laneway.schema import DEFAULT_PORT
@@ -43,7 +43,7 @@ def wish_for(url: str, host_nqn: str | None, region_bytes: int) -> Wish:
         query = {key.lower(): value for key, value in parse_qsl(parts.query)}
         name, nsid = unquote(parts.path.strip("/")), int(query.pop("nsid", 0))
         host_nqn = host_nqn or query.get("hostnqn") or os.environ.get("LANEWAY_HOSTNQN", "")
-        known = query.keys() <= {"hostnqn", "lane", "path"} and 0 <= nsid < 2**32
+        known = query.keys() <= {"hostnqn", "lane", "path", *keys.FORMATS} and 0 <= nsid < 2**32
         if parts.scheme == "nvme+tcp" and parts.hostname and name and known:
             place = addresses_of(parts.hostname), parts.port or DEFAULT_PORT
             return Wish(FOR_VM, True, *place, name, nsid, host_nqn, region_bytes)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from laneway import units
-from laneway.liblaneway import LANES, Completion, Info, Options, last_error, library
+from laneway.liblaneway import LANES, NO_RECONNECT, Completion, Info, Options, last_error, library
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer as AnyBuffer
@@ -41,6 +41,10 @@ def c_text(text: str | None) -> bytes | None:
     if text and "\0" in text:
         raise ValueError(f"{text!r} has a null character")
     return None if text is None else text.encode()
+
+
+def c_path(path: str | os.PathLike[str] | None) -> bytes | None:
+    return None if path is None else c_text(os.fspath(path))
 
 
 def bytes_of(buffer: Buffer, *, writable: bool = False) -> Bytes:
@@ -201,6 +205,10 @@ class Volume:
         queue_depth: int = 128,
         timeout_s: float = 30,
         buffer_bytes: int | str = "48MiB",
+        dhchap_key_file: str | os.PathLike[str] | None = None,
+        dhchap_ctrl_key_file: str | os.PathLike[str] | None = None,
+        psk_file: str | os.PathLike[str] | None = None,
+        reconnect: bool = True,
     ) -> None:
         if not 1 <= queue_depth <= MAX_QUEUE_DEPTH:
             raise ValueError(f"queue_depth must be from 1 to {MAX_QUEUE_DEPTH}")
@@ -214,6 +222,10 @@ class Volume:
             queue_depth=queue_depth,
             timeout_ms=math.ceil(timeout_s * 1000),
             buffer_bytes=units.parse_size(str(buffer_bytes)),
+            flags=0 if reconnect else NO_RECONNECT,
+            dhchap_key_file=c_path(dhchap_key_file),
+            dhchap_ctrl_key_file=c_path(dhchap_ctrl_key_file),
+            psk_file=c_path(psk_file),
         )
         session, info = Session(url, options), Info(c.sizeof(Info))
         library().laneway_get_info(session.handle, c.byref(info))

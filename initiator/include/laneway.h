@@ -54,6 +54,10 @@ struct laneway_options {
     uint32_t timeout_ms; /* silence from the target that ends the session: 30000 */
     uint64_t buffer_bytes; /* what laneway_alloc can give from shared memory: 48 MiB */
     uint64_t without;      /* enum laneway_mechanism */
+    /* Files in nvme-cli's formats. They are read at each connect, and used on TCP alone. */
+    const char *dhchap_key_file;      /* to prove who this host is */
+    const char *dhchap_ctrl_key_file; /* the target must prove that it has this one */
+    const char *psk_file;             /* to use TLS */
 };
 
 struct laneway_info {
@@ -83,7 +87,8 @@ struct laneway_completion {
 };
 
 /*
- * Connects to nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]. `options` may be NULL.
+ * Connects to nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]. The three key files may be
+ * parameters too, by their names above. `options` may be NULL.
  */
 int laneway_connect(const char *url, const struct laneway_options *options,
                     struct laneway **session);

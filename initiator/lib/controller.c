@@ -36,12 +36,29 @@ static bool explain_refused_connect(const struct controller *controller, int sta
     if (status == NVME_CONNECT_INVALID_HOST)
         return FAIL(why, -EACCES,
                     "%s does not admit host %s; use a host NQN of a tenant that the volume lists, "
-                    "and that has no policy",
+                    "and that has no policy, and give psk_file if it must use TLS",
                     controller->subsystem_nqn, host_nqn);
     if (status == NVME_CONNECT_INVALID_PARAMETERS && about_subsystem)
         return FAIL(why, -ENOENT, "the target has no subsystem %s", controller->subsystem_nqn);
     return FAIL(why, -ECONNREFUSED, "%s refused Connect with status %#x", controller->subsystem_nqn,
                 status);
+}
+
+static bool answer_demands(struct controller *controller, struct queue *queue, uint64_t result)
+{
+    struct failure *why = controller->settings.why;
+    if (result & NVME_CONNECT_AUTHENTICATE_FOR_TLS)
+        return FAIL(why, -EOPNOTSUPP,
+                    "the target wants TLS with a key from DH-HMAC-CHAP; use psk_file");
+    if (result & NVME_CONNECT_AUTHENTICATE)
+        return controller_authenticate(controller, queue);
+    /* Or an impostor would only have to not ask. Linux's target asks on the admin queue alone. */
+    return !controller->settings.keys->controller.kind || queue != controller->admin ||
+           strcmp(controller->subsystem_nqn, NVME_DISCOVERY_NQN) == 0 ||
+           FAIL(why, -EACCES,
+                "%s does not authenticate, so it cannot prove that it has the key in "
+                "dhchap_ctrl_key_file",
+                controller->subsystem_nqn);
 }
 
 static bool send_connect(struct controller *controller, struct queue *queue, uint16_t qid,
@@ -65,12 +82,9 @@ static bool send_connect(struct controller *controller, struct queue *queue, uin
     int status = queue_execute(queue, entry, &data, sizeof(data), &result);
     if (status)
         return status > 0 && explain_refused_connect(controller, status, result);
-    if (result & NVME_CONNECT_AUTHENTICATE)
-        return FAIL(controller->settings.why, -EOPNOTSUPP,
-                    "the target requires authentication, which is not implemented");
     if (!qid)
         controller->cntlid = result & 0xffff;
-    return true;
+    return controller->token || answer_demands(controller, queue, result);
 }
 
 static bool get_property(struct controller *controller, uint32_t offset, uint64_t *value)
@@ -152,6 +166,7 @@ bool controller_open(struct controller *controller, const char *subsystem_nqn, b
 {
     (void)snprintf(controller->subsystem_nqn, sizeof(controller->subsystem_nqn), "%s",
                    subsystem_nqn);
+    controller->settings.subsystem_nqn = controller->subsystem_nqn;
     controller->admin = queue_open(&controller->settings, 1);
     uint64_t capabilities;
     return controller->admin && send_connect(controller, controller->admin, 0, ADMIN_ENTRIES) &&

@@ -28,6 +28,8 @@ bool controller_open(struct controller *controller, const char *subsystem_nqn, b
 /* Asks for a shutdown, which flushes, unless the target has failed. */
 void controller_close(struct controller *controller, bool orderly);
 
+bool controller_authenticate(const struct controller *controller, struct queue *queue);
+
 /* Runs an admin command. `what` names it in a failure. */
 bool controller_admin(struct controller *controller, const char *what, struct nvme_command entry,
                       void *data, uint32_t data_bytes, uint64_t *result);

@@ -44,6 +44,7 @@ static bool open_tcp(struct laneway *session)
 {
     struct controller *controller = &session->controller;
     *controller = (struct controller){settings_of(session)};
+    controller->settings.keys = &session->keys;
     char resolved[NVME_NQN_FIELD_BYTES];
     bool is_nqn = strncmp(session->address.name, "nqn.", 4) == 0;
     return (is_nqn || discovery_resolve(&controller->settings, resolved)) &&

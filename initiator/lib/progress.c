@@ -101,7 +101,13 @@ static void advance(struct laneway *session)
 
 bool session_expect(struct laneway *session)
 {
-    if (!session_on_rings(session) || !session_busy(session))
+    if (!session_busy(session))
+        return true;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        if (session->channels[lane].request_count && queue_has_input(session->channels[lane].queue))
+            return false;
+    }
+    if (!session_on_rings(session))
         return true;
     return !channel_has_output(&session->channels[LANE_LATENCY]) &&
            !channel_has_output(&session->channels[LANE_THROUGHPUT]) &&

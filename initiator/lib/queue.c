@@ -23,6 +23,54 @@ static bool dial(struct queue *queue, const struct address *address)
     return true;
 }
 
+static ssize_t receive_on_socket(void *queue, const struct iovec plan[2])
+{
+    return transport_receive(((struct queue *)queue)->fd, plan);
+}
+
+static ssize_t send_on_socket(void *queue, const struct iovec *pieces, unsigned count)
+{
+    return transport_send(((struct queue *)queue)->fd, pieces, count);
+}
+
+/* False once the deadline has passed. */
+static bool await_socket(const struct queue *queue, bool output, uint64_t deadline_ns)
+{
+    uint64_t now_ns = monotonic_ns();
+    if (now_ns >= deadline_ns)
+        return FAIL(queue->why, -ETIMEDOUT, "the target did not answer within %u ms",
+                    queue->timeout_ms);
+    if (!queue_has_input(queue))
+        transport_wait(&(struct pollfd){queue->fd, POLLIN | (output ? POLLOUT : 0), 0}, 1,
+                       deadline_ns - now_ns);
+    return true;
+}
+
+static bool secure(struct queue *queue, const struct queue_settings *settings)
+{
+    if (!settings->keys || !settings->keys->psk.kind)
+        return true;
+    struct psk_parties parties;
+    (void)snprintf(parties.host_nqn, sizeof(parties.host_nqn), "%s", settings->address->host_nqn);
+    (void)snprintf(parties.subsystem_nqn, sizeof(parties.subsystem_nqn), "%s",
+                   settings->subsystem_nqn);
+    queue->tls = tls_client((struct tls_carrier){receive_on_socket, send_on_socket, queue},
+                            &settings->keys->psk, &parties);
+    if (!queue->tls)
+        return FAIL(queue->why, -ENOMEM, "OpenSSL could not set up TLS");
+    uint64_t deadline_ns = monotonic_ns() + queue->timeout_ms * NS_PER_MS;
+    struct failure cause;
+    enum tls_progress progress;
+    while ((progress = tls_handshake(queue->tls, &cause)) < TLS_ESTABLISHED) {
+        if (!await_socket(queue, progress == TLS_NEEDS_ROOM, deadline_ns))
+            return false;
+    }
+    return progress == TLS_ESTABLISHED || FAIL(queue->why, cause.code,
+                                               "the TLS handshake failed (%.80s); check that %s "
+                                               "has the key in psk_file for host %s",
+                                               cause.text, parties.subsystem_nqn, parties.host_nqn);
+}
+
 static bool is_initialized(const struct queue *queue)
 {
     return queue->max_h2c_bytes != 0;
@@ -39,12 +87,8 @@ static bool run_until(struct queue *queue, bool (*done)(const struct queue *))
     while (queue_send(queue, MAX_SLICE_BYTES) && queue_receive(queue, MAX_SLICE_BYTES)) {
         if (done(queue))
             return true;
-        uint64_t now_ns = monotonic_ns();
-        if (now_ns >= deadline_ns)
-            return FAIL(queue->why, -ETIMEDOUT, "the target did not answer within %u ms",
-                        queue->timeout_ms);
-        struct pollfd wait = {queue->fd, POLLIN | (queue_has_output(queue) ? POLLOUT : 0), 0};
-        transport_wait(&wait, 1, deadline_ns - now_ns);
+        if (!await_socket(queue, queue_has_output(queue), deadline_ns))
+            return false;
     }
     return false;
 }
@@ -76,7 +120,7 @@ struct queue *queue_create(const struct queue_settings *settings, unsigned depth
 struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
 {
     struct queue *queue = queue_create(settings, depth);
-    if (queue && dial(queue, settings->address)) {
+    if (queue && dial(queue, settings->address) && secure(queue, settings)) {
         struct pdu_initialize request = {.common.type = PDU_IC_REQUEST,
                                          .digests = settings->digests};
         freight_load(&queue->workspace->freight, queue->format, &request, NULL, 0);
@@ -89,8 +133,11 @@ struct queue *queue_open(const struct queue_settings *settings, unsigned depth)
 
 void queue_close(struct queue *queue)
 {
-    if (queue && queue->fd >= 0)
+    if (!queue)
+        return;
+    if (queue->fd >= 0)
         transport_close(queue->fd);
+    tls_destroy(queue->tls);
     free(queue);
 }
 
@@ -178,7 +225,8 @@ static size_t load_data(struct queue *queue, struct command *command, size_t roo
 
 static ssize_t send_pieces(void *queue, const struct iovec *pieces, unsigned count)
 {
-    return transport_send(((struct queue *)queue)->fd, pieces, count);
+    struct tls *tls = ((struct queue *)queue)->tls;
+    return tls ? tls_send(tls, pieces, count) : send_on_socket(queue, pieces, count);
 }
 
 bool queue_send(struct queue *queue, size_t slice_bytes)

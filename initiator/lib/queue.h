@@ -5,6 +5,7 @@
 #include "common/freight.h"
 #include "common/list.h"
 #include "common/pdu_reader.h"
+#include "common/tls.h"
 #include "initiator/lib/transport.h"
 #include "initiator/lib/url.h"
 
@@ -42,6 +43,7 @@ struct workspace {
 
 struct queue {
     int fd;                /* -1 on a ring */
+    struct tls *tls;       /* or NULL */
     struct region *region; /* where its data lies, unless on TCP */
     enum lane lane;        /* its ring and staging area there */
     bool stalled;          /* it can send no more until a command completes */
@@ -71,11 +73,13 @@ struct queue_settings {
     struct failure *why; /* where this queue's failures are told */
     uint32_t timeout_ms;
     uint8_t digests;
+    const struct credentials *keys; /* NULL on a local path */
+    const char *subsystem_nqn;      /* which TLS names */
 };
 
 /* One that leads nowhere yet. It can hold `depth` commands at once. */
 struct queue *queue_create(const struct queue_settings *settings, unsigned depth);
-/* Also connects, and exchanges ICReq and ICResp. */
+/* Also connects, starts TLS if there is a key for it, and exchanges ICReq and ICResp. */
 struct queue *queue_open(const struct queue_settings *settings, unsigned depth);
 void queue_close(struct queue *queue);
 
@@ -90,6 +94,12 @@ void queue_free_command(struct queue *queue, struct command *command);
 static inline bool queue_on_ring(const struct queue *queue)
 {
     return queue->fd < 0;
+}
+
+/* Whether TLS holds bytes that the socket will not announce. */
+static inline bool queue_has_input(const struct queue *queue)
+{
+    return queue->tls && tls_has_input(queue->tls);
 }
 
 static inline bool queue_has_output(const struct queue *queue)

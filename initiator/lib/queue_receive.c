@@ -153,7 +153,8 @@ bool queue_receive(struct queue *queue, size_t slice_bytes)
     for (size_t moved_bytes = 0; moved_bytes < slice_bytes / 4 * 3;) {
         struct iovec plan[2];
         pdu_reader_plan(&queue->reader, queue->workspace->scratch, slice_bytes - moved_bytes, plan);
-        ssize_t received = transport_receive(queue->fd, plan);
+        ssize_t received =
+            queue->tls ? tls_receive(queue->tls, plan) : transport_receive(queue->fd, plan);
         if (received < 0)
             return FAIL(queue->why, (int)received, "the connection to the target was lost: %s",
                         strerror((int)-received));

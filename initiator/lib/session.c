@@ -85,6 +85,7 @@ int laneway_connect(const char *url, const struct laneway_options *options, stru
 
     if (take_options(&session->options, options, &session->why) &&
         address_parse(&session->address, url, &session->options, &session->why) &&
+        address_read_keys(&session->address, &session->keys, &session->why) &&
         make_requests(session) && session_open_path(session)) {
         *result = session;
         return 0;

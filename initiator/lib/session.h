@@ -34,6 +34,7 @@ struct channel {
 struct laneway {
     struct laneway_options options;
     struct address address;
+    struct credentials keys;
     struct controller controller;
     struct namespace_info volume;
     struct region region;
@@ -115,7 +116,7 @@ static inline bool channel_has_output(const struct channel *channel)
            (!list_empty(&channel->backlog) && !list_empty(&channel->queue->idle));
 }
 
-/* Before waiting on a region's socket. False if there is work that it would not announce. */
+/* Before waiting on sockets. False if there is work that they would not announce. */
 bool session_expect(struct laneway *session);
 
 /* Makes the session's descriptor, if it has one, match its state. */

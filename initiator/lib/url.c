@@ -11,6 +11,9 @@
 #define URL_FORM "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]"
 #define HOST_NQN_FILE "/etc/nvme/hostnqn"
 
+static const char *const key_parameters[KEY_USE_COUNT] = {"dhchap_key_file", "dhchap_ctrl_key_file",
+                                                          "psk_file"};
+
 static size_t range_length(UriTextRangeA range)
 {
     return (size_t)(range.afterLast - range.first);
@@ -82,9 +85,40 @@ static bool set_path(struct address *address, const char *path, struct failure *
                 path);
 }
 
+/* It is read again to reconnect, when the program may be in another folder. */
+static bool set_key_file(struct address *address, enum key_use use, const char *path,
+                         struct failure *why)
+{
+    char folder[PATH_MAX] = "";
+    if (!key_check_not_inline(path, why))
+        return false;
+    bool relative = *path != '/' && getcwd(folder, sizeof(folder));
+    return snprintf(address->key_files[use], PATH_MAX, "%s%s%s", folder, relative ? "/" : "",
+                    path) < PATH_MAX ||
+           FAIL(why, -ENAMETOOLONG, "%s is too long", key_parameters[use]);
+}
+
+bool address_read_keys(const struct address *address, struct credentials *keys, struct failure *why)
+{
+    struct key *places[KEY_USE_COUNT] = {&keys->dhchap, &keys->controller, &keys->psk};
+    for (enum key_use use = 0; use < KEY_USE_COUNT; use++) {
+        const char *path = address->key_files[use];
+        if (*path && !(key_read(places[use], path, false, why) &&
+                       key_check_kind(places[use], use == USE_PSK ? KEY_PSK : KEY_DHCHAP,
+                                      key_parameters[use], why)))
+            return false;
+    }
+    return keys->dhchap.kind || !keys->controller.kind ||
+           FAIL(why, -EINVAL, "dhchap_ctrl_key_file needs dhchap_key_file");
+}
+
 static bool apply_parameter(struct address *address, const char *key, const char *value,
                             const struct laneway_options *options, struct failure *why)
 {
+    for (enum key_use use = 0; use < KEY_USE_COUNT; use++) {
+        if (!strcasecmp(key, key_parameters[use]))
+            return set_key_file(address, use, value, why);
+    }
     if (!strcasecmp(key, "hostnqn"))
         return set_host_nqn(address, value, why);
     if (!strcasecmp(key, "path"))
@@ -93,7 +127,10 @@ static bool apply_parameter(struct address *address, const char *key, const char
         return parse_number(value, NVME_NSID_ALL - 1, &address->nsid) ||
                FAIL(why, -EINVAL, "nsid \"%s\" must be a number from 1", value);
     if (strcasecmp(key, "lane") != 0)
-        return FAIL(why, -EINVAL, "unknown URL parameter \"%s\"; the form is " URL_FORM, key);
+        return FAIL(why, -EINVAL,
+                    "unknown URL parameter \"%s\"; the form is " URL_FORM
+                    ", with %s, %s and %s for keys",
+                    key, key_parameters[0], key_parameters[1], key_parameters[2]);
     bool latency = !strcasecmp(value, "latency");
     address->lane = latency ? LANEWAY_LANE_LATENCY : LANEWAY_LANE_THROUGHPUT;
     return latency || !strcasecmp(value, "throughput") ||
@@ -149,6 +186,8 @@ bool address_parse(struct address *address, const char *url, const struct lanewa
                    struct failure *why)
 {
     *address = (struct address){.service = "4420", .path = PATH_AUTO};
+    if (!key_check_not_inline(url, why))
+        return false;
     UriUriA uri;
     bool parsed = uriParseSingleUriA(&uri, url, NULL) == URI_SUCCESS;
     bool valid = parsed && take_location(address, &uri)
@@ -158,6 +197,12 @@ bool address_parse(struct address *address, const char *url, const struct lanewa
         uriFreeUriMembersA(&uri);
     if (!valid || (options->path && !set_path(address, options->path, why)))
         return false;
+    const char *key_files[] = {options->dhchap_key_file, options->dhchap_ctrl_key_file,
+                               options->psk_file};
+    for (enum key_use use = 0; use < KEY_USE_COUNT; use++) {
+        if (key_files[use] && !set_key_file(address, use, key_files[use], why))
+            return false;
+    }
     if (options->lane)
         address->lane = options->lane;
     if (options->hostnqn)

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <limits.h>
 #include <netdb.h>
 #include <stdbool.h>
 
-#include "common/failure.h"
+#include "common/key.h"
 #include "common/region.h"
 #include "laneway.h"
 
@@ -15,6 +16,13 @@ static inline const char *path_name(unsigned path)
     return path < PATH_TCP ? local_path_name(path) : path == PATH_TCP ? "tcp" : "auto";
 }
 
+enum key_use { USE_DHCHAP, USE_CONTROLLER, USE_PSK, KEY_USE_COUNT };
+
+/* One that was not given is of no kind. */
+struct credentials {
+    struct key dhchap, controller, psk;
+};
+
 /* Where to connect and as whom: a URL, with the options and defaults applied. */
 struct address {
     char host[NI_MAXHOST];
@@ -24,7 +32,10 @@ struct address {
     uint32_t nsid; /* 0 if not given */
     enum laneway_lane lane;
     enum path path;
+    char key_files[KEY_USE_COUNT][PATH_MAX]; /* absolute, or empty */
 };
 
 bool address_parse(struct address *address, const char *url, const struct laneway_options *options,
                    struct failure *why);
+bool address_read_keys(const struct address *address, struct credentials *keys,
+                       struct failure *why);

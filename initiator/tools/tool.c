@@ -65,9 +65,11 @@ struct laneway *open_session(json_t *connection, unsigned queue_depth, unsigned 
     const char *url, *lane = NULL;
     int stock = false, digests = false;
     json_int_t without = 0;
-    unpack(connection, "{ss s?s s?s s?s s?b s?b s?i s?I}", "url", &url, "hostnqn", &options.hostnqn,
-           "lane", &lane, "path", &options.path, "stock", &stock, "digests", &digests,
-           "window_size", &options.window_size, "without", &without);
+    unpack(connection, "{ss s?s s?s s?s s?b s?b s?i s?I s?s s?s s?s}", "url", &url, "hostnqn",
+           &options.hostnqn, "lane", &lane, "path", &options.path, "stock", &stock, "digests",
+           &digests, "window_size", &options.window_size, "without", &without, "dhchap_key_file",
+           &options.dhchap_key_file, "dhchap_ctrl_key_file", &options.dhchap_ctrl_key_file,
+           "psk_file", &options.psk_file);
     options.without = (uint64_t)without;
     options.lane = lane_named(lane);
     options.flags =

@@ -1,0 +1,20 @@
+/* Keys by name, each as its file held it when it was added. Control core only. */
+#pragma once
+
+#include "common/key.h"
+#include "common/list.h"
+
+struct named_key {
+    struct list link;
+    uint64_t serial; /* from 1, and never used again */
+    char *name, *path;
+    struct key key;
+};
+
+extern struct list keyring;
+
+bool keyring_add(const char *name, const char *path, struct failure *why);
+struct named_key *keyring_find(const char *name, struct failure *why);
+/* No host may have it. */
+void keyring_remove(struct named_key *key);
+void keyring_destroy(void);

@@ -1,0 +1,74 @@
+"""Key files: what can be wrong with one, and its name in the target's keyring."""
+
+import base64
+import re
+import stat
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_FILE_BYTES = 512
+OWN_PREFIX = "file:"  # of the keys that a configuration file put in the keyring
+
+
+class KeyFormat(NamedTuple):
+    prefix: str
+    maker: str
+    secret_lengths: tuple[int, ...]
+
+
+DHCHAP = KeyFormat("DHHC-1", "nvme gen-dhchap-key", (32, 48, 64))
+PSK = KeyFormat("NVMeTLSkey-1", "nvme gen-tls-key", (32, 48))
+FORMATS = {"dhchap_key_file": DHCHAP, "dhchap_ctrl_key_file": DHCHAP, "psk_file": PSK}
+RPC_PARAMETERS = {
+    "dhchap_key_file": "dhchap_key",
+    "dhchap_ctrl_key_file": "dhchap_ctrlr_key",
+    "psk_file": "psk",
+}
+INLINE_KEY = re.compile(f"({DHCHAP.prefix}|{PSK.prefix}):", re.IGNORECASE)
+INLINE_REMEDY = "a key must not be written here; put it in a file, and name that"
+
+
+def is_whole(text: str, form: KeyFormat) -> bool:
+    match = re.fullmatch(r"[^:]+:0([0-3]):([^:]+):\s*", text, re.ASCII)
+    if not match:
+        return False
+    try:
+        raw = base64.b64decode(match[2], validate=True)
+    except ValueError:
+        return False
+    secret, transform = raw[:-4], int(match[1])
+    fits = form is DHCHAP or not transform or len(secret) == 16 + 16 * transform
+    whole = zlib.crc32(secret) == int.from_bytes(raw[-4:], "little")
+    return len(secret) in form.secret_lengths and fits and whole
+
+
+def fault_of(path: Path, form: KeyFormat) -> str | None:
+    """As the target will judge it. No part of the file is quoted."""
+    try:
+        facts = path.stat()
+        if not stat.S_ISREG(facts.st_mode) or facts.st_size > MAX_FILE_BYTES:
+            return f"{path} is not a key file, which is one short line"
+        text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip()
+    except OSError as error:
+        return f"cannot read {path}: {error.strerror}; make a key there with `{form.maker}`"
+    if not text.lower().startswith(f"{form.prefix.lower()}:"):
+        return f'{path} has no key that starts "{form.prefix}:", as UTF-8; use `{form.maker}`'
+    if not is_whole(text, form):
+        return f"the key in {path} is damaged, or not alone there; copy it again"
+    if facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return f"{path} is open to other users; run chmod 600 on it"
+    return None
+
+
+def name_of(path: Path) -> str:
+    """It changes when the file does, so that a reload takes up a new key."""
+    stamp = "missing"
+    with suppress(OSError):
+        stamp = str(path.stat().st_ctime_ns)
+    return f"{OWN_PREFIX}{path}:{stamp}"
+
+
+def path_of(name: str) -> str:
+    return name.removeprefix(OWN_PREFIX).rpartition(":")[0]
