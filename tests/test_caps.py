@@ -100,6 +100,15 @@ def test_a_cap_grants_fewer_queues_or_warns(target, attach):
     assert (granted(), "can queue 512 s of work at its cap" in target.log()) == (2, True)
 
 
+def test_controllers_that_together_queue_too_much_for_a_cap_bring_one_warning(target, attach):
+    target.call("laneway_tenant_set", name="etl", max_bandwidth=50 << 20)
+    for warnings in 0, 1, 1:
+        controller = attach(target)
+        for _ in range(4):
+            controller.io_queue()
+        assert target.log().count("at its cap") == warnings
+
+
 def test_bad_settings_change_nothing(target):
     for key, value in ("weight", 0), ("weight", 10001), ("max_iops", -1), ("max_bandwidth", 2**41):
         with pytest.raises(RpcError, match=key):

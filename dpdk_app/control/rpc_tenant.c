@@ -6,7 +6,6 @@
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
 #include "dpdk_app/core/core.h"
-#include "dpdk_app/core/log.h"
 
 #define MAX_RATE (INT64_C(1) << 40)
 
@@ -60,16 +59,10 @@ void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps)
     if (caps.iops == old.iops && caps.bytes_per_s == old.bytes_per_s)
         return;
     budget_set(&tenant->budget, caps, monotonic_ns());
-    unsigned queue_count = 0;
-    for (unsigned i = 1; i < core_count; i++) {
+    for (unsigned i = 1; i < core_count; i++)
         core_call(cores[i], reserve_again, tenant);
-        queue_count += tenant->on_core[i].queue_count;
-    }
-    double backlog_s = caps_queue_drain_s(caps) * MAX(queue_count, tenant_queue_limit(tenant));
-    if (backlog_s > MAX_BACKLOG_S)
-        log_line("tenant \"%s\" can queue %.0f s of work at its cap, and Linux gives up after 30; "
-                 "give its hosts a lower --queue-size",
-                 tenant->name, backlog_s);
+    tenant->backlog_warned = false;
+    tenant_check_backlog(tenant);
 }
 
 static void apply(struct tenant *tenant, const struct settings *settings)

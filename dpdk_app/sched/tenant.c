@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
 
 const char *const lane_names[LANE_COUNT] = {"latency", "throughput"};
@@ -74,14 +75,30 @@ unsigned tenant_queue_limit(const struct tenant *tenant)
     return MIN(tenant->max_io_queues, MAX((unsigned)(MAX_BACKLOG_S / drain_s), LANE_COUNT));
 }
 
+void tenant_check_backlog(struct tenant *tenant)
+{
+    if (tenant->backlog_warned || !budget_is_capped(&tenant->budget))
+        return;
+    unsigned queue_count = 0;
+    for (unsigned i = 0; i < MAX_CORES; i++)
+        queue_count += tenant->on_core[i].queue_count;
+    double backlog_s = caps_queue_drain_s(budget_caps(&tenant->budget)) *
+                       MAX(queue_count, tenant_queue_limit(tenant));
+    tenant->backlog_warned = backlog_s > MAX_BACKLOG_S;
+    if (tenant->backlog_warned)
+        log_line("tenant \"%s\" can queue %.0f s of work at its cap, and Linux gives up after 30; "
+                 "give its hosts a lower --queue-size",
+                 tenant->name, backlog_s);
+}
+
 bool tenant_add_queue(struct tenant *tenant, unsigned core_index)
 {
     struct tenant_on_core *here = &tenant->on_core[core_index];
-    if (here->queue_count++)
+    if (here->queue_count++ || (buffer_pool_init(&here->pools[LANE_LATENCY]) &&
+                                buffer_pool_init(&here->pools[LANE_THROUGHPUT]))) {
+        tenant_check_backlog(tenant);
         return true;
-    if (buffer_pool_init(&here->pools[LANE_LATENCY]) &&
-        buffer_pool_init(&here->pools[LANE_THROUGHPUT]))
-        return true;
+    }
     tenant_remove_queue(tenant, core_index);
     return false;
 }

@@ -24,6 +24,7 @@ struct tenant {
     bool implied;           /* it was made for a host or for guests, and nobody has set it */
     bool removed;           /* it only keeps its number from others, until its hosts have gone */
     bool capped_by_volume;  /* see control/qos.h */
+    bool backlog_warned;    /* since its caps were set */
     unsigned controller_count;
     struct caps own_caps; /* while it is */
     struct standing standing;
@@ -46,6 +47,8 @@ void tenants_destroy(void);
 enum { MAX_BACKLOG_S = 25 };
 /* The I/O queues that a new controller may have. */
 unsigned tenant_queue_limit(const struct tenant *tenant);
+/* Warns, once for each cap, if all its controllers together can queue more than that. */
+void tenant_check_backlog(struct tenant *tenant);
 
 /* Counts a queue on or off a core, mapping or releasing the pools there. */
 bool tenant_add_queue(struct tenant *tenant, unsigned core_index);
