@@ -4,9 +4,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from support.scenario import LATENCY, disk, load, simulate, tenant
-from support.wire import READ, WRITE, WRITE_ZEROES
+from support.wire import DSM, FLUSH, READ, WRITE, WRITE_ZEROES
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 WEIGHTED = [tenant("a"), tenant("b", weight=2), tenant("c", weight=4)]
 QUIET, BUSY = tenant("quiet", LATENCY), [tenant(f"busy{n}") for n in range(4)]
 cores = pytest.mark.parametrize("cores", [1, 2])
@@ -91,13 +91,23 @@ def test_a_hundred_changes_leave_the_last_cap_and_removing_it_releases_all():
     ]
 
 
-def test_a_command_without_data_costs_4_kib_of_a_cap():
-    zeroing = load("t", size=MIB, opcode=WRITE_ZEROES)
-    (got,) = simulate([tenant("t", max_bandwidth=[MIB])], [zeroing], [1000])[0]
+@pytest.mark.parametrize("opcode", [WRITE_ZEROES, DSM, FLUSH])
+def test_a_command_without_data_costs_4_kib_of_a_cap(opcode):
+    dataless = load("t", size=MIB, opcode=opcode)
+    (got,) = simulate([tenant("t", max_bandwidth=[MIB])], [dataless], [1000])[0]
     assert got.count == approx(256, abs=1)
 
 
-@pytest.mark.parametrize(("opcode", "size"), [(WRITE, MIB), (READ, MIB), (WRITE_ZEROES, 256 * MIB)])
+def test_a_whole_volume_is_discarded_in_seconds_under_a_small_cap():
+    discard = load("t", depths=[1, 0], size=GIB, opcode=DSM)
+    _, (got,) = simulate([tenant("t", max_bandwidth=[MIB])], [discard], [1, 5000])
+    assert got.count == 1
+
+
+@pytest.mark.parametrize(
+    ("opcode", "size"),
+    [(WRITE, MIB), (READ, MIB), (WRITE_ZEROES, 256 * MIB), (DSM, GIB), (DSM, 4096), (FLUSH, 4096)],
+)
 def test_the_longest_commands_keep_a_quiet_tenant_waiting_one_slice(opcode, size):
     loads = [load("quiet", depths=[1, 0, 1], opcode=WRITE)]
     loads += [load("busy0", "other", [0, 16], queues=16, size=size, opcode=opcode)]
@@ -105,6 +115,7 @@ def test_the_longest_commands_keep_a_quiet_tenant_waiting_one_slice(opcode, size
         [QUIET, *BUSY], loads, [100, 200, 10, 200], [disk("other")]
     )
     assert beside[0].p99_us <= 2 * alone[0].p99_us + 20
+    assert beside[0].count > 1000
     assert size > MIB or beside[1].iops >= 0.7 * unhindered[1].iops
 
 

@@ -24,7 +24,7 @@ enum { MAX_CLIENTS = 64, REGION_BYTES = 2 * MIB };
 static struct client {
     json_t *load;
     struct histogram *latency;
-    struct ring *ring;
+    struct region_header *header;
     uint32_t submitted, reaped, depth, free_count;
     uint64_t block_count, started_ns[RING_ENTRIES];
     uint16_t free_cids[RING_ENTRIES];
@@ -109,17 +109,27 @@ static void add_client(json_t *load, struct histogram *latency)
     struct region_header *header =
         mmap(NULL, REGION_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, region, 0);
     struct client *client = &clients[client_count++];
-    *client = (struct client){load, latency, &header->rings[LANE_LATENCY]};
+    *client = (struct client){load, latency, header};
     client->block_count = subsystem_namespace(terms.subsystem, 1)->volume->bytes / 4 / KIB;
     for (; client->free_count < RING_ENTRIES; client->free_count++)
         client->free_cids[client->free_count] = client->free_count;
+}
+
+static void make_discard(const struct client *client, struct nvme_command *command, uint32_t blocks)
+{
+    struct nvme_dsm_range *range = (void *)((uint8_t *)client->header + REGION_DATA_OFFSET);
+    *range = (struct nvme_dsm_range){.block_count = blocks};
+    command->sgl.length = sizeof(*range);
+    command->cdw10 = 0;
+    command->cdw11 = NVME_DSM_DEALLOCATE;
 }
 
 static void submit(struct client *client, uint64_t now_ns)
 {
     static uint64_t seed;
     uint32_t bytes = number(client->load, "bytes"), blocks = bytes / 4 / KIB;
-    union ring_command *slot = &client->ring->commands[client->submitted % RING_ENTRIES];
+    union ring_command *slot =
+        &client->header->rings[LANE_LATENCY].commands[client->submitted % RING_ENTRIES];
     slot->command = (struct nvme_command){
         .opcode = number(client->load, "opcode"),
         .cid = client->free_cids[--client->free_count],
@@ -127,14 +137,17 @@ static void submit(struct client *client, uint64_t now_ns)
         .sgl = {REGION_DATA_OFFSET, bytes, .type = REGION_SGL_TYPE},
         .first_block = scramble(++seed) % (client->block_count / blocks) * blocks};
     slot->command.cdw12 = blocks - 1;
+    if (slot->command.opcode == NVME_IO_DATASET_MANAGEMENT)
+        make_discard(client, &slot->command, blocks);
     client->started_ns[slot->command.cid] = now_ns;
     slot->sequence = ++client->submitted;
 }
 
 static void run_client(struct client *client, uint64_t now_ns, bool refilling)
 {
+    const struct ring *ring = &client->header->rings[LANE_LATENCY];
     uint64_t entry;
-    while ((uint32_t)(entry = client->ring->completions[client->reaped % RING_ENTRIES]) ==
+    while ((uint32_t)(entry = ring->completions[client->reaped % RING_ENTRIES]) ==
            client->reaped + 1) {
         uint16_t cid = entry >> 32;
         check(!(entry >> 48) || FAIL(&why, 0, "a command failed"));
