@@ -21,6 +21,11 @@ class Cable:
     router: Namespace | None = None
 
 
+def prepare(interface: str) -> None:
+    run(f"ethtool -K {interface} tx off tso off gso off gro off txvlan off")
+    run(f"ip link set dev {interface} up")
+
+
 def join(ends: dict[Namespace, str], mtu: int = 1500, queue_count: int = 1) -> None:
     """A veth pair without offloads, so that its frames are as on a wire."""
     (near, near_name), (far, far_name) = ends.items()
@@ -30,8 +35,7 @@ def join(ends: dict[Namespace, str], mtu: int = 1500, queue_count: int = 1) -> N
         run(f"ip link add name {near_name} {shape} type veth {peer}")
     for namespace, name in ends.items():
         with namespace.entered():
-            run(f"ethtool -K {name} tx off tso off gso off gro off txvlan off")
-            run(f"ip link set dev {name} up")
+            prepare(name)
 
 
 def give_address(namespace: Namespace, address: str, gateway: str | None = None) -> None:

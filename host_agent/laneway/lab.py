@@ -59,6 +59,7 @@ def running_target(
     ports: Sequence[Mapping[str, object]] = (),
     metrics: str | bool = False,
     bdev_config: Path | None = None,
+    links: Sequence[Mapping[str, object]] = (),
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
@@ -79,6 +80,7 @@ def running_target(
                 "listener": [{"address": f"{host}:{port}"}],
                 "metrics": metrics,
                 "port": ports,
+                "link": links,
                 "bdev_config": bdev_config,
                 "volume": [
                     {**each, "nqn": volume_nqn(str(each["name"])), "tenants": names}

@@ -1,5 +1,6 @@
 """What one cell of a benchmark does. Each function returns a measure, to be run many times."""
 
+import ctypes
 import os
 import subprocess
 import time
@@ -17,6 +18,7 @@ from laneway.load import Client, Connection, Mechanism, Report, Workload
 Figures = dict[str, float]
 Measure = Callable[[Peer, float], Figures]  # for so many seconds
 WARMUP_SHARE = 0.25
+MAX_WARMUP_S = 1
 QUIET = Workload("quiet", lane="latency")
 
 
@@ -30,17 +32,22 @@ def stock(peer: Peer, tenant: str, workload: Workload, volume: str = "lab") -> C
     return Client(connection, [replace(workload, name=tenant)])
 
 
+def warmup_s(seconds: float) -> float:
+    return min(seconds * WARMUP_SHARE, MAX_WARMUP_S)
+
+
 def drive(
     peer: Peer,
     clients: list[Client],
     seconds: float,
     idle: Sequence[Connection] = (),
     on_progress: Callable[[Report], None] | None = None,
+    warm: bool = True,
 ) -> Report:
     report = load.run(
         [clients],
         seconds,
-        warmup_s=seconds * WARMUP_SHARE,
+        warmup_s=warmup_s(seconds) if warm else 0,
         force=True,
         cpu=lab.target_and_host_cpus()[1],
         idle=idle,
@@ -263,9 +270,11 @@ def among_silent(queue_count: int) -> Measure:
 
 
 def cpu_ns(pid: int) -> int:
-    return sum(
-        int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")
-    )
+    """The process's own clock, which also counts the threads that have ended."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime_ns(clock.value)
 
 
 def trickle(path: str, iops: float) -> Measure:

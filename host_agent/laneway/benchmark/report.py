@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from statistics import median
 
@@ -14,6 +14,7 @@ from rich.text import Text
 from laneway.benchmark.run import Results, Runs
 
 TITLES = ("load", "figure", "who", "median (range)", "the first, beside this")
+VERDICT_TITLES = (*TITLES[:-1], "bound", "verdict")
 TIE = 0.1  # medians this close, of runs that overlap, show nothing
 PLOTS_ACROSS = 3
 STYLE = """
@@ -47,13 +48,28 @@ def lines(runs: Runs) -> Iterator[tuple[str, str, str, str, str]]:
                 yield "", "", label, describe_runs(values), compare(first, values)
 
 
+def verdict_lines(suite: Results) -> Iterator[tuple[str, ...]]:
+    for verdict in suite["verdicts"]:
+        row, figure, label = verdict["row"], verdict["figure"], verdict["who"]
+        values = suite["runs"][row][figure][label]
+        outcome = "met" if verdict["met"] else "MISSED"
+        outcome += f" ({verdict['runs_within']} of {len(values)} runs within)"
+        yield row, figure, label, describe_runs(values), verdict["bound"], outcome
+
+
+def table_of(title: str, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(*titles, title=title, title_justify="left", box=None)
+    for line in rows:
+        table.add_row(*map(Text, line))
+    return table
+
+
 def show(results: Results) -> None:
     console = Console(width=None if Console().is_terminal else 160, markup=False, highlight=False)
     for suite in results["suites"]:
-        table = Table(*TITLES, title=suite["title"], title_justify="left", box=None)
-        for line in lines(suite["runs"]):
-            table.add_row(*map(Text, line))
-        console.print(table, "")
+        console.print(table_of(suite["title"], TITLES, lines(suite["runs"])), "")
+        if suite["verdicts"]:
+            console.print(table_of("Its bounds", VERDICT_TITLES, verdict_lines(suite)), "")
     for name, reason in results["skipped"].items():
         console.print(f"NOT RUN: {name} {reason}")
     console.print(f"SPDK: {results['machine']['SPDK']}")
@@ -101,6 +117,9 @@ def page(results: Results) -> str:
     for suite in results["suites"]:
         parts += [f"<h2>{escape(suite['title'])}</h2>"]
         parts += [f"<p>Published: {escape(suite['claim'])} Here:</p>"] * bool(suite["claim"])
+        if suite["verdicts"]:
+            parts += ["<table>", cells("th", VERDICT_TITLES)]
+            parts += [*(cells("td", line, True) for line in verdict_lines(suite)), "</table>"]
         parts += [plot(suite["runs"]), "<table>", cells("th", TITLES)]
         parts += [*(cells("td", line, bool(line[0])) for line in lines(suite["runs"])), "</table>"]
     return "\n".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from laneway.benchmark import measures as m
 from laneway.benchmark import peers
@@ -25,6 +25,19 @@ Row = dict[str, Entry]  # by label. The first is compared with each other one
 Rig = Callable[[], AbstractContextManager[Peers]]
 
 
+class Bound(NamedTuple):
+    """What one figure should be, for each entry of a row that reports it."""
+
+    figure: str
+    side: Literal["at most", "at least", "under"]
+    limit: float
+
+    def holds_for(self, value: float) -> bool:
+        if self.side == "under":
+            return value < self.limit
+        return value <= self.limit if self.side == "at most" else value >= self.limit
+
+
 @dataclass(frozen=True)
 class Suite:
     name: str
@@ -34,6 +47,7 @@ class Suite:
     rig: Rig = peers.memory_rig
     quick: bool = False
     lacks: list[str] = field(default_factory=list)  # what this machine would need for it
+    bounds: dict[str, list[Bound]] = field(default_factory=dict)  # by row
 
 
 def ours(measure: Measure) -> Entry:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from operator import attrgetter
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from laneway import lab
@@ -20,6 +21,7 @@ from laneway.errors import LanewayError
 
 Runs = dict[str, dict[str, dict[str, list[float]]]]  # by row, figure and entry
 Results = dict[str, Any]
+Verdict = dict[str, Any]
 
 
 def describe_machine() -> dict[str, str]:
@@ -67,6 +69,23 @@ def run_suite(suite: Suite, running: Peers, rounds: int, seconds: float) -> Runs
     return runs
 
 
+def judge(suite: Suite, runs: Runs) -> list[Verdict]:
+    """The median decides, as for every other figure."""
+    return [
+        {
+            "row": row,
+            "figure": bound.figure,
+            "who": label,
+            "bound": f"{bound.side} {bound.limit:,g}",
+            "met": bound.holds_for(median(values)),
+            "runs_within": sum(map(bound.holds_for, values)),
+        }
+        for row, figures in runs.items()
+        for bound in suite.bounds.get(row, [])
+        for label, values in figures[bound.figure].items()
+    ]
+
+
 def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
     chosen = choose(only, quick)
     results: Results = {
@@ -82,7 +101,6 @@ def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
         with rig() as running:
             for suite in group:
                 runs = run_suite(suite, running, rounds, seconds)
-                results["suites"].append(
-                    {"name": suite.name, "title": suite.title, "claim": suite.claim, "runs": runs}
-                )
+                facts = {"name": suite.name, "title": suite.title, "claim": suite.claim}
+                results["suites"].append(facts | {"runs": runs, "verdicts": judge(suite, runs)})
     return results

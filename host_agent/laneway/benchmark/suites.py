@@ -10,6 +10,7 @@ from laneway.benchmark import measures as m
 from laneway.benchmark import peers
 from laneway.benchmark.application_suites import application_suites
 from laneway.benchmark.bdev_suite import bdev_suite
+from laneway.benchmark.guarantee_suites import guarantee_suites
 from laneway.benchmark.measures import busy
 from laneway.benchmark.peers import LANEWAY, SPDK
 from laneway.benchmark.port_suites import port_suites
@@ -271,6 +272,7 @@ def all_suites() -> list[Suite]:
         sweeps_suite(),
         ratios_suite("ratios", "on loopback", peers.memory_rig, []),
         scraping_suite(),
+        *guarantee_suites(),
         *link_suites(),
         *port_suites(),
         device_suite("model", "Two volumes on the modelled device"),
