@@ -1,3 +1,4 @@
+subdir('disk')
 executable(
   'simulate',
   'sim/device.c',
