@@ -415,3 +415,22 @@ def test_only_an_error_that_may_pass_invites_a_retry(common, attach):
             assert write(queue, NEW) == status | DNR * final
     with disk.failing("read", errno.EIO):
         assert queue.run(io(READ, 0, 1, length=BLOCK_BYTES)).status == READ_ERROR
+
+
+@pytest.mark.parametrize("means", ["flush", "shutdown"])
+def test_a_namespace_that_cannot_be_flushed_does_not_keep_the_next_from_it(
+    disks, start, attach, means
+):
+    target = start(on_disks(disks, one_subsystem=True))
+    first, second = disks.values()
+    controller = attach(target, NQN)
+    queue = controller.io_queue()
+    assert write(queue, NEW, nsid=1) == write(queue, NEW, nsid=2) == 0
+    with first.failing("sync", errno.EIO):
+        if means == "flush":
+            assert queue.run(entry(FLUSH, nsid=ALL_NAMESPACES)).status == WRITE_FAULT
+        else:
+            assert controller.admin.set_property(CC, ENABLE | SHUT_DOWN).status == WRITE_FAULT
+            assert controller.admin.get_property(CSTS).dw0 == READY | FATAL
+    cut_power(target, disks)
+    assert stored(second) == NEW

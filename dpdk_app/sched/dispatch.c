@@ -298,14 +298,16 @@ static void piece_done(struct backend_io *io, int error)
     queue->copy_in_flight &= !volume_is_memory(io->volume);
     request->extent_offset += io->bytes;
     request->extent_bytes -= io->bytes;
-    if (error) {
-        finish_io(request, io_command_status(io, error));
-    } else if (request->extent_bytes || io_command_next_extent(request)) {
+    if (error && !request->status)
+        request->status = io_command_status(io, error);
+    /* A namespace that cannot be flushed must not keep the others from it. */
+    bool goes_on = !error || io->operation == IO_FLUSH;
+    if (goes_on && (request->extent_bytes || io_command_next_extent(request))) {
         request->state = REQUEST_RUNNABLE;
         list_prepend(&queue->runnable, &request->link);
         flow_wake(&queue->flow);
     } else {
-        finish_io(request, NVME_SUCCESS);
+        finish_io(request, request->status);
     }
 }
 
