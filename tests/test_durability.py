@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from support.disks import BLOCK_BYTES, DISK_BYTES, VolatileDisk
+from support.disks import BLOCK_BYTES, DISK_BYTES, VolatileDisk, small_filesystem
 from support.ledger import Ledger
 from support.target import CPUS, TENANTS, Target, volume, wait_until
 from support.verified_io import EVERY_PATH_TENANT, ROUTES, Load, connect, contents, prepare
@@ -417,6 +417,30 @@ def test_only_an_error_that_may_pass_invites_a_retry(common, attach):
         assert queue.run(io(READ, 0, 1, length=BLOCK_BYTES)).status == READ_ERROR
 
 
+SYNCING_COMMANDS = {
+    "flush": ("flush",),
+    "fua": ("write", NEW, BLOCK_BYTES, MIB),
+    "fua_zeroes": ("write_zeroes", BLOCK_BYTES, MIB),
+}
+
+
+@pytest.mark.parametrize("command", SYNCING_COMMANDS)
+def test_once_a_sync_has_lost_data_no_flush_succeeds(disks, start, command):
+    target = start(on_disks(disks) + volume("bystander", "file", tenants=ADMITTED))
+    for (mode, disk), error in zip(disks.items(), [errno.EIO, errno.ENOSPC], strict=True):
+        with connect(target, mode, "direct") as session:
+            assert outcome(session, "write", NEW, len(NEW), 0) == SUCCESS
+            with disk.failing("sync", error):
+                failed = outcome(session, *SYNCING_COMMANDS[command], fua=command != "flush")
+            assert failed == WRITE_ERRORS[error]
+            assert stored(disk) != NEW
+        for route in ROUTES:
+            with connect(target, mode, route) as session:
+                assert outcome(session, "flush") == WRITE_ERRORS[error], (mode, route)
+            check_healthy(target, "bystander", route)
+    kill(target)
+
+
 @pytest.mark.parametrize("means", ["flush", "shutdown"])
 def test_a_namespace_that_cannot_be_flushed_does_not_keep_the_next_from_it(
     disks, start, attach, means
@@ -434,3 +458,39 @@ def test_a_namespace_that_cannot_be_flushed_does_not_keep_the_next_from_it(
             assert controller.admin.get_property(CSTS).dw0 == READY | FATAL
     cut_power(target, disks)
     assert stored(second) == NEW
+
+
+@pytest.fixture
+def small_disk(folder):
+    with small_filesystem(folder / "small", 16 * MIB) as mount_point:
+        yield mount_point
+
+
+@pytest.mark.needs("root", "mkfs.ext4")
+def test_a_full_disk_refuses_new_blocks_keeps_old_ones_and_recovers(small_disk, start):
+    thin = {"size": "64MiB", "block_size": BLOCK_BYTES, "tenants": ADMITTED}
+    target = start(
+        "".join(
+            volume(mode, "file", path=f"{small_disk}/{mode}.img", **thin, **keys)
+            for mode, keys in MODES.items()
+        )
+        + volume("bystander", "file", tenants=ADMITTED)
+    )
+    for mode in MODES:
+        check_healthy(target, mode, "stock")
+    full, filler = WRITE_ERRORS[errno.ENOSPC], b"\xff" * 32 * MIB
+    for mode in MODES:
+        with connect(target, mode, "extension") as session:
+            assert outcome(session, "write", filler, len(filler), MIB) == full
+        for route in ROUTES:
+            with connect(target, mode, route) as session:
+                for fua in False, True:
+                    assert outcome(session, "write", filler, 4 * MIB, 40 * MIB, fua=fua) == full
+            check_healthy(target, mode, route)
+            check_healthy(target, "bystander", route)
+        with connect(target, mode, "direct") as session:
+            assert outcome(session, "discard", 63 * MIB, MIB) == SUCCESS
+            assert outcome(session, "flush") == SUCCESS
+            assert outcome(session, "write", filler, 4 * MIB, 40 * MIB, fua=True) == SUCCESS
+            assert session.read(4 * MIB, 40 * MIB) == filler[: 4 * MIB]
+            assert outcome(session, "discard", 63 * MIB, MIB) == SUCCESS
