@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from laneway.benchmark import report, suites
+from laneway.benchmark import report, run, suites
+from laneway.benchmark.rows import Bound, Suite
 from support.target import laneway
 
 
@@ -44,6 +45,18 @@ def test_a_report_calls_a_tie_a_tie_and_keeps_text_as_text():
         "suites": [],
     }
     assert "&lt;b&gt;" in report.page(results)
+
+
+def test_the_median_decides_whether_a_bound_is_met(capsys):
+    bounds = [Bound("ms", "at most", 2), Bound("ms", "under", 2), Bound("ms", "at least", 3)]
+    runs = {"row": {"ms": {"who": [1, 2, 9]}}}
+    verdicts = run.judge(Suite("name", "title", {}, bounds={"row": bounds}), runs)
+    assert [(v["met"], v["runs_within"]) for v in verdicts] == [(True, 2), (False, 1), (False, 1)]
+    suite = {"title": "title", "claim": "", "runs": runs, "verdicts": verdicts}
+    results = {"started": "", "machine": {"SPDK": ""}, "settings": {}, "skipped": {}}
+    report.show(results := results | {"suites": [suite]})
+    for text in capsys.readouterr().out, report.page(results):
+        assert (text.count("met (2 of 3"), text.count("MISSED (1 of 3")) == (1, 2)
 
 
 @pytest.mark.long

@@ -1,7 +1,9 @@
 """Weights and caps on a real target. A slow machine can only put a tenant further under its cap."""
 
 import random
+import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,7 +13,7 @@ from laneway.rpc import Rpc, RpcError
 from support.library import Session, exercise
 from support.local import LOCAL
 from support.target import CPUS, ETL, laneway, perf, volume
-from support.wire import SET_FEATURES, entry
+from support.wire import R2T, SET_FEATURES, WRITE, Reply, entry, io
 
 DATA = random.Random(0).randbytes(1 << 20)
 
@@ -98,6 +100,30 @@ def test_a_cap_grants_fewer_queues_or_warns(target, attach):
     assert (granted(), "at its cap" in target.log()) == (4, False)
     target.call("laneway_tenant_set", name="etl", max_bandwidth=1 << 20)
     assert (granted(), "can queue 512 s of work at its cap" in target.log()) == (2, True)
+
+
+@pytest.mark.long
+def test_every_granted_queue_full_of_large_writes_drains_without_a_failure(target, attach):
+    """test_fairness.py has how long that takes."""
+    target.call("laneway_tenant_set", name="etl", max_bandwidth=50 << 20)
+    controller = attach(target)
+    granted = (controller.admin.run(entry(SET_FEATURES, 7, 0x7F007F)).dw0 & 0xFFFF) + 1
+
+    def drain(queue):
+        queue.send(b"".join(queue.capsule(io(WRITE, 0, 2048, cid=cid)) for cid in range(255)))
+        statuses = {}
+        while len(statuses) < 255:
+            if (got := queue.receive()).kind == R2T:
+                queue.send(queue.data_pdu(*struct.unpack_from("<HH", got.header), 0, DATA))
+            else:
+                reply = Reply.parse(got)
+                statuses[reply.cid] = reply.status
+        return set(statuses.values())
+
+    queues = [controller.io_queue(entries=256) for _ in range(granted)]
+    with ThreadPoolExecutor(granted) as pool:
+        assert list(pool.map(drain, queues)) == [{0}] * 4
+    assert target.tenant("etl")["written_bytes"] == 4 * 255 << 20
 
 
 def test_controllers_that_together_queue_too_much_for_a_cap_bring_one_warning(target, attach):

@@ -175,11 +175,20 @@ def tail_figures(peer: Peer, seconds: float, beside: Report, bulk_iops: float) -
 
 
 def beside_bulk(peer: Peer, seconds: float) -> Figures:
-    alone_iops = m.drive(peer, bulk_writers(peer), seconds)["total"]["iops"]
+    """The one host thread cuts the writes short whenever it has a depth-1 client. A silent one
+    makes it do so when they are alone too, so that the two loads are the same."""
+    tenant = lab.BUSY_TENANTS[0]
+    silent = m.stock(peer, lab.BUSY_TENANTS[1], replace(m.QUIET, rate=0.001))
+    uncut_iops = m.drive(peer, bulk_writers(peer), seconds / 4)["total"]["iops"]
+    alone_iops = iops_of(tenant, m.drive(peer, [silent, *bulk_writers(peer)], seconds))
     report = m.drive(peer, [quiet_writer(peer), *bulk_writers(peer)], seconds)
-    quiet, iops = report["workloads"][lab.QUIET_TENANT], iops_of(lab.BUSY_TENANTS[0], report)
-    figures = tail_figures(peer, seconds, quiet, alone_iops) | {"quiet K IOPS": quiet["iops"] / 1e3}
-    return figures | m.rate_figure(LONGEST_WRITES, iops) | {BULK_KEPT: 100 * iops / alone_iops}
+    quiet, iops = report["workloads"][lab.QUIET_TENANT], iops_of(tenant, report)
+    return tail_figures(peer, seconds, quiet, uncut_iops) | {
+        "quiet K IOPS": quiet["iops"] / 1e3,
+        **m.rate_figure(LONGEST_WRITES, iops),
+        BULK_KEPT: 100 * iops / alone_iops,
+        "% of its rate with uncut writes": 100 * iops / uncut_iops,
+    }
 
 
 def beside_flood(add_request: Callable[[Batch, int, int], None]) -> Measure:
