@@ -145,6 +145,7 @@ def test_the_deb_installs_runs_and_goes_without_a_trace(private_system, dist, fo
     run(*inside, "dpkg", "--install", "--path-include=/usr/share/*", deb)
     check_demo(*inside, "/usr/bin/laneway")
     assert ": ok" in run(*inside, "/usr/bin/laneway", "check", "/etc/laneway/laneway.toml")
+    assert run(*inside, "/usr/bin/laneway-blktests", "config", "--show-trtype") == "tcp\n"
     assert run(*inside, "systemd-analyze", "verify", "laneway.service") == ""
     assert run(*inside, "find", "/etc/systemd", "-name", "laneway*") == ""  # it is not enabled
 
@@ -154,6 +155,7 @@ def test_the_deb_installs_runs_and_goes_without_a_trace(private_system, dist, fo
     assert "laneway" in run(*inside, "bash", "-c", f". {completion}; complete -p laneway")
     pages = {
         "laneway": [f"laneway {name}" for name in typer.main.get_command(cli.app).commands],
+        "laneway-blktests": ["NVME_TARGET_CONTROL"],
         "laneway.toml": ["max_iops", "metrics"],
         "liblaneway": ["laneway_reap("],
     }
