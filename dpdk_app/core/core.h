@@ -59,8 +59,9 @@ struct core {
     struct rte_ring *inbox;
     atomic_bool asleep, sweep_due, stopping;
 
-    unsigned queue_counts[LANE_COUNT]; /* the control core's tally, by tenant lane */
-    uint64_t placed_queues;            /* ever; also the control core's to count */
+    unsigned queue_counts[LANE_COUNT];       /* the control core's tally, by tenant lane */
+    unsigned first_queue_counts[LANE_COUNT]; /* of those, the ones that hosts opened first */
+    uint64_t placed_queues;                  /* ever; also the control core's to count */
 };
 
 /* Fixed after start-up. */

@@ -59,16 +59,25 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
     return controller;
 }
 
-/* The core with the fewest queues of that lane, and of those the one with the fewest in all. */
-static struct core *least_loaded_core(enum lane lane)
+/*
+ * The fewest queues of that lane decide. Hosts favour their first queue, so next those keep apart,
+ * and the others leave room for them. Last, the fewest queues in all.
+ */
+static bool suits_better(const struct core *core, const struct core *best, enum lane lane,
+                         bool first)
+{
+    if (core->queue_counts[lane] != best->queue_counts[lane])
+        return core->queue_counts[lane] < best->queue_counts[lane];
+    if (core->first_queue_counts[lane] != best->first_queue_counts[lane])
+        return first == (core->first_queue_counts[lane] < best->first_queue_counts[lane]);
+    return core->queue_counts[!lane] < best->queue_counts[!lane];
+}
+
+static struct core *least_loaded_core(enum lane lane, bool first)
 {
     struct core *best = cores[1];
-    for (unsigned i = 2; i < core_count; i++) {
-        const unsigned *counts = cores[i]->queue_counts;
-        if (counts[lane] < best->queue_counts[lane] ||
-            (counts[lane] == best->queue_counts[lane] && counts[!lane] < best->queue_counts[!lane]))
-            best = cores[i];
-    }
+    for (unsigned i = 2; i < core_count; i++)
+        best = suits_better(cores[i], best, lane, first) ? cores[i] : best;
     return best;
 }
 
@@ -76,10 +85,12 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
 {
     enum lane lane = controller->tenant->lane;
     struct core *core = queue->nearest_core ? queue->nearest_core(queue) : NULL;
-    core = core ?: least_loaded_core(lane);
+    queue->placed_first = list_empty(&controller->io_queues);
+    core = core ?: least_loaded_core(lane, queue->placed_first);
     if (!tenant_add_queue(controller->tenant, core->index))
         return false;
     core->queue_counts[lane]++;
+    core->first_queue_counts[lane] += queue->placed_first;
     core->placed_queues++;
     queue->core = core;
     queue->placed_lane = lane;
@@ -142,6 +153,7 @@ void queue_closed(struct nvme_queue *queue)
     }
     list_remove(&queue->link);
     queue->core->queue_counts[queue->placed_lane]--;
+    queue->core->first_queue_counts[queue->placed_lane] -= queue->placed_first;
     tenant_remove_queue(controller->tenant, queue->core->index);
     queue->controller = NULL;
 }

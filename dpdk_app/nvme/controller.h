@@ -34,6 +34,7 @@ struct nvme_queue {
     struct list link;  /* in its controller, for an I/O queue */
     struct core *core; /* where it runs */
     enum lane placed_lane;
+    bool placed_first;                     /* of its controller's */
     struct authentication *authentication; /* if its Connect asked for that */
 
     /* From the transport. `hung_up` may be called from any core. */
