@@ -3,6 +3,7 @@
 SOAK_SECONDS sets the length of the long form. Run it with -s to see the figures.
 """
 
+import ctypes as c
 import os
 import random
 import socket
@@ -33,6 +34,8 @@ MIX = {"read": 50, "write": 45, "write_zeroes": 4, "flush": 1}
 DEPTH, MAX_IO_BYTES, FUA_SHARE = 16, 64 * KIB, 0.02
 LOADS_PER_VISIT = 6
 BUSY_SHARE = 0.25  # of the time; it rests for the remainder
+MIN_STEP_PERIOD_S = 0.3
+WORKER_COUNT, WORKER_RING_SLOTS = 2, 8192
 LONG_SECONDS = int(os.environ.get("SOAK_SECONDS", 20 * 60))
 SETTLE_TIMEOUT_S = 20
 
@@ -95,7 +98,8 @@ class Soak:
             self.step()
             if (now := time.monotonic()) >= deadline:
                 return
-            time.sleep(min((now - began) * (1 / BUSY_SHARE - 1), deadline - now))
+            period_s = max((now - began) / BUSY_SHARE, MIN_STEP_PERIOD_S)
+            time.sleep(max(min(began + period_s, deadline) - now, 0))
 
     def fill_volumes(self):
         for name in *VOLUMES, *churn.VOLUMES:
@@ -120,9 +124,18 @@ class Soak:
             callers.pop().close()
             wait_until(lambda: agent.num_threads() <= idle_count + len(callers))
 
+    def go_round_the_workers_rings(self):
+        buffer = c.create_string_buffer(BLOCK_BYTES)
+        with connect(self.target, "buffered", "direct") as session:
+            for _ in range(WORKER_COUNT * WORKER_RING_SLOTS // 128):
+                for _ in range(128):
+                    assert session.prepare("read", buffer, BLOCK_BYTES, 0)
+                assert not any(result for _, result, _ in session.finish())
+
     def warm_up(self, seconds):
         """Memory is taken when it is first touched."""
         self.fill_volumes()
+        self.go_round_the_workers_rings()
         self.crowd_the_agent()
         with self.residents():
             self.run(seconds)
@@ -179,7 +192,7 @@ def soak(serve, monkeypatch):
     target.metrics_port = port
     monkeypatch.setenv("LANEWAY_RUN_DIR", str(target.run_dir))
     # Left to adapt, the pool would start a thread whenever the disk was slower than ever before.
-    target.call("laneway_set_tuning", workers=4)
+    target.call("laneway_set_tuning", workers=WORKER_COUNT)
     return Soak(target)
 
 

@@ -12,6 +12,7 @@
 #include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/core.h"
+#include "dpdk_app/core/memory.h"
 
 enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64, MAX_DESCRIPTORS = 4 };
 
@@ -80,7 +81,7 @@ static void drop(struct client *client)
     server.client_count--;
     close(client->fd);
     free(client->reply);
-    free(client);
+    memory_release(client, sizeof(*client));
 }
 
 /* Finds where a request ends, looking at each byte once. The parser judges the rest. */
@@ -209,7 +210,8 @@ static void accept_client(struct watcher *watcher, uint32_t events)
     int fd = accept4(server.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return;
-    struct client *client = server.client_count < MAX_CLIENTS ? calloc(1, sizeof(*client)) : NULL;
+    struct client *client =
+        server.client_count < MAX_CLIENTS ? memory_reserve(sizeof(*client)) : NULL;
     if (!client) {
         close(fd);
         return;
