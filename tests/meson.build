@@ -1,15 +1,27 @@
 subdir('disk')
+
+# The target's simulated surroundings, which the fuzzers use too.
+world = declare_dependency(
+  dependencies: target,
+  link_with: static_library(
+    'world',
+    'sim/device.c',
+    'sim/disk.c',
+    'sim/network.c',
+    'sim/world.c',
+    dependencies: target,
+  ),
+)
 executable(
   'simulate',
-  'sim/device.c',
-  'sim/disk.c',
+  'sim/caps.c',
   'sim/host.c',
+  'sim/host_commands.c',
+  'sim/ledger.c',
   'sim/main.c',
   'sim/model.c',
-  'sim/network.c',
-  'sim/world.c',
   objects: tool_library.extract_objects('tools/pattern.c'),
-  dependencies: target,
+  dependencies: world,
 )
 executable('turns', 'programs/turns.c', dependencies: target)
 executable('frames', 'programs/frames.c', dependencies: target)

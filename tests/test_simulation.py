@@ -1,6 +1,7 @@
 """The controller and scheduler, simulated. `build/tests/simulate SEED 1` replays a failure."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -17,29 +18,47 @@ def simulate(*arguments):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("seeds", [250, pytest.param(10000, marks=pytest.mark.long)])
-def test_no_block_is_torn_and_no_dead_write_comes_back(seeds):
+@pytest.mark.parametrize("seeds", [400, pytest.param(10000, marks=pytest.mark.long)])
+def test_the_model_holds_through_every_kind_of_fault(seeds):
     result = simulate(0, seeds)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert min(json.loads(result.stdout).values()) > seeds  # each kind of event did happen
+    totals = json.loads(result.stdout)
+    assert min(totals.pop("held_by_iops"), totals.pop("held_by_bytes")) > seeds / 40
+    assert min(totals.values()) > seeds / 2, totals  # each kind of event did happen
 
 
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize("seeds", [200, pytest.param(3000, marks=pytest.mark.long)])
-def test_each_command_completes_once_whatever_an_outside_engine_does(seeds):
-    result = simulate(0, seeds, "engine")
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert min(map(int, result.stderr.splitlines()[-4:])) > seeds  # the engine's four counters
+@pytest.mark.parametrize(
+    ("sabotage", "finding"),
+    [
+        ("mute", "never completed"),
+        ("echo", "not outstanding"),
+        ("unlocked", "is torn"),
+        ("blind", "is stale"),
+        ("forgetful", "is stale"),
+        ("swallowed", "got status 0,"),
+        ("misreported", "got status 0x280,"),
+        ("no-flush", "not durable after a flush"),
+        ("no-fua", "not durable after a FUA write"),
+        ("hasty", "after a reset had ended"),
+        ("no-iops-cap", "commands in .* passed a cap"),
+        ("no-bytes-cap", "bytes in .* passed a cap"),
+        ("refilled", "passed a cap"),
+    ],
+)
+def test_each_check_can_fail_and_its_seed_replays_the_failure(sabotage, finding):
+    result = simulate(0, 500, sabotage)
+    found = re.match(rf"seed (\d+): .*{finding}", result.stdout)
+    assert (result.returncode, bool(found)) == (1, True), result.stdout
+    assert simulate(found[1], 1, sabotage).stdout == result.stdout
 
 
-@pytest.mark.parametrize(("control", "fault"), [("unlocked", "torn"), ("blind", "stale")])
-def test_the_model_notices_a_missing_safeguard(control, fault):
-    result = simulate(0, 500, control)
-    assert (result.returncode, fault in result.stdout) == (1, True)
+def test_a_seed_runs_the_same_whatever_ran_before_it():
+    def trace(first, last):
+        return json.loads(simulate(first, last - first + 1).stdout)["last_trace"]
 
-
-def test_a_seed_replays_exactly():
-    assert simulate(7, 3).stdout == simulate(7, 3).stdout != simulate(8, 3).stdout
+    alone = [trace(seed, seed) for seed in range(4, 9)]
+    assert alone == [trace(seed - 3, seed) for seed in range(4, 9)]
+    assert len(set(alone)) == len(alone)
 
 
 def test_a_device_is_kept_shallow_only_while_the_latency_lane_uses_it():

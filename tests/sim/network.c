@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dpdk_app/core/memory.h"
+#include "initiator/tools/pattern.h"
 #include "tests/sim/world.h"
 
 static struct list wires = {&wires, &wires};
@@ -47,15 +48,28 @@ static ssize_t target_receive(struct stream *stream, const struct iovec plan[2])
             memcpy(plan[i].iov_base, pipe->bytes + pipe->start, bytes);
         pipe->start += bytes;
     }
+    world.short_reads += pipe->start == pipe->arrived && pipe->arrived < pipe->end;
     return (ssize_t)(pipe->start - before);
+}
+
+static bool is_one_io_response(const struct iovec *pieces, unsigned count)
+{
+    const struct pdu_response *pdu = pieces[0].iov_base;
+    return count == 1 && pieces[0].iov_len == sizeof(*pdu) && pdu->common.type == PDU_RESPONSE &&
+           pdu->completion.cid;
 }
 
 static ssize_t target_send(void *stream, const struct iovec *pieces, unsigned count)
 {
     struct wire *wire = wire_of(stream);
+    if (wire->was_reset)
+        return -ECONNRESET;
     if (wire->host_closed && !random_below(4))
         return -EPIPE;
+    if (sabotage == SABOTAGE_ECHO && is_one_io_response(pieces, count))
+        pipe_put(&wire->to_host, pieces, count, wire->window_bytes, false);
     size_t sent = pipe_put(&wire->to_host, pieces, count, wire->window_bytes, true);
+    world.trace = scramble(world.trace + world.now_ns) + sent;
     wire->was_full |= wire->to_host.end == wire->window_bytes;
     return (ssize_t)sent;
 }
@@ -82,7 +96,7 @@ static void mark(struct stream *stream, enum lane lane)
 
 static bool hung_up(const struct stream *stream)
 {
-    bool closed = wire_of(stream)->host_closed && !world.blind;
+    bool closed = wire_of(stream)->host_closed && sabotage != SABOTAGE_BLIND;
     world.fenced_probes += closed;
     return closed;
 }
@@ -123,6 +137,12 @@ void wire_close(struct wire *wire)
     wire->host_closed = wire->news = true;
 }
 
+void wire_reset(struct wire *wire)
+{
+    wire->to_target.end = wire->to_target.arrived = wire->to_target.start;
+    wire->host_closed = wire->was_reset = wire->news = true;
+}
+
 ssize_t wire_host_send(void *wire, const struct iovec *pieces, unsigned count)
 {
     return (ssize_t)pipe_put(&((struct wire *)wire)->to_target, pieces, count, PIPE_BYTES, false);
@@ -147,9 +167,11 @@ static bool deliver(struct pipe *pipe)
     return true;
 }
 
-void wires_deliver(void)
+bool wires_deliver(void)
 {
+    bool any = false;
     LIST_EACH (wire, &wires, struct wire, link) {
+        any |= wire->to_target.arrived < wire->to_target.end || is_queued(&wire->stream);
         wire->news |= deliver(&wire->to_target);
         deliver(&wire->to_host);
         if (wire->host_closed && wire->target_gone) {
@@ -157,6 +179,7 @@ void wires_deliver(void)
             memory_release(wire, sizeof(*wire));
         }
     }
+    return any;
 }
 
 void wires_notify(struct core *core)

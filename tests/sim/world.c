@@ -7,6 +7,7 @@
 #include "initiator/tools/pattern.h"
 
 struct world world;
+enum sabotage sabotage;
 const struct port sim_port = {.family = AF_INET};
 
 static uint64_t random_state;
@@ -30,22 +31,19 @@ void violation(const char *format, ...)
     _Exit(1);
 }
 
-static bool add_tenant(struct subsystem *subsystem, unsigned index, struct failure *why)
+struct tenant *world_add_host(const char *nqn, enum lane lane)
 {
-    char nqn[32];
-    (void)snprintf(nqn, sizeof(nqn), "nqn.sim:%u", index);
-    struct tenant *tenant = tenant_create(nqn, why);
-    if (!tenant)
-        return false;
-    tenant->lane = index ? LANE_THROUGHPUT : LANE_LATENCY;
-    if (world.capped && random_below(2))
-        budget_set(&tenant->budget, (struct caps){5000, (uint64_t)200 * MIB}, world.now_ns);
+    struct failure why;
+    struct tenant *tenant = tenant_create(nqn, &why);
+    if (!tenant || !subsystem_add_host(world.subsystem, nqn, tenant, &why))
+        violation("%s", why.text);
+    tenant->lane = lane;
     struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
                                      pdu_stage_coalescing_entry(tenant->number)};
     for (unsigned i = 0; i < core_count * ARRAY_LENGTH(changes); i++)
         table_change_apply(cores[i / ARRAY_LENGTH(changes)]->pipeline,
                            &changes[i % ARRAY_LENGTH(changes)]);
-    return subsystem_add_host(subsystem, nqn, tenant, why);
+    return tenant;
 }
 
 void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
@@ -54,25 +52,29 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     random_state = scramble(seed);
     world.seed = seed;
     world.now_ns = NS_PER_SECOND;
+    world.trace = world.disk_error_odds = 0;
     world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
     unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
     volume_open_fn *backend = shape.backend ?: random_below(2) ? sim_memory_open : sim_device_open;
-    world.capped = !shape.backend && !random_below(3);
+    world.outside_engine = shape.engine ? shape.engine == ENGINE_OUTSIDE : !random_below(3);
     struct failure why;
     struct volume_settings settings = {.name = "sim",
                                        .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes,
                                        .block_bytes = world.block_bytes};
-    struct subsystem *subsystem = NULL;
     bool made = target_create(cpus, data_cores, &why) &&
                 (world.volume = volume_create(backend, &settings, &why)) &&
-                (subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
-                subsystem_add_namespace(subsystem,
+                (world.subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
+                subsystem_add_namespace(world.subsystem,
                                         (struct namespace_entry){1, world.volume, {1}, {1}}, &why);
-    for (unsigned i = 0; made && i < host_count; i++)
-        made = add_tenant(subsystem, i, &why);
     if (!made)
         violation("%s", why.text);
-    subsystem_add_port(subsystem, &sim_port);
+    world.volume->lock.needed &= sabotage != SABOTAGE_UNLOCKED;
+    for (unsigned i = 0; i < host_count; i++) {
+        char nqn[32];
+        (void)snprintf(nqn, sizeof(nqn), "nqn.sim:%u", i);
+        world_add_host(nqn, i ? LANE_THROUGHPUT : LANE_LATENCY);
+    }
+    subsystem_add_port(world.subsystem, &sim_port);
     if (world.outside_engine)
         device_create();
     for (unsigned i = 0; i < core_count; i++) {
@@ -99,16 +101,30 @@ void world_destroy(void)
     target_destroy();
 }
 
-static void run_a_core(void)
+static bool run_core(unsigned index)
 {
-    unsigned index = random_below(core_count);
-    if (running[index] || stalled_steps[index])
-        return;
     running[index] = true;
     wires_notify(cores[index]);
     disk_complete(cores[index]);
-    core_step(cores[index], world.now_ns);
+    bool worked = core_step(cores[index], world.now_ns);
     running[index] = false;
+    return worked;
+}
+
+static void run_a_core(void)
+{
+    unsigned index = random_below(core_count);
+    if (!running[index] && !stalled_steps[index])
+        run_core(index);
+}
+
+static bool move_surroundings(void)
+{
+    bool moved = wires_deliver() || disk_in_flight();
+    disk_advance();
+    if (world.outside_engine)
+        device_step();
+    return moved;
 }
 
 void world_preempt(void)
@@ -126,9 +142,15 @@ void world_step(void)
         else if (!random_below(600))
             stalled_steps[i] = random_below(800);
     }
-    wires_deliver();
-    disk_advance();
-    if (world.outside_engine)
-        device_step();
+    move_surroundings();
     run_a_core();
+}
+
+bool world_step_calmly(void)
+{
+    world.now_ns += 20 * NS_PER_US;
+    bool busy = move_surroundings();
+    for (unsigned i = 0; i < core_count; i++)
+        busy |= run_core(i);
+    return busy;
 }

@@ -8,6 +8,7 @@
 #include <stdnoreturn.h>
 
 #include "dpdk_app/net/connection.h"
+#include "tests/sim/sabotage.h"
 
 #define SIM_NQN "nqn.2026-12.io.laneway:sim"
 /* A pipe holds all that a host can owe at once, because the simulated host cannot wait to send. */
@@ -24,7 +25,7 @@ struct wire {
     struct stream stream;
     struct list link;
     struct core *core; /* while attached */
-    bool host_closed, target_closed, target_gone;
+    bool host_closed, was_reset, target_closed, target_gone;
     bool news, was_full;
     size_t window_bytes; /* how much the target may have sent and unread */
     struct pipe to_target, to_host;
@@ -32,13 +33,14 @@ struct wire {
 
 extern struct world {
     uint64_t seed, now_ns;
+    struct subsystem *subsystem;
     struct volume *volume;
     uint8_t *disk;
     uint32_t block_bytes;
-    bool blind; /* a control: hang-ups cannot be probed for */
-    bool disk_frozen, capped;
-    bool outside_engine; /* set before world_create */
-    uint64_t fenced_probes, preemptions;
+    bool disk_frozen, outside_engine;
+    uint32_t disk_error_odds; /* one backend I/O in this many fails; 0 for none */
+    uint64_t trace;           /* a digest of when the target sent how much */
+    uint64_t fenced_probes, preemptions, short_reads, partial_writes;
     uint64_t engine_totals[OUTSIDE_COUNTER_COUNT];
 } world;
 
@@ -52,25 +54,40 @@ struct world_shape {
     unsigned data_cores;
     uint32_t block_bytes;
     volume_open_fn *backend;
+    enum { ENGINE_BY_SEED, ENGINE_INSIDE, ENGINE_OUTSIDE } engine;
 };
 
 /* Hosts are named "nqn.sim:N"; each is a tenant, and the first is in the latency lane. */
 void world_create(uint64_t seed, unsigned host_count, struct world_shape shape);
+/* Admits a host, as a new tenant of the same name. */
+struct tenant *world_add_host(const char *nqn, enum lane lane);
 /* Runs until every connection is gone. */
 void world_settle(void);
 void world_destroy(void);
 void world_step(void);
+/* A step in which every core runs, and none stalls. False if there was nothing to do. */
+bool world_step_calmly(void);
 /* In the middle of a copy: perhaps lets another core run. */
 void world_preempt(void);
 
 struct wire *wire_open(void);
 /* The host lets go. What it had sent may still arrive, in part. */
 void wire_close(struct wire *wire);
+/* The same, abortively: what the target has not read is lost. */
+void wire_reset(struct wire *wire);
 ssize_t wire_host_send(void *wire, const struct iovec *pieces, unsigned count);
 struct pdu_input wire_host_receive(struct wire *wire);
-void wires_deliver(void);
+/* False if no byte was on its way. */
+bool wires_deliver(void);
 void wires_notify(struct core *core);
 void wires_destroy(void);
+
+/* Optional, for checks. */
+extern struct disk_observer {
+    void (*moving)(const struct backend_io *io);
+    /* `done_bytes` are whole blocks. */
+    void (*finished)(const struct backend_io *io, int error);
+} disk_observer;
 
 volume_open_fn sim_memory_open, sim_device_open;
 unsigned disk_in_flight(void);
