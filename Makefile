@@ -14,7 +14,7 @@ TIDY_FLAGS := -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	adapters backends long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
+	fuzzers test-sanitized adapters backends long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
@@ -50,11 +50,21 @@ backends: all
 demo: all
 	@$(BIN)/laneway demo
 
-test: test-tools lint
+test: test-tools lint fuzzers
 	$(PYTEST)
 
-test-long: long-packages test-tools backends arm64 deb-packages
+test-long: long-packages test-tools backends arm64 deb-packages fuzzers
 	$(PYTEST) -m long
+	@$(MAKE) --no-print-directory test-sanitized
+
+# The tests of `make test` again, on a build with ASan and UBSan. ARGS go to pytest.
+test-sanitized: test-tools
+	@scripts/configure-sanitized build
+	@ninja -C build/sanitized
+	@scripts/test-sanitized --numprocesses 2 --dist loadfile $(ARGS)
+
+fuzzers: packages test-packages build/sanitized/build.ninja
+	@ninja -C build/sanitized fuzzers
 
 lint: test-tools
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
@@ -118,6 +128,9 @@ $(TCP_STACK): $(wildcard $(CRATE)/Cargo.* $(CRATE)/src/*)
 	@scripts/cargo build --quiet --release --locked --manifest-path $(CRATE)/Cargo.toml \
 		--target-dir build/cargo
 	@install -D build/cargo/release/$(@F) $@
+
+build/sanitized/build.ninja: scripts/configure-sanitized | build/build.ninja
+	@scripts/configure-sanitized build
 
 build/build.ninja:
 	meson setup build --prefix $(VENV) --libdir lib

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from laneway.namespaces import Namespace
+from support import sanitizers
 from support.local import local_tenant
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
@@ -15,7 +16,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before any fixture starts a program
 def pytest_runtest_setup(item):
+    if sanitizers.ARE_ON:
+        sanitizers.prepare(item)
     for marker in item.iter_markers("needs"):
         for name in marker.args:
             if name == "root" and os.geteuid() != 0:

@@ -33,3 +33,5 @@ executable(
   dependencies: [target, meson.get_compiler('c').find_library('m')],
 )
 executable('erlang', 'programs/erlang.c', dependencies: target)
+
+subdir('fuzz')

@@ -28,6 +28,8 @@ void violation(const char *format, ...)
     printf("\n");
     va_end(arguments);
     (void)fflush(stdout);
+    if (world.aborts)
+        abort();
     _Exit(1);
 }
 

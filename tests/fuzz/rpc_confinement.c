@@ -1,0 +1,127 @@
+#include "tests/fuzz/rpc_confinement.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/core/mechanisms.h"
+#include "dpdk_app/local/policy.h"
+#include "dpdk_app/net/listener.h"
+#include "tests/fuzz/script.h"
+
+enum { MAX_CALLS = 200, MAX_VOLUME_BYTES = 1 * MIB };
+
+/* A method that is not listed is refused, so a new one is out of reach until it has been judged. */
+static const char harmless_methods[] =
+    " bdev_aio_delete bdev_delay_create bdev_delay_delete bdev_get_bdevs bdev_get_iostat "
+    "bdev_malloc_create bdev_malloc_delete bdev_null_create bdev_null_delete bdev_set_options "
+    "bdev_set_qos_limit bdev_uring_delete framework_get_config framework_get_subsystems "
+    "framework_wait_init laneway_bdev_delay_create laneway_bdev_delete laneway_bdev_grow "
+    "laneway_get_flows laneway_get_metrics laneway_get_status laneway_local_attach "
+    "laneway_local_detach laneway_p4_delete_entry laneway_p4_get_counter laneway_p4_get_entries "
+    "laneway_p4_get_meter laneway_p4_set_entry laneway_p4_set_meter laneway_set_tuning "
+    "laneway_subsystem_set_local_tenants laneway_tenant_create laneway_tenant_delete "
+    "laneway_tenant_set laneway_tenant_set_policy nvmf_create_subsystem nvmf_create_transport "
+    "nvmf_delete_subsystem nvmf_get_stats nvmf_get_subsystems nvmf_get_transports nvmf_set_config "
+    "nvmf_set_crdt nvmf_subsystem_add_host nvmf_subsystem_add_ns nvmf_subsystem_allow_any_host "
+    "nvmf_subsystem_get_controllers nvmf_subsystem_get_qpairs nvmf_subsystem_remove_host "
+    "nvmf_subsystem_remove_listener nvmf_subsystem_remove_ns rpc_get_methods spdk_get_version ";
+
+static unsigned call_count;
+static json_t *base_names; /* that a bdev_delay_create may still wait for */
+
+WRAPPED(rpc_sift_params);
+WRAPPED(volume_create);
+WRAPPED(volume_make_room);
+WRAPPED(policy_set);
+WRAPPED(mediator_open);
+WRAPPED(listener_close);
+WRAPPED(core_call);
+WRAPPED(cores_pause_for);
+
+static bool refuse(struct failure *why)
+{
+    return FAIL(why, -EPERM, "the fuzzer may not do that");
+}
+
+static bool is_listed(const char *method)
+{
+    char word[64];
+    return snprintf(word, sizeof(word), " %s ", method) < (int)sizeof(word) &&
+           !strchr(method, ' ') && strstr(harmless_methods, word);
+}
+
+/* Every call passes here before its handler. */
+bool __wrap_rpc_sift_params(const char *method, json_t *params, struct failure *why)
+{
+    if (!is_listed(method) || ++call_count > MAX_CALLS)
+        return refuse(why);
+    base_names = base_names ?: json_array();
+    json_array_append(base_names, json_object_get(params, "base_bdev_name"));
+    return __real_rpc_sift_params(method, params, why);
+}
+
+struct volume *__wrap_volume_create(volume_open_fn *open_backend,
+                                    const struct volume_settings *settings, struct failure *why)
+{
+    bool takes_memory = open_backend != null_open && open_backend != delayed_open;
+    if (takes_memory && settings->bytes > MAX_VOLUME_BYTES && !refuse(why))
+        return NULL;
+    return __real_volume_create(open_backend, settings, why);
+}
+
+bool __wrap_volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+{
+    return bytes > MAX_VOLUME_BYTES && strcmp(volume->backend->name, "null") != 0
+               ? refuse(why)
+               : __real_volume_make_room(volume, bytes, why);
+}
+
+bool __wrap_policy_set(const struct tenant *tenant, const struct policy_rules *rules,
+                       struct failure *why)
+{
+    (void)tenant;
+    (void)rules;
+    return refuse(why);
+}
+
+bool __wrap_mediator_open(struct mediator *mediator, const struct tenant *tenant,
+                          const struct namespace_entry *namespace, int socket_fd,
+                          struct failure *why)
+{
+    (void)mediator;
+    (void)tenant;
+    (void)namespace;
+    (void)socket_fd;
+    return refuse(why);
+}
+
+/* The simulated port has no socket. */
+void __wrap_listener_close(const struct port *port)
+{
+    (void)port;
+}
+
+/* One thread is every core, and RPC runs between their steps. */
+void __wrap_core_call(struct core *core, void (*function)(struct core *, void *), void *argument)
+{
+    function(core, argument);
+}
+
+void __wrap_cores_pause_for(void (*function)(void *), void *argument)
+{
+    function(argument);
+}
+
+void confinement_reset(void)
+{
+    size_t index;
+    json_t *name;
+    json_array_foreach (base_names, index, name)
+        json_decref(rpc_take_awaiting_delay(json_string_value(name) ?: ""));
+    json_array_clear(base_names);
+    rpc_note_success("laneway_bdev_delete", NULL, NULL); /* drops the calls that made volumes */
+    mechanisms_off = 0;
+    call_count = 0;
+}

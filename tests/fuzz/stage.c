@@ -1,0 +1,100 @@
+#include "tests/fuzz/stage.h"
+
+#include <rte_log.h>
+#include <sys/epoll.h>
+
+#include "dpdk_app/control/retirement.h"
+#include "dpdk_app/core/eal.h"
+#include "dpdk_app/local/grant.h"
+
+enum { SHAPE_DEVICE = 1, SHAPE_LARGE_BLOCKS = 2, SHAPE_TWO_CORES = 4, SHAPE_ENGINE = 8 };
+enum { SHAPE_DISK_ERRORS = 16, MAX_RUN_STEPS = 200, MAX_SETTLE_STEPS = 20000, MAX_EVENTS = 16 };
+/* Later than the real clock, which a few parts read: so no input's course depends on that. */
+#define START_NS (UINT64_C(1) << 58)
+
+static void start_dpdk_once(void)
+{
+    static bool started;
+    struct failure why;
+    if (started)
+        return;
+    started = true;
+    if (!eal_start(&(struct eal_options){0}, &why))
+        finding(why.text);
+    rte_log_set_global_level(RTE_LOG_ERR);
+}
+
+/* ASan knows nothing of a region's bounds. */
+static void check_buffer(const struct backend_io *io)
+{
+    if (io->operation != IO_READ && io->operation != IO_WRITE)
+        return;
+    const struct request *request = CONTAINER_OF(io, struct request, io);
+    if (!request->in_region)
+        return;
+    const struct grant *grant = request->queue->controller->grant;
+    uintptr_t offset = (uintptr_t)io->buffer - (uintptr_t)grant->header;
+    if (offset < REGION_DATA_OFFSET || offset > grant->region_bytes ||
+        io->bytes > grant->region_bytes - offset)
+        finding("a command's data lies outside its region");
+}
+
+void stage_open(struct script *script)
+{
+    start_dpdk_once();
+    world.aborts = true;
+    struct step step = {0};
+    script_next(script, &step);
+    uint8_t shape = step.action;
+    uint64_t last_ns = world.now_ns;
+    world_create(step.argument, 0,
+                 (struct world_shape){shape & SHAPE_TWO_CORES ? 2 : 1,
+                                      shape & SHAPE_LARGE_BLOCKS ? 4096 : 512,
+                                      shape & SHAPE_DEVICE ? sim_device_open : sim_memory_open,
+                                      shape & SHAPE_ENGINE ? ENGINE_OUTSIDE : ENGINE_INSIDE});
+    world.disk_error_odds = shape & SHAPE_DISK_ERRORS ? 3 : 0;
+    disk_observer.moving = check_buffer;
+    /* Some of the target's timers outlive it, so time never runs back. */
+    world.now_ns = MAX(START_NS, last_ns + NS_PER_SECOND);
+    world_step_calmly();
+}
+
+static bool step_with_descriptors(void)
+{
+    bool heard = false;
+    for (unsigned i = 0; i < core_count; i++) {
+        struct epoll_event events[MAX_EVENTS];
+        int count = epoll_wait(cores[i]->epoll_fd, events, MAX_EVENTS, 0);
+        for (int each = 0; each < count; each++) {
+            struct watcher *watcher = events[each].data.ptr;
+            watcher->ready(watcher, events[each].events);
+            heard = true;
+        }
+    }
+    return world_step_calmly() || heard;
+}
+
+void stage_run(void)
+{
+    for (unsigned steps = 0; steps < MAX_RUN_STEPS && step_with_descriptors(); steps++) {
+        while (++steps < MAX_RUN_STEPS && world_step_calmly())
+            continue;
+    }
+}
+
+void stage_wait(uint8_t square_root_of_ms)
+{
+    world.now_ns += NS_PER_MS * square_root_of_ms * square_root_of_ms;
+    stage_run();
+}
+
+void stage_settle(void)
+{
+    for (unsigned steps = 0; step_with_descriptors() || connections_count() || grants_count() ||
+                             retirements_pending(0, retirements_mark());
+         steps++) {
+        if (steps == MAX_SETTLE_STEPS)
+            finding("the target keeps something of a host that has gone");
+        world.now_ns += 100 * NS_PER_MS;
+    }
+}

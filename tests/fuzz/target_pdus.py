@@ -1,0 +1,171 @@
+"""What hosts say, for hosts.c."""
+
+import struct
+
+from fuzz.script import (
+    DEVICE,
+    DISK_ERRORS,
+    ENGINE,
+    TWO_CORES,
+    edge_numbers,
+    script,
+    step,
+    step_starts,
+    transfer,
+    unframed,
+)
+from support import wire
+from support.region import DATA_OFFSET
+from support.wire import entry, io
+
+RAW, PDU, CONNECT, HANG_UP, RESET, DEAFEN, WAIT, EVENT, ACTION_COUNT = range(9)
+MORE_FOLLOWS = 0x80
+URGENT, PLAIN, CAPPED, STRANGER, SHARED = range(5)  # known_hosts
+ADMIN, IO = 0, 1  # connections
+ALL = 0xFFFFFFFF
+
+MUST_REACH = {
+    "answer_connect",
+    "controller_add_queue",
+    "controller_deliver_event",
+    "grant_find_data",
+    "io_command_check_extents",
+    "outside_stage_complete",
+    "pdu_stage_claim_slot",
+    "pdu_stage_release",
+    "refusals_note",
+    "request_data_arrived",
+    "throttle_admit",
+}
+
+
+def command(connection, words, payload=b"", payload_bytes=None):
+    return step(PDU, connection, unframed(wire.COMMAND, words, payload, payload_bytes))
+
+
+def initialize(connection, digests=0):
+    return step(PDU, connection, unframed(wire.IC_REQ, struct.pack("<HBB", 0, 0, digests)))
+
+
+def connect(connection, host, qid=0, discovery=False, keep_alive_ms=0, attributes=0):
+    words = qid << 16, attributes << 16 | 31, keep_alive_ms
+    wish = struct.pack("<BBH3I", host, discovery, 1 if qid else 0xFFFF, *words)
+    return step(CONNECT, connection, wish)
+
+
+def configure(value):
+    return command(ADMIN, entry(0x7F, 0, wire.CC, value))
+
+
+def enabled(host, digests=0, **options):
+    return [initialize(ADMIN, digests), connect(ADMIN, host, **options), configure(wire.ENABLE)]
+
+
+def attached(host, digests=0, extension=False, attributes=0):
+    steps = enabled(host, digests)
+    steps += [command(ADMIN, entry(wire.SET_FEATURES, 0xC0, 1))] * extension
+    return [*steps, initialize(IO, digests), connect(IO, host, 1, attributes=attributes)]
+
+
+def transfers():
+    ranges = struct.pack("<IIQIIQ", 0, 4, 8, 0, 2, 90)
+    return [
+        command(IO, io(wire.WRITE, 0, 2, sgl=1), payload_bytes=1024),
+        command(IO, io(wire.WRITE, 8, 32, cid=1, control=1 << 30)),
+        step(PDU, IO, transfer(wire.H2C_DATA, 1, 0, 4096)),
+        step(PDU, IO, transfer(wire.H2C_DATA, 1, 4096, 12288, flags=wire.LAST)),
+        command(IO | MORE_FOLLOWS, io(wire.READ, 0, 96, cid=2)),
+        command(IO, io(wire.WRITE_ZEROES, 4, 8, cid=3)),
+        command(IO, entry(wire.DSM, 1, 4, cid=4, nsid=1, length=len(ranges), sgl=1), ranges),
+        command(IO, entry(wire.FLUSH, cid=5, nsid=ALL)),
+        step(WAIT, 10),
+    ]
+
+
+def windows():
+    tag = wire.VALID | wire.WINDOWED
+    return [
+        command(IO | MORE_FOLLOWS, io(wire.READ, 0, 1, cid=0, tenant=1, tag=tag)),
+        command(IO | MORE_FOLLOWS, io(wire.READ, 200, 1, cid=1, tenant=1, tag=tag)),
+        command(IO, io(wire.WRITE_ZEROES, 0, 1, cid=2, tenant=1, tag=tag | wire.DRAIN)),
+        command(IO, io(wire.READ, 0, 8, cid=32, tenant=9, tag=tag | wire.LATENCY)),
+        step(WAIT, 3),
+        step(WAIT, 3),
+    ]
+
+
+def shared_transfers():
+    return [
+        command(IO, io(wire.READ, 0, 8, sgl=0xF1, address=DATA_OFFSET)),
+        command(IO, io(wire.WRITE, 0, 8, cid=1, sgl=0xF2, address=(256 - 4) << 10)),
+        step(PDU, IO, transfer(wire.H2C_DATA, 1, 0, 4096, flags=wire.LAST, carried=False)),
+        command(IO, entry(wire.DSM, 0, 4, nsid=1, length=16, sgl=0xF1, address=DATA_OFFSET)),
+    ]
+
+
+def log(page, length=512):
+    return command(
+        ADMIN, entry(wire.GET_LOG, length // 4 - 1 << 16 | page, nsid=ALL, length=length)
+    )
+
+
+def admin_commands():
+    yield [
+        command(ADMIN, entry(wire.IDENTIFY, kind, nsid=kind not in (1, 2), length=4096))
+        for kind in (0, 1, 2, 3, 5, 6)
+    ]
+    yield [log(page) for page in (1, 2, 3, 4, 5, 0xC0)]
+    for features in (1, 2, 4, 5), (6, 7, 0xA, 0xF):
+        yield [
+            command(ADMIN, entry(opcode, feature, 1))
+            for feature in features
+            for opcode in (wire.SET_FEATURES, wire.GET_FEATURES)
+        ]
+    yield [
+        command(ADMIN, entry(wire.SET_FEATURES, 0xB, 1 << 8)),
+        command(ADMIN, entry(wire.AER, cid=1)),
+        command(ADMIN, entry(wire.AER, cid=2)),
+        step(EVENT),
+        log(4, 4096),
+        command(ADMIN, entry(wire.ABORT, 1 << 16)),
+        command(ADMIN, entry(wire.GET_FEATURES, 0x81, 1, length=16)),
+        command(ADMIN, entry(wire.KEEP_ALIVE)),
+    ]
+
+
+def raw_session():
+    data = struct.pack(
+        "<16sH238x256s256s256x", b"", 0xFFFF, b"nqn.2026-12.io.laneway:sim", b"nqn.sim:plain"
+    )
+    joining = wire.pdu(wire.COMMAND, entry(0x7F, 0, 31, nsid=1, length=len(data), sgl=1), data)
+    ending = wire.pdu(wire.H2C_TERM, bytes(16))
+    return [step(RAW, ADMIN, part) for part in (wire.ic_request(), joining, ending)]
+
+
+def seeds():
+    for shape, host, digests in (0, PLAIN, 0), (DEVICE, CAPPED, 3), (TWO_CORES, URGENT, 1):
+        yield script(
+            step(shape), *attached(host, digests, attributes=digests & 1 and 4), *transfers()
+        )
+    yield script(step(DEVICE | DISK_ERRORS), *attached(PLAIN), *transfers())
+    yield script(step(0), *attached(URGENT, extension=True), *windows())
+    # A queue uses the engine only once a probe has come back.
+    probing = [*transfers()[4:6], step(WAIT, 4)] * 4
+    yield script(step(DEVICE | ENGINE), *attached(URGENT, extension=True), *probing, *windows())
+    yield script(step(0), *attached(SHARED), *shared_transfers())
+    for steps in admin_commands():
+        yield script(step(0), *enabled(PLAIN), *steps)
+    status = command(ADMIN, entry(0x7F, 0, wire.CSTS, nsid=4))
+    for ending in configure(0), configure(wire.ENABLE | 1 << 14), step(RESET), step(HANG_UP, IO):
+        busy = step(DEAFEN, IO), *transfers()[1:3], command(IO, io(wire.READ, 0, 96, cid=2))
+        yield script(step(DEVICE, 1), *attached(PLAIN), *busy, ending, status)
+    discovering = enabled(STRANGER, discovery=True, keep_alive_ms=1000)
+    yield script(step(0), *discovering, log(0x70, 2048), step(WAIT, 60))
+    yield script(step(0), *enabled(STRANGER), step(WAIT, 200))
+    yield script(step(0), *raw_session())
+
+
+def dictionary():
+    whole_steps = [script(b"", each, b"") for each in (*transfers(), *windows(), configure(0))]
+    short = [each for each in whole_steps if len(each) <= 64]
+    return [*step_starts(ACTION_COUNT), *edge_numbers(), *short, wire.DISCOVERY.encode()]

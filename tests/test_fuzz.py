@@ -1,0 +1,98 @@
+"""The libFuzzer harnesses in fuzz/. An input that fails one is kept in build/sanitized/findings."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from fuzz import initiator_pdus, rings, rpc, target_pdus
+from fuzz.script import script, step
+from support.sanitizers import SANITIZED_BUILD
+
+FUZZERS = {
+    "initiator_pdus": initiator_pdus,
+    "rings": rings,
+    "rpc": rpc,
+    "target_pdus": target_pdus,
+}
+PROGRAMS = SANITIZED_BUILD / "tests/fuzz"
+FINDINGS = SANITIZED_BUILD / "findings"
+SHORT_RUNS = {"initiator_pdus": 20000, "rings": 1000, "rpc": 600, "target_pdus": 1000}
+LONG_RUN_S = int(os.environ.get("LANEWAY_FUZZ_SECONDS", 600))
+
+pytestmark = pytest.mark.skipif(
+    not (PROGRAMS / "rpc").exists(), reason="NOT RUN: the fuzzers need `make fuzzers`"
+)
+
+
+def run(name, folder, *arguments, **environment):
+    FINDINGS.mkdir(exist_ok=True)
+    result = subprocess.run(
+        [PROGRAMS / name, f"-artifact_prefix={FINDINGS}/{name}-", "-timeout=60", *arguments],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | {"TMPDIR": str(folder)} | environment,
+    )
+    assert result.returncode == 0, result.stderr[-8000:]
+    return result
+
+
+def fuzz(name, folder, *options):
+    corpus, dictionary = folder / "corpus", folder / "dictionary"
+    corpus.mkdir()
+    for number, seed in enumerate(FUZZERS[name].seeds()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    escaped = ("".join(f"\\x{byte:02x}" for byte in word) for word in FUZZERS[name].dictionary())
+    dictionary.write_text("".join(f'"{word}"\n' for word in escaped))
+    return run(name, folder, corpus, f"-dict={dictionary}", "-max_len=8192", *options).stderr
+
+
+@pytest.mark.needs("llvm-symbolizer")
+@pytest.mark.parametrize("name", FUZZERS)
+def test_a_short_run_gets_deep_and_finds_nothing(name, folder):
+    log = fuzz(name, folder, "-seed=1", f"-runs={SHORT_RUNS[name]}", "-print_coverage=1")
+    covered = set(re.findall(r"^COVERED_FUNC: hits: \d+ edges: \S+ (\w+)", log, re.MULTILINE))
+    assert FUZZERS[name].MUST_REACH - covered == set()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(LONG_RUN_S + 300)
+@pytest.mark.parametrize("name", FUZZERS)
+def test_a_long_run_finds_nothing(name, folder):
+    log = fuzz(name, folder, f"-max_total_time={LONG_RUN_S}")
+    seeded, last = (int(re.search(rf"{when} +cov: (\d+)", log)[1]) for when in ("INITED", "DONE"))
+    print(f"{name}: from {seeded} edges to {last}; {log.splitlines()[-1]}")
+    assert last > seeded
+
+
+def replies(folder, steps):
+    (folder / "input").write_bytes(script(step(0), *steps))
+    options = folder / "input", "-detect_leaks=0"  # a suspected leak would have it run twice
+    shown = run("rpc", folder, *options, FUZZ_SHOW_REPLIES="1").stdout
+    return [json.loads(line) for line in shown.splitlines()]
+
+
+def test_the_rpc_seeds_make_calls_that_succeed(folder):
+    for steps in rpc.sessions():
+        answers = replies(folder, steps)
+        assert [answer for answer in answers if "error" in answer] == []
+        assert len(answers) == sum(each[0] >= rpc.WITH_REGION for each in steps)
+
+
+def test_fuzzed_rpc_reaches_no_file_or_listener_and_little_memory(folder):
+    address = {"trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "4420"}
+    small = rpc.call("bdev_malloc_create", name="small", num_blocks=8, block_size=512)
+    refused = [
+        rpc.call("bdev_uring_create", name="a", filename=str(folder / "made"), size=4096),
+        rpc.call("nvmf_subsystem_add_listener", nqn=rpc.SIM, listen_address=address),
+        rpc.call("bdev_malloc_create", num_blocks=4096, block_size=4096),
+        rpc.call("laneway_bdev_delay_create", name="b", size=16 << 20),
+        rpc.call("laneway_bdev_grow", name="small", size=16 << 20),
+        rpc.call("laneway_tenant_set_policy", name="nqn.sim:plain", policy={}),
+    ]
+    messages = [answer["error"]["message"] for answer in replies(folder, [small, *refused])[1:]]
+    assert messages == ["the fuzzer may not do that"] * len(refused)
+    assert not (folder / "made").exists()
