@@ -10,6 +10,9 @@ enum {
     EXTENSION_FEATURE = 0xc0,
     EXTENSION_TIMES_LOG = 0xc0,
 
+    EXTENSION_FENCES = 1, /* an ability: a controller ends others of its session */
+    SESSION_ID_BYTES = 16,
+
     TAG_VALID = 1,
     TAG_LATENCY = 2,
     TAG_WINDOWED = 4,

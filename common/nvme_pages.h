@@ -37,7 +37,10 @@ struct NVME_PACKED nvme_identify_controller {
     char extension_magic[8];
     uint8_t extension_version;
     uint8_t extension_lane; /* TAG_LATENCY if that is the tenant's lane now, else 0 */
-    uint8_t reserved3082[1014];
+    uint8_t extension_abilities;
+    uint8_t reserved3083[5];
+    uint8_t extension_boot_id[16]; /* while it stays, what was written and not flushed is kept */
+    uint8_t reserved3104[992];
 };
 static_assert(sizeof(struct nvme_identify_controller) == NVME_PAGE_BYTES, "Identify Controller");
 static_assert(offsetof(struct nvme_identify_controller, sgls) == 536, "SGLS");
@@ -57,6 +60,8 @@ struct NVME_PACKED nvme_identify_namespace {
     uint8_t reserved384[3712];
 };
 static_assert(sizeof(struct nvme_identify_namespace) == NVME_PAGE_BYTES, "Identify Namespace");
+
+enum { NVME_DESCRIPTOR_EUI64 = 1, NVME_DESCRIPTOR_NGUID = 2, NVME_DESCRIPTOR_UUID = 3 };
 
 /* The start of Identify CNS 06h for the NVM command set. */
 struct NVME_PACKED nvme_identify_limits {

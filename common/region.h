@@ -51,7 +51,7 @@ static inline uint64_t ring_completion(uint32_t sequence, uint16_t cid, uint16_t
     return (uint64_t)status << 48 | (uint64_t)cid << 32 | sequence;
 }
 
-/* To the agent. Text ends in NUL. */
+/* To the agent. Text ends in NUL. A client that reconnects sends its region with it. */
 struct broker_request {
     uint32_t version;
     uint32_t path_named; /* or the client would take TCP instead */
@@ -70,7 +70,13 @@ struct broker_reply {
     uint32_t not_here; /* the URL is not this agent's target */
     uint32_t tenant, nsid, block_shift, read_only;
     uint64_t block_count;
-    char text[512]; /* the subsystem's NQN, or why not */
+    union {
+        char text[512]; /* the subsystem's NQN, or why not */
+        struct {
+            char nqn[NVME_NQN_FIELD_BYTES];
+            uint8_t uuid[16]; /* the namespace's */
+        } granted;
+    };
 };
 
 /* `laneway vm attach` leaves this for the guest: what it would ask an agent, and the answer. */
@@ -102,8 +108,9 @@ struct region_header {
         alignas(REGION_SPACING_BYTES) uint32_t path; /* enum local_path */
         uint32_t locked; /* set before Connect, for both ends to copy under `slot_lock` */
         uint8_t token[REGION_TOKEN_BYTES]; /* cleared once it is spent */
-        _Atomic uint64_t answer;           /* these two are for a VM */
+        _Atomic uint64_t answer;           /* from here on is for a VM */
         _Atomic uint32_t asked;
+        uint8_t id[SESSION_ID_BYTES];
     } session;
     alignas(REGION_SPACING_BYTES) struct command_times times;
     alignas(KIB) struct vm_label label;

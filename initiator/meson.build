@@ -2,15 +2,19 @@ public_include = include_directories('include')
 symbol_map = meson.current_source_dir() / 'lib/laneway.map'
 
 library_sources = files(
+  'lib/arena.c',
   'lib/authenticate.c',
   'lib/broker.c',
   'lib/controller.c',
   'lib/descriptor.c',
   'lib/discovery.c',
-  'lib/path.c',
+  'lib/keep_alive.c',
+  'lib/link.c',
   'lib/progress.c',
   'lib/queue.c',
   'lib/queue_receive.c',
+  'lib/recovery.c',
+  'lib/redial.c',
   'lib/region.c',
   'lib/request.c',
   'lib/ring.c',
@@ -26,7 +30,8 @@ liblaneway = shared_library(
   'lib/transport_socket.c',
   include_directories: public_include,
   dependencies: library_dependencies,
-  link_args: '-Wl,--version-script=' + symbol_map,
+  # A thread that was reconnecting may outlive its session, and so a dlclose.
+  link_args: ['-Wl,--version-script=' + symbol_map, '-Wl,-z,nodelete'],
   link_depends: symbol_map,
   version: meson.project_version(),
   install: true,

@@ -77,7 +77,7 @@ def test_perf_fails_when_the_target_goes_away(target):
     command = [
         LANEWAY,
         "perf",
-        target.url(),
+        target.url(query="?timeout=2"),
         "--hostnqn",
         ETL,
         "--runtime",

@@ -101,7 +101,12 @@ def test_a_target_that_dies_is_an_error():
         jobs = [
             subprocess.Popen(
                 fio(
-                    target.url(), rw="randwrite", path=path, hostnqn=host, time_based=1, runtime=50
+                    target.url(query="?timeout=3"),
+                    rw="randwrite",
+                    path=path,
+                    hostnqn=host,
+                    time_based=1,
+                    runtime=50,
                 ),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -355,7 +355,7 @@ def test_a_target_that_stalls_or_dies_is_an_error():
     with (
         adapters.local_target(own_volume() + own_volume("other")) as target,
         python(target.url(query="?path=tcp"), HDF5_DRIVER_CONFIG="timeout=1") as stalled,
-        python(target.url("other", "?path=direct")) as orphaned,
+        python(target.url("other", "?path=direct&reconnect=off")) as orphaned,
     ):
         for each in stalled, orphaned:
             each.do("f = h5py.File(url, 'w')")

@@ -117,7 +117,7 @@ def test_bad_requests_complete_with_their_errors(serve):
 
 def test_the_descriptor_alone_drives_a_session(target):
     data = BLOCK * 4096
-    with Session(target.url()) as session:
+    with Session(target.url(query="?reconnect=OFF")) as session:
         fd = lib.laneway_fd(session.handle)
         assert select.select([fd], [], [], 0.05)[0] == []
         session.prepare("write", data, len(data), 0)
@@ -186,6 +186,8 @@ def test_urls(serve, monkeypatch):
         target.url("pair", "?nsid=x"): ("EINVAL", "nsid"),
         target.url("pair", "?nsid=1&nsid=5"): ("EINVAL", "twice"),
         target.url("pair", "?colour=red"): ("EINVAL", "colour"),
+        target.url("pair", "?timeout=5s"): ("EINVAL", "whole seconds"),
+        target.url("pair", "?reconnect=never"): ("EINVAL", "on or off"),
         target.url("pair", "?lane=fast"): ("EINVAL", "fast"),
         target.url("pair", "?path=mediated"): ("ENOENT", "no mediated path"),
         target.url("twin"): ("EINVAL", "matches both"),

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from support.library import LATENCY, STOCK, THROUGHPUT, Session, exercise, lib
+from support.library import LATENCY, NO_RECONNECT, STOCK, THROUGHPUT, Session, exercise, lib
 from support.local import LOCAL, LOCAL_PATHS, RING_PATHS, local_tenant, regions
 from support.target import CPUS, DB, ETL, LANEWAY, laneway, perf, volume, wait_until
 
@@ -114,7 +114,7 @@ def test_neither_end_loses_a_wake_up(serve_local, path):
 @pytest.mark.parametrize("path", LOCAL_PATHS)
 def test_the_descriptor_alone_drives_a_session(serve_local, path):
     target = serve_local(local=[path], backend="file")
-    with Session(target.url(), LOCAL) as session:
+    with Session(target.url(), LOCAL, flags=NO_RECONNECT) as session:
         fd = lib.laneway_fd(session.handle)
         for number in range(100):
             session.prepare(
@@ -135,10 +135,8 @@ def test_the_descriptor_alone_drives_a_session(serve_local, path):
 @pytest.mark.parametrize("path", LOCAL_PATHS)
 def test_a_dead_target_ends_the_session(serve_local, path, timeout_ms):
     target = serve_local(local=[path])
-    with Session(target.url(), LOCAL, timeout_ms=250000) as session:
-        target.child("laneway-target").kill()
-        target.process.wait(30)
-        target.stop()
+    with Session(target.url(), LOCAL, timeout_ms=250000, flags=NO_RECONNECT) as session:
+        target.kill()
         session.prepare("flush")
         session.submit()
         assert wait_until(lambda: session.reap(timeout_ms))[0][1] == -errno.ECONNRESET

@@ -141,7 +141,10 @@ def test_rocksdb_runs_on_ext4_and_leaves_it_sound(common, folder):
 @pytest.mark.long
 @pytest.mark.needs("root", "nbdfuse", "losetup", "mkfs.ext4", "db_bench")
 def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
-    with adapters.local_target(own_volume()) as target, ext4_on(target.url()) as files:
+    with (
+        adapters.local_target(own_volume()) as target,
+        ext4_on(target.url(query="?reconnect=off")) as files,
+    ):
         with pytest.raises(LanewayError, match="No space left on device"):
             db_bench(files / "db", "fillseq", 1_000_000)
         shutil.rmtree(files / "db")

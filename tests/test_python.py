@@ -135,7 +135,8 @@ def test_a_full_disk_is_an_error(folder):
 
 def test_a_target_that_stalls_or_dies_is_an_error():
     with adapters.local_target(own_volume()) as target:
-        stalled, orphaned = Volume(target.url(), timeout_s=0.5), Volume(target.url(), path="tcp")
+        stalled = Volume(target.url(), timeout_s=0.5)
+        orphaned = Volume(target.url(), path="tcp", reconnect=False)
         process = target.child("laneway-target")
         process.send_signal(signal.SIGSTOP)
         try:

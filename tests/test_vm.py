@@ -14,7 +14,7 @@ from support.guest import HOST_LOOPBACK, NEEDS, Guest
 from support.library import Session
 from support.local import LOCAL, regions
 from support.region import VM_ANSWER, VM_ASKED, RawClient, transfer
-from support.target import laneway, wait_until
+from support.target import Target, laneway, wait_until
 from support.wire import READ
 
 DATA = random.Random(0).randbytes(2 << 20)
@@ -146,6 +146,22 @@ def test_a_guest_shares_data_with_every_other_path(serve_local, guest):
     assert len(regions(target)) == 1
     guest.process.kill()
     wait_until(lambda: not regions(target))
+
+
+@needs_guest
+@pytest.mark.long
+def test_a_guests_session_goes_on_over_tcp_after_a_restart(serve_local, guest):
+    for local, end in ("direct", Target.stop), ("direct", Target.kill), ("shared", Target.kill):
+        target = serve_local(backend="file", local=[local])
+        attach(guest, target)
+        load_job = verified_load(connection(target, "auto"), runtime_s=5)
+        guest.run(f"({load_job}) >/tmp/report & echo $!")
+        wait_until(lambda target=target: target.tenant("local")["writes"])
+        assert [each["path"] for each in target.status()["controllers"]] == [local]
+        end(target)
+        target.start()
+        report = json.loads(wait_until(lambda: guest.run("sleep 1; cat /tmp/report"), 100))
+        assert (report["total"]["errors"], report["reconnects"], report["path"]) == (0, 1, "tcp")
 
 
 def test_attach_says_what_is_wrong(serve_local, folder):

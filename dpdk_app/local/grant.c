@@ -43,6 +43,16 @@ static bool check_room(const struct tenant *tenant, uint64_t region_bytes, uint6
     return true;
 }
 
+/* A client that reconnects brings its region, in which its earlier commands may still run. */
+static bool check_vacant(ino_t inode, struct failure *why)
+{
+    LIST_EACH (grant, &grants, struct grant, link) {
+        if (grant->region_inode == inode)
+            return FAIL(why, -EBUSY, "that region's earlier session has not ended");
+    }
+    return true;
+}
+
 static void end(struct grant *grant)
 {
     grant->ended = true;
@@ -68,13 +78,15 @@ static bool take_region(struct grant *grant, const int *descriptors, uint64_t li
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &facts) != 0 ||
         facts.st_size < REGION_DATA_OFFSET)
         return FAIL(why, -EINVAL, "a region is a memfd of 64 KiB or more that cannot shrink");
-    if (!check_room(grant->terms.tenant, facts.st_size, limit_bytes, why))
+    if (!check_vacant(facts.st_ino, why) ||
+        !check_room(grant->terms.tenant, facts.st_size, limit_bytes, why))
         return false;
     void *region = mmap(NULL, facts.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (region == MAP_FAILED)
         return FAIL(why, -errno, "cannot map the region: %s", strerror(errno));
     (void)madvise(region, facts.st_size, MADV_DONTDUMP);
-    grant->header = region;
+    grant->header = memset(region, 0, sizeof(*grant->header));
+    grant->region_inode = facts.st_ino;
     grant->region_bytes = facts.st_size;
     grant->doorbell_fd = fcntl(descriptors[GRANT_DOORBELL], F_DUPFD_CLOEXEC, 0);
     grant->socket_fd = fcntl(descriptors[GRANT_SOCKET], F_DUPFD_CLOEXEC, 0);

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "common/region.h"
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/nvme/controller.h"
@@ -20,6 +22,7 @@ struct grant {
     struct grant_terms terms;
     struct region_header *header;
     size_t region_bytes;
+    ino_t region_inode;
     int doorbell_fd, socket_fd;
     char peer[sizeof(((struct nvme_queue *)0)->peer)];
 

@@ -25,7 +25,12 @@ static int open_session(struct grant *grant, unsigned path)
     memset(&header->times, 0, sizeof(header->times));
     header->slot_lock = header->session.locked = 0;
     struct failure why;
-    return grant_open_session(grant, path, &why) ? 0 : -why.code;
+    if (!grant_open_session(grant, path, &why))
+        return -why.code;
+    if (grant->controller)
+        controller_supersede(grant->controller, header->session.id);
+    memset(header->session.id, 0, sizeof(header->session.id));
+    return 0;
 }
 
 void vm_attend(struct grant *grant, uint64_t now_ns)

@@ -120,6 +120,19 @@ void controller_cancel(struct controller *controller)
     controller_cancel_io_queues(controller);
 }
 
+/* Across a broken network, the hang-up that queue_may_write looks for may never arrive. */
+void controller_supersede(struct controller *controller, const void *session_id)
+{
+    memcpy(controller->session_id, session_id, SESSION_ID_BYTES);
+    if (memcmp(controller->session_id, (uint8_t[SESSION_ID_BYTES]){0}, SESSION_ID_BYTES) == 0)
+        return;
+    LIST_EACH (other, &controller->subsystem->controllers, struct controller, link) {
+        if (other != controller && other->tenant == controller->tenant &&
+            memcmp(other->session_id, controller->session_id, SESSION_ID_BYTES) == 0)
+            controller_cancel(other);
+    }
+}
+
 void controller_reset(struct controller *controller)
 {
     controller_cancel_io_queues(controller);

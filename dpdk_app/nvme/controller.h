@@ -59,6 +59,7 @@ struct controller {
     struct list io_queues;
     uint16_t cntlid;
     uint8_t host_id[16];
+    uint8_t session_id[SESSION_ID_BYTES];
     char host_nqn[NVME_NQN_FIELD_BYTES];
     uint32_t configuration, status; /* CC and CSTS */
     uint32_t keep_alive_ms;
@@ -91,6 +92,9 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue);
 void controller_cancel_io_queues(struct controller *controller);
 void controller_cancel(struct controller *controller);
+
+/* Cancels its tenant's earlier controllers of that session. An id of zeroes names none. */
+void controller_supersede(struct controller *controller, const void *session_id);
 
 /* What clearing CC.EN does. */
 void controller_reset(struct controller *controller);

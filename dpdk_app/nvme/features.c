@@ -76,6 +76,8 @@ static int enable_extension(struct request *request, struct controller *controll
     if (has_io_queues(controller))
         return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
     controller->features.extension = true;
+    controller_supersede(controller,
+                         (uint8_t *)&request->command + offsetof(struct nvme_command, cdw12));
     request->result = controller->tenant->number;
     return NVME_SUCCESS;
 }

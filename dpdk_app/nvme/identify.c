@@ -1,4 +1,5 @@
 #include <endian.h>
+#include <uuid/uuid.h>
 
 #include "common/nvme_pages.h"
 #include "dpdk_app/nvme/commands.h"
@@ -17,10 +18,20 @@ enum {
     VWC_PRESENT_AND_FLUSH_ALL = 7,
     SGLS_IN_CAPSULE_AND_TRANSPORT = 1 | 1 << 20 | 1 << 21,
     NMIC_SHARED = 1,
-    DESCRIPTOR_EUI64 = 1,
-    DESCRIPTOR_NGUID = 2,
-    DESCRIPTOR_UUID = 3,
 };
+
+/* Hashed, because the kernel's own is nobody else's business. */
+static void describe_boot(uuid_t boot_id)
+{
+    static char text[UUID_STR_LEN];
+    FILE *file = *text ? NULL : fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (file) {
+        (void)!fgets(text, sizeof(text), file);
+        (void)fclose(file);
+    }
+    if (*text)
+        uuid_generate_sha1(boot_id, *uuid_get_template("oid"), text, strlen(text));
+}
 
 static void describe_controller(const struct controller *controller,
                                 struct nvme_identify_controller *page)
@@ -62,6 +73,8 @@ static void describe_controller(const struct controller *controller,
     memcpy(page->extension_magic, EXTENSION_MAGIC, sizeof(page->extension_magic));
     page->extension_version = EXTENSION_VERSION;
     page->extension_lane = controller->tenant->lane == LANE_LATENCY ? TAG_LATENCY : 0;
+    page->extension_abilities = EXTENSION_FENCES;
+    describe_boot(page->extension_boot_id);
 }
 
 static void describe_namespace(const struct namespace_entry *entry,
@@ -85,10 +98,10 @@ static uint8_t *add_descriptor(uint8_t *next, uint8_t type, const void *value, u
 
 static void list_descriptors(const struct namespace_entry *entry, uint8_t *next)
 {
-    next = add_descriptor(next, DESCRIPTOR_UUID, entry->uuid, sizeof(uuid_t));
-    next = add_descriptor(next, DESCRIPTOR_NGUID, entry->nguid, sizeof(uuid_t));
+    next = add_descriptor(next, NVME_DESCRIPTOR_UUID, entry->uuid, sizeof(uuid_t));
+    next = add_descriptor(next, NVME_DESCRIPTOR_NGUID, entry->nguid, sizeof(uuid_t));
     if (entry->eui64)
-        add_descriptor(next, DESCRIPTOR_EUI64, &(uint64_t){htobe64(entry->eui64)},
+        add_descriptor(next, NVME_DESCRIPTOR_EUI64, &(uint64_t){htobe64(entry->eui64)},
                        sizeof(uint64_t));
 }
 

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from uuid import UUID
 
 from laneway import paths
 from laneway.errors import LanewayError
@@ -29,6 +30,7 @@ from laneway.rpc import Rpc, RpcError
 VERSION = 1
 REQUEST = struct.Struct("=IIIIQ16s256s256s256s")
 REPLY = struct.Struct("=iIIIIIQ512s")
+GRANTED = struct.Struct("=256s16s")
 CREDENTIALS = struct.Struct("=iII")
 MIN_REGION_BYTES = 1 << 20
 REQUEST_TIMEOUT_S = 5
@@ -75,15 +77,24 @@ def refusal(code: int, reason: str, not_here: bool = False) -> bytes:
     return REPLY.pack(-code, not_here, 0, 0, 0, 0, 0, reason.encode())
 
 
-def make_region(region_bytes: int, cleanup: ExitStack) -> tuple[int, int]:
-    """Its memory, and its doorbell."""
+def is_like(offered: int, region: int) -> bool:
+    """Seals come first: only memory has them, and asking about any other file could block."""
+    with suppress(OSError):
+        if fcntl.fcntl(offered, fcntl.F_GET_SEALS) == fcntl.fcntl(region, fcntl.F_GET_SEALS):
+            theirs, ours = os.fstat(offered), os.fstat(region)
+            return (theirs.st_dev, theirs.st_size) == (ours.st_dev, ours.st_size)
+    return False
+
+
+def make_region(region_bytes: int, offered: list[int], cleanup: ExitStack) -> tuple[int, int]:
+    """Its memory, and its doorbell. A client that reconnects keeps the memory that it had."""
     region = os.memfd_create("laneway-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     cleanup.callback(os.close, region)
     os.ftruncate(region, region_bytes)
     fcntl.fcntl(region, fcntl.F_ADD_SEALS, SEALS)
     doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
     cleanup.callback(os.close, doorbell)
-    return region, doorbell
+    return next((each for each in offered if is_like(each, region)), region), doorbell
 
 
 def make_sockets(filtered: bool, cleanup: ExitStack) -> tuple[socket.socket, socket.socket]:
@@ -103,7 +114,9 @@ class Broker:
         self.waiting: Counter[int] = Counter()  # by uid
         self.waiting_lock = threading.Lock()
 
-    def grant(self, wish: Wish, caller: Caller, cleanup: ExitStack) -> tuple[bytes, list[int]]:
+    def grant(
+        self, wish: Wish, caller: Caller, offered: list[int], cleanup: ExitStack
+    ) -> tuple[bytes, list[int]]:
         config, subsystems = self.orders.config, self.rpc.call("nvmf_get_subsystems")
         if not is_ours(wish, subsystems):
             return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
@@ -118,7 +131,7 @@ class Broker:
         shape = volume["block_size"].bit_length() - 1, read_only, volume["num_blocks"]
 
         for_vm = wish.path == FOR_VM
-        region, doorbell = make_region(wish.region_bytes, cleanup)
+        region, doorbell = make_region(wish.region_bytes, offered, cleanup)
         choices = [allowed] if for_vm else [[path] for path in allowed]
         refusals = []
         for choice in choices:
@@ -138,7 +151,8 @@ class Broker:
             except RpcError as error:
                 refusals.append(error)
                 continue
-            reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, nqn.encode())
+            names = GRANTED.pack(nqn.encode(), UUID(namespace["uuid"]).bytes)
+            reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, names)
             return reply, [region, doorbell, clients_end.fileno()]
         raise refusals[-1]
 
@@ -146,11 +160,13 @@ class Broker:
         with suppress(OSError), connection, ExitStack() as cleanup:
             cleanup.callback(self.count_waiting, caller, -1)
             connection.settimeout(REQUEST_TIMEOUT_S)
-            message = connection.recv(REQUEST.size + 1)
+            message, offered, _, _ = socket.recv_fds(connection, REQUEST.size + 1, 1)
+            for descriptor in offered:
+                cleanup.callback(os.close, descriptor)
             descriptors: list[int] = []
             try:
                 with self.orders.lock:
-                    reply, descriptors = self.grant(parse(message), caller, cleanup)
+                    reply, descriptors = self.grant(parse(message), caller, offered, cleanup)
             except (RefusalError, RpcError) as error:
                 reply = refusal(abs(error.code), str(error))
             except (LanewayError, OSError) as error:

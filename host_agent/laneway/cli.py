@@ -253,8 +253,9 @@ def perf(
         for job in range(numjobs)
     ]
     threads = [[Client(connection, [each])] for each in workloads]
-    report = load.run(threads, runtime, force=force, port=own_port)
-    total = report["total"] | {key: report[key] for key in ("path", "fallback_reason", "extension")}
+    report = load.run(threads, runtime, force=force, port=own_port, may_reconnect=True)
+    facts = "path", "fallback_reason", "extension", "reconnects"
+    total = report["total"] | {key: report[key] for key in facts}
     total |= load.breakdown(report)
     print(json.dumps(total) if as_json else load.describe(total, verify))
     if total["errors"]:

@@ -40,6 +40,7 @@ class Info(c.Structure):
         ("path", c.c_char_p),
         ("subsystem_nqn", c.c_char_p),
         ("fallback_reason", c.c_char_p),
+        ("reconnects", c.c_uint64),
     )
 
 

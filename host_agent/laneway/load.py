@@ -91,6 +91,7 @@ def run(
     idle: Sequence[Connection] = (),
     on_progress: Callable[[Report], None] | None = None,
     port: Port | None = None,
+    may_reconnect: bool = False,
 ) -> Report:
     """Each list of clients is driven by one thread. On a port, one thread drives them all."""
     job: dict[str, object] = {
@@ -124,6 +125,8 @@ def run(
             raise
     if tool.returncode:
         raise ToolFailedError(tool.returncode)
+    if report["reconnects"] and not may_reconnect:
+        raise LanewayError("the load lost a connection to its target, so its figures mean nothing")
     return report
 
 
@@ -161,6 +164,8 @@ def describe(total: Report, verified: bool) -> str:
         lines[-1] += f", {total['verified']:,} reads verified"
     if total["unverified"]:
         lines[-1] += f", {total['unverified']:,} reads of blocks that --verify has not written"
+    if total["reconnects"]:
+        lines[-1] += f", {total['reconnects']:,} reconnects"
     if total["fallback_reason"]:
         lines.append(f"({printable(total['fallback_reason'])})")
     return "\n".join(lines)

@@ -19,6 +19,7 @@ from laneway.units import format_size, parse_size
 LABEL_OFFSET = 1024
 LABEL_MAGIC = b"laneway\0"
 MIN_REGION_BYTES = 16 << 20  # liblaneway stages in the first half
+URL_PARAMETERS = {"hostnqn", "lane", "path", "timeout", "reconnect", *keys.FORMATS}
 
 app = typer.Typer(help="Give a QEMU guest a local path.", no_args_is_help=True)
 QmpSocket = Annotated[Path, typer.Argument(metavar="QMP", help="The guest's QMP socket.")]
@@ -43,7 +44,7 @@ def wish_for(url: str, host_nqn: str | None, region_bytes: int) -> Wish:
         query = {key.lower(): value for key, value in parse_qsl(parts.query)}
         name, nsid = unquote(parts.path.strip("/")), int(query.pop("nsid", 0))
         host_nqn = host_nqn or query.get("hostnqn") or os.environ.get("LANEWAY_HOSTNQN", "")
-        known = query.keys() <= {"hostnqn", "lane", "path", *keys.FORMATS} and 0 <= nsid < 2**32
+        known = query.keys() <= URL_PARAMETERS and 0 <= nsid < 2**32
         if parts.scheme == "nvme+tcp" and parts.hostname and name and known:
             place = addresses_of(parts.hostname), parts.port or DEFAULT_PORT
             return Wish(FOR_VM, True, *place, name, nsid, host_nqn, region_bytes)

@@ -203,7 +203,7 @@ class Volume:
         lane: Lane | None = None,
         path: DataPath | None = None,
         queue_depth: int = 128,
-        timeout_s: float = 30,
+        timeout_s: float | None = None,
         buffer_bytes: int | str = "48MiB",
         dhchap_key_file: str | os.PathLike[str] | None = None,
         dhchap_ctrl_key_file: str | os.PathLike[str] | None = None,
@@ -212,7 +212,7 @@ class Volume:
     ) -> None:
         if not 1 <= queue_depth <= MAX_QUEUE_DEPTH:
             raise ValueError(f"queue_depth must be from 1 to {MAX_QUEUE_DEPTH}")
-        if not 0 < timeout_s <= MAX_TIMEOUT_S:
+        if timeout_s is not None and not 0 < timeout_s <= MAX_TIMEOUT_S:
             raise ValueError(f"timeout_s must be above 0, and at most {MAX_TIMEOUT_S}")
         options = Options(
             size=c.sizeof(Options),
@@ -220,7 +220,7 @@ class Volume:
             path=c_text(path),
             lane=lane_number(lane),
             queue_depth=queue_depth,
-            timeout_ms=math.ceil(timeout_s * 1000),
+            timeout_ms=math.ceil((timeout_s or 0) * 1000),
             buffer_bytes=units.parse_size(str(buffer_bytes)),
             flags=0 if reconnect else NO_RECONNECT,
             dhchap_key_file=c_path(dhchap_key_file),

@@ -2,8 +2,8 @@
  * liblaneway: asynchronous block I/O to an NVMe/TCP namespace, on laneway or any other target.
  *
  * Take a request, fill it in, submit, reap. Failures are negative errno values, and
- * laneway_last_error says more. A session has no thread of its own: I/O advances inside submit
- * and reap. Use each session from one thread at a time.
+ * laneway_last_error says more. I/O advances inside submit and reap. Use each session from one
+ * thread at a time. If it loses its target, it connects again and resubmits what was unfinished.
  *
  * Structs only ever grow at the end. Those that you allocate begin with their own size.
  */
@@ -30,6 +30,7 @@ enum laneway_flag {
     LANEWAY_STOCK = 1 << 0, /* behave as any other host: no extension, one I/O queue */
     LANEWAY_HEADER_DIGEST = 1 << 1,
     LANEWAY_DATA_DIGEST = 1 << 2,
+    LANEWAY_NO_RECONNECT = 1 << 3, /* a lost connection ends the session, which has no threads */
 };
 
 /* What a benchmark can go without, to see what it is worth. */
@@ -51,7 +52,7 @@ struct laneway_options {
     uint32_t window_size; /* 1 to 32 commands for each completion; adapts by default */
     uint32_t
         slice_bytes;     /* throughput-lane bytes that one call moves each way; adapts by default */
-    uint32_t timeout_ms; /* silence from the target that ends the session: 30000 */
+    uint32_t timeout_ms; /* a wait for the target, there or not, that ends the session: 30000 */
     uint64_t buffer_bytes; /* what laneway_alloc can give from shared memory: 48 MiB */
     uint64_t without;      /* enum laneway_mechanism */
     /* Files in nvme-cli's formats. They are read at each connect, and used on TCP alone. */
@@ -70,6 +71,7 @@ struct laneway_info {
     const char *path; /* the one in use. The strings last as long as the session */
     const char *subsystem_nqn;
     const char *fallback_reason; /* why "auto" became "tcp", or "" */
+    uint64_t reconnects;
 };
 
 /* Sums over the session's completed commands, as the target saw them. */
@@ -87,8 +89,8 @@ struct laneway_completion {
 };
 
 /*
- * Connects to nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]. The three key files may be
- * parameters too, by their names above. `options` may be NULL.
+ * Connects to nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=&timeout=&reconnect=]. The
+ * three key files may be parameters too, by their names above. `options` may be NULL.
  */
 int laneway_connect(const char *url, const struct laneway_options *options,
                     struct laneway **session);
@@ -100,7 +102,10 @@ void laneway_close(struct laneway *session);
 const char *laneway_last_error(void);
 
 int laneway_get_info(const struct laneway *session, struct laneway_info *info);
-/* May wait for the target. -EOPNOTSUPP if that is not laneway, or the extension is off. */
+/*
+ * May wait for the target. -EOPNOTSUPP if that is not laneway, or the extension is off, and -EAGAIN
+ * while reconnecting. The sums start again at each reconnect.
+ */
 int laneway_get_times(struct laneway *session, struct laneway_times *times);
 
 /*

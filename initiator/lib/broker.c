@@ -52,9 +52,24 @@ static void list_addresses(const struct address *address, char *text, size_t roo
     freeaddrinfo(found);
 }
 
+static ssize_t send_request(int fd, const struct broker_request *request, int memory_fd)
+{
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)request, sizeof(*request)},
+                             .msg_iovlen = 1};
+    if (memory_fd >= 0) {
+        message.msg_control = control;
+        message.msg_controllen = sizeof(control);
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+        *rights = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        memcpy(CMSG_DATA(rights), &memory_fd, sizeof(int));
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));
+}
+
 /* True with the descriptors. If not, the reply says why. */
-static bool exchange(int fd, const struct broker_request *request, struct broker_reply *reply,
-                     int descriptors[GRANT_DESCRIPTORS])
+static bool exchange(int fd, const struct broker_request *request, int memory_fd,
+                     struct broker_reply *reply, int descriptors[GRANT_DESCRIPTORS])
 {
     alignas(struct cmsghdr) char control[CMSG_SPACE(GRANT_DESCRIPTORS * sizeof(int))];
     struct msghdr message = {.msg_iov = &(struct iovec){reply, sizeof(*reply)},
@@ -62,7 +77,7 @@ static bool exchange(int fd, const struct broker_request *request, struct broker
                              .msg_control = control,
                              .msg_controllen = sizeof(control)};
     ssize_t received = -1;
-    if (TEMP_FAILURE_RETRY(send(fd, request, sizeof(*request), MSG_NOSIGNAL)) >= 0)
+    if (send_request(fd, request, memory_fd) >= 0)
         received = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
     const struct cmsghdr *rights = received > 0 ? CMSG_FIRSTHDR(&message) : NULL;
     size_t count =
@@ -82,7 +97,7 @@ static bool exchange(int fd, const struct broker_request *request, struct broker
            REFUSAL(reply, -EIO, "the agent gave no usable answer in time");
 }
 
-static bool ask_agents(const struct broker_request *request, uint32_t timeout_ms,
+static bool ask_agents(const struct broker_request *request, const struct region_wish *wish,
                        struct broker_reply *reply, int descriptors[GRANT_DESCRIPTORS])
 {
     char own_folder[32];
@@ -95,10 +110,10 @@ static bool ask_agents(const struct broker_request *request, uint32_t timeout_ms
                                    .text = "no agent answers on this machine; set LANEWAY_RUN_DIR "
                                            "to the folder that holds its public/"};
     for (size_t i = 0; i < ARRAY_LENGTH(places) && reply->not_here; i++) {
-        int fd = dial(places[i][0], places[i][1], places[i][1] == own_folder, timeout_ms);
+        int fd = dial(places[i][0], places[i][1], places[i][1] == own_folder, wish->timeout_ms);
         if (fd < 0)
             continue;
-        bool granted = exchange(fd, request, reply, descriptors);
+        bool granted = exchange(fd, request, wish->memory_fd, reply, descriptors);
         close(fd);
         if (granted)
             return true;
@@ -109,23 +124,23 @@ static bool ask_agents(const struct broker_request *request, uint32_t timeout_ms
 static bool open_region(struct region *region, const int descriptors[GRANT_DESCRIPTORS],
                         size_t size, struct broker_reply *reply)
 {
-    bool mapped = region_map(region, descriptors[GRANT_REGION], size);
-    close(descriptors[GRANT_REGION]);
-    if (!mapped) {
-        close(descriptors[GRANT_DOORBELL]);
-        close(descriptors[GRANT_SOCKET]);
+    if (!region_map(region, descriptors[GRANT_REGION], size)) {
+        for (unsigned i = 0; i < GRANT_DESCRIPTORS; i++)
+            close(descriptors[i]);
         return REFUSAL(reply, -ENOMEM, "no room to map a region of %zu bytes", size);
     }
+    region->memory_fd = descriptors[GRANT_REGION];
     region->doorbell_fd = descriptors[GRANT_DOORBELL];
     region->socket_fd = descriptors[GRANT_SOCKET];
     region->path = MIN(header_of(region)->session.path, LOCAL_SHARED);
     return true;
 }
 
-bool broker_attach(const struct address *address, const struct laneway_options *options,
-                   struct region *region, struct broker_reply *reply)
+bool broker_attach(const struct region_wish *wish, struct region *region,
+                   struct broker_reply *reply)
 {
-    uint64_t buffer_bytes = MIN(options->buffer_bytes ?: DEFAULT_BUFFER_BYTES, SIZE_MAX / 2);
+    const struct address *address = wish->address;
+    uint64_t buffer_bytes = MIN(wish->buffer_bytes ?: DEFAULT_BUFFER_BYTES, SIZE_MAX / 2);
     struct broker_request request = {
         .version = REGION_VERSION,
         .path_named = address->path != PATH_AUTO,
@@ -136,14 +151,15 @@ bool broker_attach(const struct address *address, const struct laneway_options *
     memcpy(request.name, address->name, sizeof(address->name));
     memcpy(request.host_nqn, address->host_nqn, sizeof(address->host_nqn));
     list_addresses(address, request.addresses, sizeof(request.addresses));
-    uint32_t timeout_ms =
-        request.path_named ? options->timeout_ms : MIN(options->timeout_ms, AUTO_TIMEOUT_MS);
-    uint64_t deadline_ns = monotonic_ns() + timeout_ms * NS_PER_MS;
+    struct region_wish bounded = *wish;
+    if (!request.path_named)
+        bounded.timeout_ms = MIN(wish->timeout_ms, AUTO_TIMEOUT_MS);
+    uint64_t deadline_ns = monotonic_ns() + bounded.timeout_ms * NS_PER_MS;
     int descriptors[GRANT_DESCRIPTORS];
-    while (!ask_agents(&request, timeout_ms, reply, descriptors)) {
+    while (!ask_agents(&request, &bounded, reply, descriptors)) {
         /* An agent that dies takes its callers' requests with it, and another soon follows. */
         if (reply->error != -ECONNRESET || monotonic_ns() > deadline_ns)
-            return reply->not_here && vm_attach(&request, address->path, timeout_ms, region, reply);
+            return reply->not_here && vm_attach(&request, &bounded, region, reply);
         usleep(ASK_AGAIN_US);
     }
     return open_region(region, descriptors, request.region_bytes, reply);

@@ -72,12 +72,13 @@ static bool send_connect(struct controller *controller, struct queue *queue, uin
         memcpy(data.host_id, controller->token, sizeof(data.host_id));
     memcpy(data.host_nqn, host_nqn, strlen(host_nqn));
     memcpy(data.subsystem_nqn, controller->subsystem_nqn, sizeof(data.subsystem_nqn));
-    /* Free slots are counted by completions, and no keep-alive: nothing here runs unasked. */
+    /* Free slots are counted by completions. */
     struct nvme_command entry = {.opcode = NVME_FABRICS,
                                  .fabrics_type = NVME_FABRICS_CONNECT,
                                  .connect = {.qid = qid,
                                              .last_entry = entries - 1,
-                                             .attributes = NVME_CONNECT_NO_FLOW_CONTROL}};
+                                             .attributes = NVME_CONNECT_NO_FLOW_CONTROL,
+                                             .keep_alive_ms = qid ? 0 : controller->keep_alive_ms}};
     uint64_t result;
     int status = queue_execute(queue, entry, &data, sizeof(data), &result);
     if (status)
@@ -122,12 +123,22 @@ static bool identify(struct controller *controller, uint8_t kind, uint32_t nsid,
     return controller_admin(controller, "Identify", entry, page, NVME_PAGE_BYTES, NULL);
 }
 
-static bool set_feature(struct controller *controller, uint8_t feature, uint32_t value,
-                        uint64_t *result)
+static bool enable_extension(struct controller *controller,
+                             const struct nvme_identify_controller *page)
 {
     struct nvme_command entry = {
-        .opcode = NVME_ADMIN_SET_FEATURES, .cdw10 = feature, .cdw11 = value};
-    return controller_admin(controller, "Set Features", entry, NULL, 0, result);
+        .opcode = NVME_ADMIN_SET_FEATURES, .cdw10 = EXTENSION_FEATURE, .cdw11 = EXTENSION_VERSION};
+    controller->fences = controller->session_id && page->extension_abilities & EXTENSION_FENCES;
+    if (controller->fences)
+        memcpy((uint8_t *)&entry + offsetof(struct nvme_command, cdw12), controller->session_id,
+               SESSION_ID_BYTES);
+    uint64_t tenant;
+    if (!controller_admin(controller, "Set Features", entry, NULL, 0, &tenant))
+        return false;
+    controller->tenant = tenant & 0xff;
+    if (page->extension_lane & TAG_LATENCY)
+        controller->tenant_lane = LANE_LATENCY;
+    return true;
 }
 
 static bool learn_limits(struct controller *controller, uint64_t capabilities, bool use_extension)
@@ -150,16 +161,23 @@ static bool learn_limits(struct controller *controller, uint64_t capabilities, b
     controller->optional_commands = page.oncs;
     controller->tenant_lane = LANE_THROUGHPUT;
 
-    if (!use_extension || page.extension_version < EXTENSION_VERSION ||
+    if (page.extension_version < EXTENSION_VERSION ||
         memcmp(page.extension_magic, EXTENSION_MAGIC, sizeof(page.extension_magic)) != 0)
         return true;
-    uint64_t tenant;
-    if (!set_feature(controller, EXTENSION_FEATURE, EXTENSION_VERSION, &tenant))
-        return false;
-    controller->tenant = tenant & 0xff;
-    if (page.extension_lane & TAG_LATENCY)
-        controller->tenant_lane = LANE_LATENCY;
-    return true;
+    memcpy(controller->boot_id, page.extension_boot_id, sizeof(controller->boot_id));
+    return !use_extension || enable_extension(controller, &page);
+}
+
+/* A target may round it up. */
+static bool learn_keep_alive(struct controller *controller)
+{
+    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_FEATURES,
+                                 .cdw10 = NVME_FEATURE_KEEP_ALIVE};
+    uint64_t kept_ms;
+    int status = queue_execute(controller->admin, entry, NULL, 0, &kept_ms);
+    if (status == 0)
+        controller->keep_alive_ms = MAX(controller->keep_alive_ms, (uint32_t)kept_ms);
+    return status >= 0;
 }
 
 bool controller_open(struct controller *controller, const char *subsystem_nqn, bool use_extension)
@@ -172,7 +190,8 @@ bool controller_open(struct controller *controller, const char *subsystem_nqn, b
     return controller->admin && send_connect(controller, controller->admin, 0, ADMIN_ENTRIES) &&
            get_property(controller, NVME_PROPERTY_CAP, &capabilities) &&
            configure(controller, NVME_CC_ENABLE | NVME_CC_ENTRY_SIZES, NVME_CSTS_READY) &&
-           learn_limits(controller, capabilities, use_extension);
+           learn_limits(controller, capabilities, use_extension) &&
+           (!controller->keep_alive_ms || learn_keep_alive(controller));
 }
 
 void controller_close(struct controller *controller, bool orderly)
@@ -182,6 +201,23 @@ void controller_close(struct controller *controller, bool orderly)
                         NVME_CSTS_SHUT_DOWN);
     queue_close(controller->admin);
     controller->admin = NULL;
+}
+
+/* Targets older than NVMe 1.3 have no descriptors. */
+static bool learn_uuid(struct controller *controller, struct namespace_info *info)
+{
+    enum { HEADER_BYTES = 4 }; /* the type, the length, and two reserved */
+    struct nvme_command entry = {
+        .opcode = NVME_ADMIN_IDENTIFY, .nsid = info->nsid, .cdw10 = NVME_CNS_DESCRIPTORS};
+    uint8_t page[NVME_PAGE_BYTES];
+    int status = queue_execute(controller->admin, entry, page, sizeof(page), NULL);
+    for (size_t at = 0;
+         !status && at + HEADER_BYTES + sizeof(info->uuid) <= sizeof(page) && page[at];
+         at += HEADER_BYTES + page[at + 1]) {
+        if (page[at] == NVME_DESCRIPTOR_UUID)
+            memcpy(info->uuid, page + at + HEADER_BYTES, sizeof(info->uuid));
+    }
+    return status >= 0;
 }
 
 bool controller_find_namespace(struct controller *controller, uint32_t nsid,
@@ -211,13 +247,17 @@ bool controller_find_namespace(struct controller *controller, uint32_t nsid,
         page.nsze > UINT64_MAX >> info->block_shift)
         return FAIL(why, -EOPNOTSUPP, "namespace %u has metadata or an unusable block format",
                     info->nsid);
-    return true;
+    memcpy(info->nguid, page.nguid, sizeof(info->nguid));
+    return learn_uuid(controller, info);
 }
 
 unsigned controller_ask_for_queues(struct controller *controller, unsigned count)
 {
     uint64_t granted;
-    if (!set_feature(controller, NVME_FEATURE_QUEUE_COUNT, (count - 1) * 0x10001, &granted))
+    struct nvme_command entry = {.opcode = NVME_ADMIN_SET_FEATURES,
+                                 .cdw10 = NVME_FEATURE_QUEUE_COUNT,
+                                 .cdw11 = (count - 1) * 0x10001};
+    if (!controller_admin(controller, "Set Features", entry, NULL, 0, &granted))
         return 0;
     return MIN(count, MIN(granted & 0xffff, granted >> 16 & 0xffff) + 1);
 }

@@ -6,6 +6,10 @@
 struct controller {
     struct queue_settings settings;
     const uint8_t *token; /* on the shared path, it stands for the host */
+    const uint8_t *session_id;
+    uint32_t keep_alive_ms; /* asked for, and then as the target keeps it */
+    bool fences;            /* it has ended its session's earlier controllers */
+    uint8_t boot_id[16];    /* of the target's machine, or zeroes */
     struct queue *admin;
     char subsystem_nqn[NVME_NQN_FIELD_BYTES];
     uint16_t cntlid;
@@ -21,6 +25,7 @@ struct namespace_info {
     unsigned block_shift;
     uint64_t block_count;
     bool read_only;
+    uint8_t uuid[16], nguid[16]; /* zeroes if unknown */
 };
 
 /* `settings` must be set. Close the controller whether or not this succeeds. */

@@ -21,17 +21,13 @@ static uint64_t next_timer_ns(struct laneway *session)
 {
     if (!list_empty(&session->done) || session->error || !session_expect(session))
         return AT_ONCE_NS;
-    uint64_t now_ns = monotonic_ns();
-    if (session_must_poll(session))
-        return session_busy(session) ? now_ns + VM_POLL_INTERVAL_NS : 0;
+    uint64_t now_ns = monotonic_ns(), interval_ns = session_poll_interval_ns(session);
+    if (interval_ns)
+        return session_busy(session) ? now_ns + interval_ns : 0;
     /* An early wake-up is harmless, so a timer that is still to come is left alone. */
     if (session->timer_ns > now_ns)
         return session->timer_ns;
-    if (!session_busy(session))
-        return 0;
-    if (!session->silent_since_ns)
-        session->silent_since_ns = now_ns;
-    return session->silent_since_ns + session->options.timeout_ms * NS_PER_MS;
+    return session_busy(session) ? session_deadline_ns(session, now_ns) : 0;
 }
 
 void descriptor_update(struct laneway *session)
@@ -51,6 +47,16 @@ void descriptor_update(struct laneway *session)
     session->timer_ns = timer_ns;
     struct itimerspec when = {.it_value = timespec_of(timer_ns)};
     (void)timerfd_settime(session->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+bool descriptor_watch_link(struct laneway *session)
+{
+    for (unsigned lane = 0; session->epoll_fd >= 0 && lane < LANE_COUNT; lane++) {
+        int fd = session_socket(session, lane);
+        if (fd >= 0 && !watch(session, EPOLL_CTL_ADD, fd, false))
+            return false;
+    }
+    return true;
 }
 
 void descriptor_forget(struct laneway *session)
@@ -75,12 +81,8 @@ int laneway_fd(struct laneway *session)
         return session->epoll_fd;
     session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     session->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    bool made = watch(session, EPOLL_CTL_ADD, session->timer_fd, false);
-    for (unsigned lane = 0; made && lane < LANE_COUNT; lane++) {
-        int fd = session_socket(session, lane);
-        made = fd < 0 || watch(session, EPOLL_CTL_ADD, fd, false);
-    }
-    if (!made) {
+    if (!watch(session, EPOLL_CTL_ADD, session->timer_fd, false) ||
+        !descriptor_watch_link(session)) {
         descriptor_close(session);
         return REPORT(-EMFILE, "cannot make a descriptor: too many files are open");
     }

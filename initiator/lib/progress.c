@@ -27,16 +27,6 @@ static size_t slice_bytes(struct laneway *session, enum lane lane)
     return TIGHT_SLICE_BYTES;
 }
 
-/* What the target left in the rings before it went is still reaped. */
-static void end_session(struct laneway *session)
-{
-    for (unsigned lane = 0; session_on_rings(session) && lane < LANE_COUNT; lane++) {
-        (void)ring_receive(session->channels[lane].queue, SIZE_MAX);
-        channel_collect(session, &session->channels[lane]);
-    }
-    session_end(session);
-}
-
 static void send_slice(struct laneway *session, enum lane lane)
 {
     struct channel *channel = &session->channels[lane];
@@ -46,7 +36,7 @@ static void send_slice(struct laneway *session, enum lane lane)
     if (queue_has_output(channel->queue) &&
         !(queue_on_ring(channel->queue) ? ring_send : queue_send)(channel->queue,
                                                                   slice_bytes(session, lane)))
-        end_session(session);
+        session_lose_link(session);
 }
 
 static void receive_slice(struct laneway *session, enum lane lane)
@@ -57,12 +47,12 @@ static void receive_slice(struct laneway *session, enum lane lane)
         return;
     bool healthy = (queue_on_ring(channel->queue) ? ring_receive : queue_receive)(
         channel->queue, slice_bytes(session, lane));
-    channel_collect(session, channel);
+    healthy &= channel_collect(session, channel);
     if (channel->queue->heard)
         session->silent_since_ns = 0;
     channel->queue->heard = false;
     if (!healthy)
-        session_end(session);
+        session_lose_link(session);
 }
 
 int laneway_submit(struct laneway *session)
@@ -70,6 +60,8 @@ int laneway_submit(struct laneway *session)
     int count = 0;
     if (!session_busy(session))
         session->silent_since_ns = 0;
+    if (session->redial)
+        session_try_resuming(session);
     LIST_EACH (request, &session->taken, struct laneway_request, link) {
         request_submit(session, request);
         count++;
@@ -86,6 +78,8 @@ int laneway_submit(struct laneway *session)
 
 static void advance(struct laneway *session)
 {
+    if (session->redial)
+        session_try_resuming(session);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         /* Completions in hand are returned first, but not twice running. */
         if (lane == LANE_THROUGHPUT) {
@@ -101,24 +95,24 @@ static void advance(struct laneway *session)
 
 bool session_expect(struct laneway *session)
 {
-    if (!session_busy(session))
+    if (!session_busy(session) || session->redial)
         return true;
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         if (session->channels[lane].request_count && queue_has_input(session->channels[lane].queue))
             return false;
     }
-    if (!session_on_rings(session))
+    if (!link_on_rings(session->link))
         return true;
     return !channel_has_output(&session->channels[LANE_LATENCY]) &&
            !channel_has_output(&session->channels[LANE_THROUGHPUT]) &&
-           region_expect(&session->region);
+           region_expect(&session->link->region);
 }
 
 static void check_region_socket(struct laneway *session)
 {
-    if (session_on_rings(session) && !session->error &&
-        !region_check_target(&session->region, &session->why))
-        end_session(session);
+    if (link_on_rings(session->link) &&
+        !region_check_target(&session->link->region, &session->link->why))
+        session_lose_link(session);
 }
 
 static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_ns)
@@ -129,14 +123,14 @@ static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         const struct channel *channel = &session->channels[lane];
         waits[lane] = (struct pollfd){.fd = -1};
-        if (session_on_rings(session))
+        if (link_on_rings(session->link))
             waits[lane] = (struct pollfd){session_socket(session, lane), POLLIN, 0};
-        else if (channel->request_count)
+        else if (channel->request_count && channel->queue)
             waits[lane] = (struct pollfd){channel->queue->fd,
                                           POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
     }
-    uint64_t wait_ns = session_must_poll(session) ? VM_POLL_INTERVAL_NS : wake_ns - now_ns;
-    transport_wait(waits, LANE_COUNT, wait_ns);
+    transport_wait(waits, LANE_COUNT,
+                   MIN(wake_ns - now_ns, session_poll_interval_ns(session) ?: UINT64_MAX));
     check_region_socket(session);
 }
 
@@ -158,14 +152,15 @@ static void await_completion(struct laneway *session, int timeout_ms)
         uint64_t now_ns = monotonic_ns();
         if (!start_ns)
             start_ns = now_ns;
-        if (!session->silent_since_ns)
-            session->silent_since_ns = now_ns;
-        uint64_t give_up_ns = session->silent_since_ns + session->options.timeout_ms * NS_PER_MS;
+        uint64_t give_up_ns = session_deadline_ns(session, now_ns);
         uint64_t return_ns = timeout_ms < 0 ? UINT64_MAX : start_ns + timeout_ms * NS_PER_MS;
         if (now_ns >= give_up_ns) {
-            failure_set(&session->why, -ETIMEDOUT, "the target was silent for %u ms",
-                        session->options.timeout_ms);
-            session_end(session);
+            /* A target that has gone is not a silent one, however long ago it went. */
+            const struct redial *before = session->redial;
+            check_region_socket(session);
+            if (!session->error && session->redial == before)
+                session_time_out(session);
+            continue;
         }
         if (now_ns >=
             MAX(session->socket_check_ns, session->silent_since_ns) + SOCKET_CHECK_INTERVAL_NS) {

@@ -15,14 +15,14 @@ enum {
 struct region {
     uint8_t *bytes; /* NULL on TCP */
     size_t size;
+    bool borrowed;              /* the mapping is the session's arena */
+    int memory_fd;              /* -1 if borrowed, and in a VM */
     int doorbell_fd, socket_fd; /* -1 in a VM */
     int device_fd;              /* -1 elsewhere */
     uint32_t vm_asked;
-    bool left;
     enum local_path path;
     uint64_t without; /* enum laneway_mechanism */
     uint32_t block_bytes;
-    struct list buffers; /* by offset */
     struct ring_cursor {
         uint32_t submitted, reaped;
         uint64_t staged_units; /* a bitmap */
@@ -34,12 +34,19 @@ static inline struct region_header *header_of(const struct region *region)
     return (struct region_header *)region->bytes;
 }
 
-/* Opens a region from one of this machine's agents, or else a device. If not, the reply says why.
- */
-bool broker_attach(const struct address *address, const struct laneway_options *options,
-                   struct region *region, struct broker_reply *reply);
+struct region_wish {
+    const struct address *address;
+    uint64_t buffer_bytes; /* 0 for the default */
+    uint32_t timeout_ms;
+    const uint8_t *session_id;
+    int memory_fd; /* to use again, or -1 */
+};
+
+/* Opens a region from an agent, or else a device. If not, the reply says why. */
+bool broker_attach(const struct region_wish *wish, struct region *region,
+                   struct broker_reply *reply);
 /* Leaves the reply alone unless a device is for this request. */
-bool vm_attach(const struct broker_request *request, enum path path, uint32_t timeout_ms,
+bool vm_attach(const struct broker_request *request, const struct region_wish *wish,
                struct region *region, struct broker_reply *reply);
 /* Whether the target still serves the session. */
 bool vm_is_served(const struct region *region);
@@ -49,14 +56,7 @@ void vm_leave(struct region *region);
      (void)snprintf((reply)->text, sizeof((reply)->text), __VA_ARGS__), false)
 
 bool region_map(struct region *region, int fd, size_t size);
-/* Leaves the target. With `keep_buffers` they stay usable, and out of its reach. */
-void region_leave(struct region *region, bool keep_buffers);
 void region_close(struct region *region);
-
-/* NULL if there is no room. */
-void *region_alloc(struct region *region, size_t bytes);
-/* False if the buffer is not the region's. */
-bool region_free(struct region *region, void *buffer);
 
 bool staging_needed(const struct region *region, const struct command *command);
 /* Sets the offset at which the target finds a command's data. False until there is room for it. */

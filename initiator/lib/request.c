@@ -82,13 +82,13 @@ static uint64_t max_command_bytes(const struct laneway *session,
                                   const struct laneway_request *request)
 {
     if (moves_data(request))
-        return session->controller.max_transfer_bytes;
+        return session->link->controller.max_transfer_bytes;
     return request->operation == OPERATION_ZERO ? MAX_ZERO_BYTES : MAX_DISCARD_BYTES;
 }
 
 static int check(const struct laneway *session, const struct laneway_request *request)
 {
-    const struct namespace_info *volume = &session->volume;
+    const struct namespace_info *volume = &session->link->volume;
     uint64_t volume_bytes = volume->block_count << volume->block_shift;
     unsigned needed = request->operation == OPERATION_ZERO      ? NVME_ONCS_WRITE_ZEROES
                       : request->operation == OPERATION_DISCARD ? NVME_ONCS_DATASET_MANAGEMENT
@@ -98,7 +98,7 @@ static int check(const struct laneway *session, const struct laneway_request *re
     if (request->operation == OPERATION_NONE || request->lane > LANEWAY_LANE_THROUGHPUT ||
         (moves_data(request) && !request->buffer))
         return REPORT(-EINVAL, "a request lacks an operation, a buffer or a valid lane");
-    if (needed & ~session->controller.optional_commands)
+    if (needed & ~session->link->controller.optional_commands)
         return REPORT(-EOPNOTSUPP, "the target does not offer that operation");
     if ((request->offset | request->bytes) & ((1U << volume->block_shift) - 1) ||
         (!request->bytes && request->operation != OPERATION_FLUSH))
@@ -122,8 +122,22 @@ void request_fail(struct laneway *session, struct laneway_request *request, int 
 static enum lane lane_of(const struct laneway *session, const struct laneway_request *request)
 {
     if (request->lane == LANEWAY_LANE_DEFAULT)
-        return session->controller.tenant_lane;
+        return session->link->controller.tenant_lane;
     return request->lane == LANEWAY_LANE_LATENCY ? LANE_LATENCY : LANE_THROUGHPUT;
+}
+
+void request_enqueue(struct laneway *session, struct laneway_request *request)
+{
+    struct channel *channel = &session->channels[lane_of(session, request)];
+    if (!channel->queue)
+        channel = &session->channels[LANE_THROUGHPUT];
+    request->issued = false;
+    request->issued_bytes = 0;
+    request->completion.result = 0;
+    request->completion.nvme_status = 0;
+    request->unfinished = 1;
+    channel->request_count++;
+    list_append(&channel->backlog, &request->link);
 }
 
 void request_submit(struct laneway *session, struct laneway_request *request)
@@ -134,13 +148,9 @@ void request_submit(struct laneway *session, struct laneway_request *request)
         return;
     }
     if (request->lane == LANEWAY_LANE_DEFAULT)
-        request->lane = session->address.lane;
-    struct channel *channel = &session->channels[lane_of(session, request)];
-    if (!channel->queue)
-        channel = &session->channels[LANE_THROUGHPUT];
-    request->unfinished = 1;
-    channel->request_count++;
-    list_append(&channel->backlog, &request->link);
+        request->lane = session->lane;
+    request->covered_writes = session->finished_writes;
+    request_enqueue(session, request);
 }
 
 /* Fills a command with the request's next piece. */
@@ -154,12 +164,13 @@ static void cut_command(const struct laneway *session, struct laneway_request *r
                                       [OPERATION_FLUSH] = NVME_IO_FLUSH};
     uint64_t bytes =
         MIN(request->bytes - request->issued_bytes, max_command_bytes(session, request));
-    uint64_t first_block = (request->offset + request->issued_bytes) >> session->volume.block_shift;
-    uint32_t block_count = bytes >> session->volume.block_shift;
+    uint64_t first_block =
+        (request->offset + request->issued_bytes) >> session->link->volume.block_shift;
+    uint32_t block_count = bytes >> session->link->volume.block_shift;
     struct nvme_command *entry = &command->entry;
     command->request = request;
     entry->opcode = opcodes[request->operation];
-    entry->nsid = session->volume.nsid;
+    entry->nsid = session->link->volume.nsid;
     if (request->operation == OPERATION_DISCARD) {
         command->range = (struct nvme_dsm_range){0, block_count, first_block};
         command->data = (uint8_t *)&command->range;
@@ -173,6 +184,7 @@ static void cut_command(const struct laneway *session, struct laneway_request *r
         command->data = request->buffer + request->issued_bytes;
         command->data_bytes = bytes;
     }
+    request->issued = true;
     request->issued_bytes += bytes;
     /* The last command takes the place that the request held for itself. */
     if (request->issued_bytes < request->bytes)
@@ -191,11 +203,11 @@ static unsigned window_size(const struct laneway *session, const struct channel 
 {
     if (session->options.window_size)
         return session->options.window_size;
-    unsigned depth = MIN(channel->request_count, session->controller.max_queue_entries);
+    unsigned depth = MIN(channel->request_count, session->link->controller.max_queue_entries);
     unsigned fitting = MAX_WINDOW_BYTES / MAX(first->data_bytes, 1);
-    if (session->region.bytes && staging_needed(&session->region, first))
+    if (session->link->region.bytes && staging_needed(&session->link->region, first))
         fitting = MAX_STAGED_WINDOW_BYTES / MAX(first->data_bytes, STAGING_UNIT_BYTES);
-    else if (session->region.bytes)
+    else if (session->link->region.bytes)
         fitting = MAX_ZERO_COPY_WINDOW_BYTES / MAX(first->data_bytes, 1);
     return MIN(MIN(depth / WINDOWS_IN_FLIGHT, fitting), WINDOW_SLOTS);
 }
@@ -243,7 +255,7 @@ void channel_issue(struct laneway *session, struct channel *channel)
             cid = place_in_window(session, channel, &window, command);
         /* Without a tag, a command follows its tenant's lane even when that changes. */
         if (queue->extension && (cid != CID_UNWINDOWED || request->lane != LANEWAY_LANE_DEFAULT)) {
-            command->entry.tenant = session->controller.tenant;
+            command->entry.tenant = session->link->controller.tenant;
             command->entry.tag |= TAG_VALID | (lane == LANE_LATENCY ? TAG_LATENCY : 0) |
                                   (cid != CID_UNWINDOWED ? TAG_WINDOWED : 0);
         }
@@ -274,20 +286,43 @@ static int errno_for(uint16_t status)
     }
 }
 
-void channel_collect(struct laneway *session, struct channel *channel)
+/* A flush must not vouch for writes that the target's machine had in a cache when it went down. */
+static void account(struct laneway *session, struct laneway_request *request)
 {
+    if (request->operation != OPERATION_FLUSH) {
+        session->finished_writes += request_writes(request) && !request->fua;
+    } else if (!request->completion.result) {
+        if (session->flushed_writes < MIN(session->doubtful_writes, request->covered_writes))
+            request->completion.result = REPORT(
+                -EIO,
+                "the target's machine has restarted, so writes since the last flush may be lost");
+        session->flushed_writes = MAX(session->flushed_writes, request->covered_writes);
+    }
+}
+
+bool channel_collect(struct laneway *session, struct channel *channel)
+{
+    bool healthy = true;
     LIST_EACH (command, &channel->queue->finished, struct command, link) {
         struct laneway_request *request = command->request;
-        if (command->status && !request->completion.result) {
-            int error = errno_for(command->status);
-            request->completion.nvme_status = command->status;
-            request->completion.result = REPORT(-error, "a command failed with NVMe status %#x: %s",
-                                                command->status, strerror(error));
-        }
+        uint16_t status = command->status;
         queue_free_command(channel->queue, command);
+        if (status == NVME_ABORTED_QUEUE_DELETED &&
+            !(session->options.flags & LANEWAY_NO_RECONNECT)) {
+            healthy = FAIL(channel->queue->why, -ECONNRESET, "the target deleted a queue");
+            continue;
+        }
+        if (status && !request->completion.result) {
+            int error = errno_for(status);
+            request->completion.nvme_status = status;
+            request->completion.result = REPORT(-error, "a command failed with NVMe status %#x: %s",
+                                                status, strerror(error));
+        }
         if (!--request->unfinished) {
+            account(session, request);
             channel->request_count--;
             list_append(&session->done, &request->link);
         }
     }
+    return healthy;
 }

@@ -1,16 +1,18 @@
-/* Opening and ending a session. */
+/* Opening and closing a session, and what it can say of itself. */
 #include "initiator/lib/session.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uuid/uuid.h>
 
 enum {
     DEFAULT_QUEUE_DEPTH = 128,
     MAX_QUEUE_DEPTH = 65536,
     DEFAULT_TIMEOUT_MS = 30000,
-    KNOWN_FLAGS = LANEWAY_STOCK | LANEWAY_HEADER_DIGEST | LANEWAY_DATA_DIGEST,
+    KNOWN_FLAGS =
+        LANEWAY_STOCK | LANEWAY_HEADER_DIGEST | LANEWAY_DATA_DIGEST | LANEWAY_NO_RECONNECT,
     KNOWN_MECHANISMS =
         LANEWAY_ZERO_COPY | LANEWAY_POLLING | LANEWAY_LOCK_FREE_SLOTS | LANEWAY_UNASKED_WRITES,
 };
@@ -51,8 +53,6 @@ static bool take_options(struct laneway_options *options, const struct laneway_o
                     MAX_QUEUE_DEPTH, WINDOW_SLOTS);
     if (!options->queue_depth)
         options->queue_depth = DEFAULT_QUEUE_DEPTH;
-    options->timeout_ms =
-        options->timeout_ms ? MIN(options->timeout_ms, INT_MAX) : DEFAULT_TIMEOUT_MS;
     if (options->slice_bytes)
         options->slice_bytes = MAX(4 * KIB, MIN(options->slice_bytes, MAX_SLICE_BYTES));
     return true;
@@ -70,6 +70,32 @@ static bool make_requests(struct laneway *session)
     return true;
 }
 
+static bool open_first_link(struct laneway *session, const char *url)
+{
+    struct laneway_options *options = &session->options;
+    struct link_plan plan = {.memory_fd = -1};
+    if (!address_parse(&plan.address, url, options, &session->why))
+        return false;
+    uint32_t default_ms = plan.address.timeout_s * 1000 ?: DEFAULT_TIMEOUT_MS;
+    options->timeout_ms = MIN(options->timeout_ms ?: default_ms, INT_MAX);
+    options->flags |= plan.address.no_reconnect ? LANEWAY_NO_RECONNECT : 0;
+    plan.options = *options;
+    plan.step_timeout_ms = options->timeout_ms;
+    uuid_generate_random(plan.session_id);
+    struct link *link = address_read_keys(&plan.address, &plan.keys, &session->why)
+                            ? link_open(&plan, &session->why)
+                            : NULL;
+    explicit_bzero(&plan.keys, sizeof(plan.keys));
+    if (!link)
+        return false;
+    session_take_link(session, link);
+    arena_open(&session->arena, &link->region);
+    session->lane = plan.address.lane;
+    session->fallback = link->fallback;
+    memcpy(session->subsystem_nqn, link->controller.subsystem_nqn, sizeof(session->subsystem_nqn));
+    return true;
+}
+
 int laneway_connect(const char *url, const struct laneway_options *options, struct laneway **result)
 {
     struct laneway *session = calloc(1, sizeof(*session));
@@ -83,26 +109,14 @@ int laneway_connect(const char *url, const struct laneway_options *options, stru
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
         list_init(&session->channels[lane].backlog);
 
-    if (take_options(&session->options, options, &session->why) &&
-        address_parse(&session->address, url, &session->options, &session->why) &&
-        address_read_keys(&session->address, &session->keys, &session->why) &&
-        make_requests(session) && session_open_path(session)) {
+    if (take_options(&session->options, options, &session->why) && make_requests(session) &&
+        open_first_link(session, url)) {
         *result = session;
         return 0;
     }
     int error = session->error = report(&session->why);
     laneway_close(session);
     return error;
-}
-
-void session_end(struct laneway *session)
-{
-    session->error = report(&session->why);
-    session_disconnect(session, true);
-    for (uint32_t i = 0; i < session->options.queue_depth; i++) {
-        if (session->requests[i].unfinished)
-            request_fail(session, &session->requests[i], session->error);
-    }
 }
 
 int session_error(const struct laneway *session)
@@ -114,8 +128,9 @@ void laneway_close(struct laneway *session)
 {
     if (!session)
         return;
-    session_disconnect(session, false);
-    region_close(&session->region);
+    session_disconnect(session, true);
+    link_free(session->link);
+    arena_close(&session->arena);
     descriptor_close(session);
     free(session->requests);
     free(session->reaped);
@@ -126,41 +141,54 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
 {
     if (info->size < sizeof(info->size))
         return REPORT(-EINVAL, "set info.size to sizeof(struct laneway_info)");
-    const struct namespace_info *volume = &session->volume;
-    struct laneway_info known = {
-        .size = info->size,
-        .volume_bytes = volume->block_count << volume->block_shift,
-        .block_bytes = 1U << volume->block_shift,
-        .nsid = volume->nsid,
-        .read_only = volume->read_only,
-        .tenant = session->controller.tenant,
-        .path = path_name(session->region.bytes ? session->region.path : PATH_TCP),
-        .subsystem_nqn = session->controller.subsystem_nqn,
-        .fallback_reason = session->fallback.text};
+    const struct namespace_info *volume = &session->link->volume;
+    struct laneway_info known = {.size = info->size,
+                                 .volume_bytes = volume->block_count << volume->block_shift,
+                                 .block_bytes = 1U << volume->block_shift,
+                                 .nsid = volume->nsid,
+                                 .read_only = volume->read_only,
+                                 .tenant = session->link->controller.tenant,
+                                 .path = path_name(session->link->path),
+                                 .subsystem_nqn = session->subsystem_nqn,
+                                 .fallback_reason = session->fallback.text,
+                                 .reconnects = session->reconnect_count};
     memset(info, 0, known.size);
     memcpy(info, &known, MIN(known.size, sizeof(known)));
     return 0;
+}
+
+/* Returns as queue_execute does. */
+static int read_times(struct link *link, struct command_times *sums)
+{
+    if (link_on_rings(link)) {
+        memcpy(sums, &header_of(&link->region)->times, sizeof(*sums));
+        return NVME_SUCCESS;
+    }
+    if (!link->controller.tenant)
+        return NVME_INVALID_LOG_PAGE;
+    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
+                                 .cdw10 = (sizeof(*sums) / 4 - 1) << 16 | EXTENSION_TIMES_LOG};
+    return link->keeper ? keep_alive_execute(link->keeper, entry, sums, sizeof(*sums))
+                        : queue_execute(link->controller.admin, entry, sums, sizeof(*sums), NULL);
 }
 
 int laneway_get_times(struct laneway *session, struct laneway_times *times)
 {
     if (times->size < sizeof(times->size))
         return REPORT(-EINVAL, "set times.size to sizeof(struct laneway_times)");
-    if (session->error)
-        return session_error(session);
+    if (session->redial)
+        session_try_resuming(session);
     struct command_times sums;
-    int status = session_on_rings(session) ? NVME_SUCCESS : NVME_INVALID_LOG_PAGE;
-    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
-                                 .cdw10 = (sizeof(sums) / 4 - 1) << 16 | EXTENSION_TIMES_LOG};
-    if (session_on_rings(session))
-        memcpy(&sums, &header_of(&session->region)->times, sizeof(sums));
-    else if (session->controller.tenant)
-        status = queue_execute(session->controller.admin, entry, &sums, sizeof(sums), NULL);
+    bool connected = !session->error && !session->redial;
+    int status = connected ? read_times(session->link, &sums) : -1;
     if (status > 0)
         return REPORT(-EOPNOTSUPP, "the target does not say where its time goes");
     if (status < 0) {
-        session_end(session);
-        return session->error;
+        if (connected)
+            session_lose_link(session);
+        descriptor_update(session);
+        return session->error ? session_error(session)
+                              : REPORT(-EAGAIN, "the session is reconnecting");
     }
     struct laneway_times known = {times->size, sums.count, sums.queue_ns, sums.device_ns};
     memset(times, 0, known.size);
@@ -170,7 +198,7 @@ int laneway_get_times(struct laneway *session, struct laneway_times *times)
 
 void *laneway_alloc(struct laneway *session, size_t bytes)
 {
-    void *buffer = session ? region_alloc(&session->region, bytes) : NULL;
+    void *buffer = session ? arena_alloc(&session->arena, bytes) : NULL;
     if (buffer || posix_memalign(&buffer, NVME_PAGE_BYTES, bytes) == 0)
         return buffer;
     failure_set(&last_failure, -ENOMEM, "no memory for a buffer of %zu bytes", bytes);
@@ -179,6 +207,6 @@ void *laneway_alloc(struct laneway *session, size_t bytes)
 
 void laneway_free(struct laneway *session, void *buffer)
 {
-    if (!session || !region_free(&session->region, buffer))
+    if (!session || !arena_free(&session->arena, buffer))
         free(buffer);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "initiator/lib/region.h"
+#include "initiator/lib/arena.h"
+#include "initiator/lib/redial.h"
 
 enum operation {
     OPERATION_NONE,
@@ -16,12 +17,20 @@ struct laneway_request {
     enum operation operation;
     enum laneway_lane lane;
     bool fua;
+    bool issued; /* in part at least, on the present link */
+    uint8_t resubmissions;
     uint8_t *buffer;
     uint64_t offset, bytes;
     uint64_t issued_bytes;
-    unsigned unfinished; /* its commands in flight, and one more while it has more to issue */
+    uint64_t covered_writes; /* for a flush: the session's `finished_writes` at its submit */
+    unsigned unfinished;     /* its commands in flight, and one more while it has more to issue */
     struct laneway_completion completion;
 };
+
+static inline bool request_writes(const struct laneway_request *request)
+{
+    return request->operation != OPERATION_READ && request->operation != OPERATION_FLUSH;
+}
 
 /* A queue, and the requests that wait for room in it. */
 struct channel {
@@ -33,16 +42,12 @@ struct channel {
 
 struct laneway {
     struct laneway_options options;
-    struct address address;
-    struct credentials keys;
-    struct controller controller;
-    struct namespace_info volume;
-    struct region region;
-    uint8_t token[REGION_TOKEN_BYTES];
-    struct failure why, fallback;
+    struct link *link;     /* closed while reconnecting, and once the session has ended */
+    struct redial *redial; /* while reconnecting */
+    enum laneway_lane lane;
     int error; /* what ended the session, or 0 */
 
-    /* With one queue, both lanes use the last. */
+    /* With one queue, or none, both lanes use the last. */
     struct channel channels[LANE_COUNT];
     struct list free, taken, done;
     struct laneway_request *requests;
@@ -57,7 +62,14 @@ struct laneway {
 
     int epoll_fd, timer_fd; /* -1 until laneway_fd is called */
     uint64_t timer_ns;
-    struct workspace workspace;
+
+    /* Counts of writes without FUA: so many have been flushed, or may have met a power cut. */
+    uint64_t finished_writes, flushed_writes, doubtful_writes;
+    uint64_t reconnect_count;
+    bool doubted; /* this silence has already cost a link */
+    struct arena arena;
+    char subsystem_nqn[NVME_NQN_FIELD_BYTES];
+    struct failure why, fallback;
 };
 
 extern _Thread_local struct failure last_failure;
@@ -67,16 +79,26 @@ extern _Thread_local struct failure last_failure;
 /* Reports again what ended the session. */
 int session_error(const struct laneway *session);
 
-/* Closes the connections, and fails every unfinished request with `why`. */
-void session_end(struct laneway *session);
+void session_take_link(struct laneway *session, struct link *link);
+void session_disconnect(struct laneway *session, bool orderly);
+/* For the link's `why`. It starts to reconnect, or ends the session and fails its requests. */
+void session_lose_link(struct laneway *session);
+/* While it reconnects, this is due every RESUME_POLL_INTERVAL_NS that requests wait. */
+void session_try_resuming(struct laneway *session);
+#define RESUME_POLL_INTERVAL_NS (2 * NS_PER_MS)
+/* For a busy session: when session_time_out is due, unless the target is heard from. */
+uint64_t session_deadline_ns(struct laneway *session, uint64_t now_ns);
+void session_time_out(struct laneway *session);
 
 /* Checks a request and queues it on its lane, or completes it with an error. */
 void request_submit(struct laneway *session, struct laneway_request *request);
+/* Queues one that has been checked, from its beginning. */
+void request_enqueue(struct laneway *session, struct laneway_request *request);
 void request_fail(struct laneway *session, struct laneway_request *request, int error);
 /* Turns a channel's backlog into commands, as far as its queue has room. */
 void channel_issue(struct laneway *session, struct channel *channel);
-/* Credits finished commands to their requests. */
-void channel_collect(struct laneway *session, struct channel *channel);
+/* Credits finished commands to their requests. False if the target is deleting the queue. */
+bool channel_collect(struct laneway *session, struct channel *channel);
 
 static inline bool session_busy(const struct laneway *session)
 {
@@ -84,21 +106,15 @@ static inline bool session_busy(const struct laneway *session)
            session->channels[LANE_THROUGHPUT].request_count;
 }
 
-/* Opens the path that the address names, or the best that can be had. */
-bool session_open_path(struct laneway *session);
-/* Undoes that, but for unmapping the region. */
-void session_disconnect(struct laneway *session, bool keep_buffers);
-
-static inline bool session_on_rings(const struct laneway *session)
-{
-    return session->region.bytes && session->region.path != LOCAL_SHARED;
-}
-
 /* Nothing can wake a guest that waits for its rings, so it looks this often. */
 #define VM_POLL_INTERVAL_NS (100 * NS_PER_US)
-static inline bool session_must_poll(const struct laneway *session)
+
+/* How often a busy session must look for what no socket announces, or 0. */
+static inline uint64_t session_poll_interval_ns(const struct laneway *session)
 {
-    return session_on_rings(session) && session->region.device_fd >= 0;
+    if (session->redial)
+        return RESUME_POLL_INTERVAL_NS;
+    return link_on_rings(session->link) && link_in_vm(session->link) ? VM_POLL_INTERVAL_NS : 0;
 }
 
 /* The socket to wait on for a lane, or -1. Rings have one for both. */
@@ -121,5 +137,6 @@ bool session_expect(struct laneway *session);
 
 /* Makes the session's descriptor, if it has one, match its state. */
 void descriptor_update(struct laneway *session);
+bool descriptor_watch_link(struct laneway *session);
 void descriptor_forget(struct laneway *session);
 void descriptor_close(struct laneway *session);

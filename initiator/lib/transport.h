@@ -3,9 +3,13 @@
 
 #include <netdb.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <sys/uio.h>
 
 #include "common/extension.h"
+
+/* Whether handles are descriptors, which other threads may use. */
+extern const bool transport_is_kernel;
 
 /* Returns a handle, or a negative errno. */
 int transport_connect(const struct addrinfo *to, uint32_t timeout_ms);

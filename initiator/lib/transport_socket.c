@@ -6,6 +6,8 @@
 #include "common/util.h"
 #include "initiator/lib/transport.h"
 
+const bool transport_is_kernel = true;
+
 int transport_connect(const struct addrinfo *to, uint32_t timeout_ms)
 {
     int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -8,8 +8,9 @@
 #include <uriparser/Uri.h>
 #include <uuid/uuid.h>
 
-#define URL_FORM "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=]"
+#define URL_FORM "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=&timeout=&reconnect=]"
 #define HOST_NQN_FILE "/etc/nvme/hostnqn"
+enum { MAX_TIMEOUT_S = 86400 };
 
 static const char *const key_parameters[KEY_USE_COUNT] = {"dhchap_key_file", "dhchap_ctrl_key_file",
                                                           "psk_file"};
@@ -126,6 +127,15 @@ static bool apply_parameter(struct address *address, const char *key, const char
     if (!strcasecmp(key, "nsid"))
         return parse_number(value, NVME_NSID_ALL - 1, &address->nsid) ||
                FAIL(why, -EINVAL, "nsid \"%s\" must be a number from 1", value);
+    if (!strcasecmp(key, "timeout"))
+        return parse_number(value, MAX_TIMEOUT_S, &address->timeout_s) ||
+               FAIL(why, -EINVAL, "timeout \"%s\" must be whole seconds, from 1 to %d", value,
+                    MAX_TIMEOUT_S);
+    if (!strcasecmp(key, "reconnect")) {
+        address->no_reconnect = !strcasecmp(value, "off");
+        return address->no_reconnect || !strcasecmp(value, "on") ||
+               FAIL(why, -EINVAL, "reconnect is on or off, not \"%s\"", value);
+    }
     if (strcasecmp(key, "lane") != 0)
         return FAIL(why, -EINVAL,
                     "unknown URL parameter \"%s\"; the form is " URL_FORM

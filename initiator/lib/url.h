@@ -29,7 +29,9 @@ struct address {
     char service[NI_MAXSERV];
     char name[NVME_NQN_MAX_BYTES + 1];
     char host_nqn[NVME_NQN_MAX_BYTES + 1];
-    uint32_t nsid; /* 0 if not given */
+    uint32_t nsid;      /* 0 if not given */
+    uint32_t timeout_s; /* likewise */
+    bool no_reconnect;
     enum laneway_lane lane;
     enum path path;
     char key_files[KEY_USE_COUNT][PATH_MAX]; /* absolute, or empty */

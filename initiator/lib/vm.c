@@ -85,10 +85,11 @@ static void ask(struct region *region, unsigned path)
 }
 
 /* Returns 0 or an errno. */
-static int open_session(struct region *region, enum local_path path, uint32_t timeout_ms)
+static int open_session(struct region *region, enum local_path path, const struct region_wish *wish)
 {
+    memcpy(header_of(region)->session.id, wish->session_id, SESSION_ID_BYTES);
     ask(region, path);
-    uint64_t deadline_ns = monotonic_ns() + timeout_ms * NS_PER_MS, answer;
+    uint64_t deadline_ns = monotonic_ns() + wish->timeout_ms * NS_PER_MS, answer;
     while ((uint32_t)(answer = header_of(region)->session.answer) != region->vm_asked) {
         if (monotonic_ns() > deadline_ns)
             return ETIMEDOUT;
@@ -98,38 +99,38 @@ static int open_session(struct region *region, enum local_path path, uint32_t ti
     return (uint8_t)(answer >> 32);
 }
 
-static bool take(struct region *region, enum path path, uint32_t timeout_ms,
-                 struct broker_reply *reply)
+static bool take(struct region *region, const struct region_wish *wish, struct broker_reply *reply)
 {
+    enum path path = wish->address->path;
     if (flock(region->device_fd, LOCK_EX | LOCK_NB) != 0)
         return REFUSAL(reply, -EBUSY, "a device serves one session at a time; attach another");
     int error =
-        open_session(region, path == PATH_AUTO ? LOCAL_DIRECT : (enum local_path)path, timeout_ms);
+        open_session(region, path == PATH_AUTO ? LOCAL_DIRECT : (enum local_path)path, wish);
     if (error == EACCES && path == PATH_AUTO)
-        error = open_session(region, LOCAL_SHARED, timeout_ms);
+        error = open_session(region, LOCAL_SHARED, wish);
     if (error == EACCES)
         return REFUSAL(reply, -EACCES, "the device's tenant may not use it from a VM");
     return !error ||
            REFUSAL(reply, -error, "the target gave the device no session: %s", strerror(error));
 }
 
-static bool try_device(int folder, const struct broker_request *request, enum path path,
-                       uint32_t timeout_ms, struct region *region, struct broker_reply *reply)
+static bool try_device(int folder, const struct broker_request *request,
+                       const struct region_wish *wish, struct region *region,
+                       struct broker_reply *reply)
 {
     if (!map_device(folder, region))
         return reply->not_here && errno == EACCES &&
                REFUSAL(reply, -EACCES, "no permission for an ivshmem device's resource2 in /sys");
     struct vm_label label = header_of(region)->label;
-    if (is_for(&label, request) && take(region, path, timeout_ms, reply)) {
+    if (is_for(&label, request) && take(region, wish, reply)) {
         *reply = label.reply;
         return true;
     }
-    region_leave(region, false);
     region_close(region);
     return false;
 }
 
-bool vm_attach(const struct broker_request *request, enum path path, uint32_t timeout_ms,
+bool vm_attach(const struct broker_request *request, const struct region_wish *wish,
                struct region *region, struct broker_reply *reply)
 {
     glob_t devices = {0};
@@ -139,8 +140,7 @@ bool vm_attach(const struct broker_request *request, enum path path, uint32_t ti
         int folder = open(devices.gl_pathv[i], O_PATH | O_CLOEXEC);
         if (folder < 0)
             continue;
-        attached =
-            is_ivshmem(folder) && try_device(folder, request, path, timeout_ms, region, reply);
+        attached = is_ivshmem(folder) && try_device(folder, request, wish, region, reply);
         close(folder);
     }
     globfree(&devices);

@@ -201,7 +201,7 @@ static json_t *report_target_times(void)
     double count = 0, queue_ns = 0, device_ns = 0;
     for (size_t i = 0; i < client_count; i++) {
         struct laneway_times now = {sizeof(now)}, before = clients[i].times_before;
-        if (laneway_get_times(clients[i].session, &now) < 0)
+        if (clients[i].info.reconnects || laneway_get_times(clients[i].session, &now) < 0)
             return json_null();
         count += (double)(now.commands - before.commands);
         queue_ns += (double)(now.queue_ns - before.queue_ns);
@@ -222,10 +222,15 @@ static void print_results(void)
         json_object_set_new(each, workloads[i].name,
                             tally_report(&workloads[i].tally, measured_seconds(&workloads[i])));
     }
-    print_json(json_pack("{so so ss ss sb so}", "total", tally_report(&total, seconds), "workloads",
-                         each, "path", clients[0].info.path, "fallback_reason",
+    json_int_t reconnects = 0;
+    for (size_t i = 0; i < client_count; i++) {
+        (void)laneway_get_info(clients[i].session, &clients[i].info);
+        reconnects += (json_int_t)clients[i].info.reconnects;
+    }
+    print_json(json_pack("{so so ss ss sb so sI}", "total", tally_report(&total, seconds),
+                         "workloads", each, "path", clients[0].info.path, "fallback_reason",
                          clients[0].info.fallback_reason, "extension", clients[0].info.tenant != 0,
-                         "target_times", report_target_times()));
+                         "target_times", report_target_times(), "reconnects", reconnects));
 }
 
 int main(void)

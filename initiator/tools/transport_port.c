@@ -20,6 +20,8 @@
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 enum { POLL_BYTES = 64 * KIB, FIRST_LOCAL_PORT = 32768, LOCAL_PORTS = 28232 };
 
+const bool transport_is_kernel = false;
+
 static struct raw_port port;
 static struct endpoint *endpoint;
 static enum lane marks[MAX_FLOWS];

@@ -8,7 +8,7 @@ from laneway.liblaneway import Completion, Info, Options
 from support.target import ETL
 
 LATENCY, THROUGHPUT = 1, 2
-STOCK, DIGESTS = 1, 6
+STOCK, DIGESTS, NO_RECONNECT = 1, 6, 8
 
 lib = c.CDLL(str(Path(sys.prefix, "lib", "liblaneway.so")))
 lib.laneway_last_error.restype = c.c_char_p

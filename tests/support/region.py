@@ -20,13 +20,14 @@ def request(target, name="scratch", region_bytes=REGION_BYTES, version=1, path="
     return struct.pack("=IIIIQ16s256s256s256s", version, 1, target.port, 0, region_bytes, *texts)
 
 
-def ask(target, message):
+def ask(target, message, offered=()):
     """The error number, the text and the descriptors."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent:
         agent.connect(str(target.run_dir / "public/agent.sock"))
-        agent.send(message)
+        socket.send_fds(agent, [message], offered)
         reply, descriptors, _, _ = socket.recv_fds(agent, 1024, 3)
-    return -struct.unpack_from("=i", reply)[0], reply[32:].rstrip(b"\0").decode(), descriptors
+    text = reply[32:].partition(b"\0")[0].decode()
+    return -struct.unpack_from("=i", reply)[0], text, descriptors
 
 
 class RawClient:

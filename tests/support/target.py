@@ -106,6 +106,11 @@ class Target:
         process.stdout.close()
         return process.wait(60)
 
+    def kill(self):
+        self.child("laneway-target").kill()
+        self.process.wait(60)
+        self.stop()
+
     def log(self):
         return (self.folder / "log").read_text()
 

@@ -5,11 +5,9 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
-from support.library import DIGESTS, LATENCY, STOCK, THROUGHPUT, Session, lib
+from support.library import DIGESTS, LATENCY, NO_RECONNECT, STOCK, THROUGHPUT, Session, lib
 from support.local import LOCAL, local_tenant
 
-# A write that the library sent again would hide the loss of the first.
-NO_RECONNECT = 0
 # The path and flags of each. Loading the mediated path's filter needs CAP_BPF.
 ROUTES = {
     "stock": ("tcp", STOCK),
@@ -21,9 +19,10 @@ ROUTES = {
 EVERY_PATH_TENANT = local_tenant(local=["direct", "mediated", "shared"], lane="latency")
 
 
-def connect(target, name, route, **fields):
+def connect(target, name, route, reconnect=False, **fields):
+    """A write that the library sent again would hide the loss of the first."""
     path, flags = ROUTES[route]
-    flags |= NO_RECONNECT
+    flags |= 0 if reconnect else NO_RECONNECT
     session = Session(target.url(name), LOCAL, path=path.encode(), flags=flags, **fields)
     assert session.info().path.decode() == path
     return session
