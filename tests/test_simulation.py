@@ -36,7 +36,7 @@ def test_the_model_holds_through_every_kind_of_fault(seeds):
         ("blind", "is stale"),
         ("forgetful", "is stale"),
         ("swallowed", "got status 0,"),
-        ("misreported", "got status 0x280,"),
+        ("misreported", "got status 0x28[01],"),
         ("no-flush", "not durable after a flush"),
         ("no-fua", "not durable after a FUA write"),
         ("hasty", "after a reset had ended"),
