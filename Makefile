@@ -54,7 +54,8 @@ test: test-tools lint fuzzers
 	$(PYTEST)
 
 test-long: long-packages test-tools backends arm64 deb-packages fuzzers
-	$(PYTEST) -m long
+	$(PYTEST) -m long --ignore tests/test_fuzz.py
+	$(PYTEST) -m long --dist load tests/test_fuzz.py
 	@$(MAKE) --no-print-directory test-sanitized
 
 # The tests of `make test` again, on a build with ASan and UBSan. ARGS go to pytest.

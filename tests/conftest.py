@@ -28,6 +28,13 @@ def pytest_runtest_setup(item):
                 pytest.skip(f"NOT RUN: {item.name} needs {name} on PATH")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Shows what tests gave to `record_property("figure", ...)`, whichever worker ran them."""
+    for report in terminalreporter.getreports("passed"):
+        if figure := dict(report.user_properties).get("figure"):
+            terminalreporter.line(f"{report.head_line}: {figure}")
+
+
 @pytest.fixture
 def folder():
     """Short enough for a socket's path, and on a real disk where /tmp is not."""

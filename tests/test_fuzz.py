@@ -61,18 +61,33 @@ def test_a_short_run_gets_deep_and_finds_nothing(name, folder):
 @pytest.mark.long
 @pytest.mark.timeout(LONG_RUN_S + 300)
 @pytest.mark.parametrize("name", FUZZERS)
-def test_a_long_run_finds_nothing(name, folder):
+def test_a_long_run_finds_nothing(name, folder, record_property):
     log = fuzz(name, folder, f"-max_total_time={LONG_RUN_S}")
     seeded, last = (int(re.search(rf"{when} +cov: (\d+)", log)[1]) for when in ("INITED", "DONE"))
-    print(f"{name}: from {seeded} edges to {last}; {log.splitlines()[-1]}")
+    runs, seconds = re.search(r"^Done (\d+) runs in (\d+)", log, re.MULTILINE).groups()
+    record_property("figure", f"{runs} inputs in {seconds} s; {last} edges, {seeded} by its seeds")
     assert last > seeded
 
 
-def replies(folder, steps):
-    (folder / "input").write_bytes(script(step(0), *steps))
+def outcome(name, folder, steps):
+    (folder / "input").write_bytes(script(*steps))
     options = folder / "input", "-detect_leaks=0"  # a suspected leak would have it run twice
-    shown = run("rpc", folder, *options, FUZZ_SHOW_REPLIES="1").stdout
-    return [json.loads(line) for line in shown.splitlines()]
+    return run(name, folder, *options, FUZZ_SHOW_OUTCOME="1").stdout
+
+
+def replies(folder, steps):
+    return [json.loads(line) for line in outcome("rpc", folder, [step(0), *steps]).splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "success"),
+    [("target_pdus", [step(0)], "moved data\n"), ("initiator_pdus", [], "authenticated\n")],
+)
+def test_the_seeds_with_the_right_keys_get_through(name, first, success, folder):
+    for steps in FUZZERS[name].keyed_sessions():
+        assert outcome(name, folder, first + steps) == success
+    for steps in FUZZERS[name].refused_sessions():
+        assert outcome(name, folder, first + steps) == ""
 
 
 def test_the_rpc_seeds_make_calls_that_succeed(folder):
@@ -87,6 +102,10 @@ def test_fuzzed_rpc_reaches_no_file_or_listener_and_little_memory(folder):
     small = rpc.call("bdev_malloc_create", name="small", num_blocks=8, block_size=512)
     refused = [
         rpc.call("bdev_uring_create", name="a", filename=str(folder / "made"), size=4096),
+        *(
+            rpc.call("keyring_file_add_key", name="k", path=path)
+            for path in (f"{folder}/input", "/0/../1")
+        ),
         rpc.call("nvmf_subsystem_add_listener", nqn=rpc.SIM, listen_address=address),
         rpc.call("bdev_malloc_create", num_blocks=4096, block_size=4096),
         rpc.call("laneway_bdev_delay_create", name="b", size=16 << 20),

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tests/fuzz/channel.h"
+#include "tests/fuzz/keys.h"
 #include "tests/fuzz/region.h"
 
 static struct client_region shared_region;
@@ -22,16 +24,29 @@ static void admit_capped(const char *nqn)
     budget_set(&tenant->budget, (struct caps){1000, MIB}, world.now_ns);
 }
 
+static const struct named_key host_key = {.serial = -1, .name = "host", .key = HOST_KEY},
+                              controller_key = {.serial = -2,
+                                                .name = "controller",
+                                                .key = CONTROLLER_KEY},
+                              short_psk = {.serial = -3, .name = "short", .key = SHORT_PSK},
+                              long_psk = {.serial = -4, .name = "long", .key = LONG_PSK},
+                              untold_key = {.serial = -5, .name = "untold", .key = UNTOLD_KEY};
+
 /* To add a host, add it at the end here, and give it seeds in target_pdus.py. */
-static const struct {
+static const struct known_host {
     const char *nqn;
     void (*admit)(const char *nqn); /* NULL if the target does not list it */
+    struct host_keys keys;
 } known_hosts[] = {
     {"nqn.sim:urgent", admit_urgent},
     {"nqn.sim:plain", admit_plain},
     {"nqn.sim:capped", admit_capped},
     {"nqn.sim:stranger"},
     {SHARED_HOST_NQN},
+    {"nqn.sim:keyed", admit_plain, {&host_key, &controller_key}},
+    {"nqn.sim:locked", admit_plain, {&untold_key}},
+    {"nqn.sim:sealed", admit_urgent, {.psk = &short_psk}},
+    {"nqn.sim:both", admit_plain, {&host_key, .psk = &long_psk}},
 };
 
 /* Connect's data is mostly zeroes, on which mutations would be wasted. */
@@ -41,18 +56,38 @@ struct NVME_PACKED connect_wish {
     uint32_t cdw10, cdw11, cdw12;
 };
 
+struct NVME_PACKED hello_wish {
+    uint8_t host, discovery, version;
+};
+
 static struct peer {
-    struct wire *wire;
+    struct channel channel;
     struct pdu_format format;
-    struct pdu_reader reader;
     bool deaf;
 } peers[HOST_CONNECTIONS];
 
 void hosts_admit(void)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(known_hosts); i++) {
-        if (known_hosts[i].admit)
-            known_hosts[i].admit(known_hosts[i].nqn);
+        const struct known_host *host = &known_hosts[i];
+        if (!host->admit)
+            continue;
+        host->admit(host->nqn);
+        subsystem_set_keys(subsystem_find_host(world.subsystem, host->nqn), host->keys);
+    }
+}
+
+void hosts_check_keys(void)
+{
+    LIST_EACH (controller, &world.subsystem->controllers, struct controller, link) {
+        const struct allowed_host *host =
+            subsystem_find_host(world.subsystem, controller->host_nqn);
+        if (!host)
+            continue;
+        if (host->keys.dhchap == &untold_key)
+            finding("a host got in without its DH-HMAC-CHAP key");
+        if (host->keys.psk && !controller->admin->cancelled && !controller->admin->tls)
+            finding("a host got in without TLS");
     }
 }
 
@@ -88,53 +123,63 @@ static void send_connect(struct peer *peer, struct script body)
     if (strcmp(host_nqn, SHARED_HOST_NQN) == 0)
         memcpy(capsule.data.host_id, shared_token(), REGION_TOKEN_BYTES);
     script_send_pdu((struct script){(uint8_t *)&capsule, (uint8_t *)(&capsule + 1)}, peer->format,
-                    wire_host_send, peer->wire);
+                    channel_send, &peer->channel);
+}
+
+static void play_tls(struct channel *channel, struct script body)
+{
+    if (channel->state == CHANNEL_SECURE) {
+        uint8_t trick;
+        script_take(&body, &trick, 1);
+        channel_play_trick(channel, trick % TRICK_COUNT, body);
+    } else if (channel->state == CHANNEL_UNUSED) {
+        struct hello_wish wish;
+        script_take(&body, &wish, sizeof(wish));
+        const struct known_host *host = &known_hosts[wish.host % ARRAY_LENGTH(known_hosts)];
+        struct psk_parties parties;
+        (void)snprintf(parties.host_nqn, NVME_NQN_FIELD_BYTES, "%s", host->nqn);
+        (void)snprintf(parties.subsystem_nqn, NVME_NQN_FIELD_BYTES, "%s",
+                       wish.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
+        channel_secure(channel, &(host->keys.psk ?: &short_psk)->key, &parties, wish.version % 2,
+                       body);
+    }
 }
 
 static void say(struct peer *peer, enum host_action action, struct script body)
 {
-    if (!peer->wire)
-        *peer = (struct peer){wire_open()};
+    struct channel *channel = &peer->channel;
+    if (!channel->wire)
+        *peer = (struct peer){{wire_open()}};
     if (action == HOST_RAW) {
-        wire_host_send(peer->wire, &(struct iovec){(void *)body.next, script_bytes(body)}, 1);
+        channel_send(channel, &(struct iovec){(void *)body.next, script_bytes(body)}, 1);
     } else if (action == HOST_CONNECT) {
         send_connect(peer, body);
+    } else if (action == HOST_TLS) {
+        play_tls(channel, body);
     } else {
-        union pdu_header sent = script_send_pdu(body, peer->format, wire_host_send, peer->wire);
+        union pdu_header sent = script_send_pdu(body, peer->format, channel_send, channel);
         if (sent.common.type == PDU_IC_REQUEST)
             peer->format.digests = sent.initialize.digests & PDU_DIGESTS;
     }
 }
 
-static void let_go(struct peer *peer, void (*end)(struct wire *wire))
-{
-    if (peer->wire)
-        end(peer->wire);
-    peer->wire = NULL;
-}
-
-/* Returns whether that made room for output that was waiting. */
+/* Returns whether the target can now do more. */
 static bool listen_to_target(void)
 {
-    bool made_room = false;
-    for (struct peer *peer = peers; peer < peers + HOST_CONNECTIONS; peer++) {
-        if (!peer->wire || peer->deaf)
-            continue;
-        struct pdu_input input = wire_host_receive(peer->wire);
-        made_room |= input.next < input.end && peer->wire->news;
-        check_pdus(&peer->reader, input);
-    }
-    return made_room;
+    bool more = false;
+    for (struct peer *peer = peers; peer < peers + HOST_CONNECTIONS; peer++)
+        more |= peer->channel.wire && !peer->deaf && channel_listen(&peer->channel);
+    return more;
 }
 
 void hosts_play(struct step step)
 {
     struct peer *peer = &peers[step.argument % HOST_CONNECTIONS];
     enum host_action action = step.action % HOST_ACTION_COUNT;
-    if (action <= HOST_CONNECT)
+    if (action <= HOST_TLS)
         say(peer, action, step.body);
     else if (action == HOST_HANG_UP || action == HOST_RESET)
-        let_go(peer, action == HOST_RESET ? wire_reset : wire_close);
+        channel_close(&peer->channel, action == HOST_RESET ? wire_reset : wire_close);
     else if (action == HOST_DEAFEN)
         peer->deaf = !peer->deaf;
     else if (action == HOST_WAIT)
@@ -153,6 +198,6 @@ void hosts_play(struct step step)
 void hosts_leave(void)
 {
     for (unsigned i = 0; i < HOST_CONNECTIONS; i++)
-        let_go(&peers[i], wire_close);
+        channel_close(&peers[i].channel, wire_close);
     client_region_close(&shared_region);
 }

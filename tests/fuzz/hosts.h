@@ -10,6 +10,8 @@ enum host_action {
     HOST_RAW,     /* the body, as it is */
     HOST_PDU,     /* see script_send_pdu */
     HOST_CONNECT, /* the body is a struct connect_wish */
+    /* On a new connection: a struct hello_wish, and an identity. Later: a trick, and its bytes. */
+    HOST_TLS,
     HOST_HANG_UP,
     HOST_RESET,
     HOST_DEAFEN, /* stops reading, or starts again */
@@ -21,4 +23,6 @@ enum host_action {
 /* Makes the hosts known to a new target. */
 void hosts_admit(void);
 void hosts_play(struct step step);
+/* No host has a controller that its keys should have denied it. Only while no RPC changes them. */
+void hosts_check_keys(void);
 void hosts_leave(void);

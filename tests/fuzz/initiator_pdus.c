@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "initiator/lib/queue.h"
+#include "initiator/lib/controller.h"
+#include "tests/fuzz/keys.h"
 #include "tests/fuzz/script.h"
 
 enum initiator_action {
@@ -15,7 +16,7 @@ enum initiator_action {
     INITIATOR_ACTION_COUNT,
 };
 /* The first step's action, beside the digests. Its argument is the capsule's data, in 512 bytes. */
-enum { WITH_EXTENSION = 4 };
+enum { WITH_EXTENSION = 4, WITH_HOST_KEY = 8, WITH_CONTROLLER_KEY = 16 };
 enum { DEPTH = 8, MAX_COMMAND_BYTES = 512 * KIB, MAX_SENDS = 64, HANDLE = 3 };
 
 struct NVME_PACKED command_wish {
@@ -97,7 +98,7 @@ ssize_t transport_send(int handle, const struct iovec *pieces, unsigned count)
     return (ssize_t)taken;
 }
 
-/* Only while the queue opens. */
+/* Only while the queue opens and authenticates. */
 void transport_wait(struct pollfd *waits, unsigned count, uint64_t timeout_ns)
 {
     (void)waits;
@@ -161,10 +162,27 @@ static bool play(struct queue *queue, struct step step)
     return healthy;
 }
 
+static bool authenticate(struct queue *queue, const struct queue_settings *settings, bool mutual)
+{
+    struct credentials keys = {HOST_KEY, CONTROLLER_KEY};
+    if (!mutual)
+        keys.controller = (struct key){0};
+    struct controller controller = {.settings = *settings,
+                                    .subsystem_nqn = "nqn.2026-12.io.laneway:sim"};
+    controller.settings.keys = &keys;
+    bool passed = controller_authenticate(&controller, queue);
+    for (unsigned i = 0; i < DEPTH; i++)
+        queue->commands[i].data = NULL; /* it was not ours to free */
+    if (passed && getenv("FUZZ_SHOW_OUTCOME"))
+        (void)puts("authenticated");
+    return passed;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
     static struct workspace workspace;
-    static const struct address address = {.host = "127.0.0.1", .service = "4420"};
+    static const struct address address = {
+        .host = "127.0.0.1", .service = "4420", .host_nqn = "nqn.sim:keyed"};
     line = (struct line){.script = {bytes, bytes + length}, .send_limit_bytes = SIZE_MAX};
     struct step first = {0};
     script_next(&line.script, &first);
@@ -176,8 +194,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
                                       .timeout_ms = INT32_MAX,
                                       .digests = line.format.digests};
     struct queue *queue = queue_open(&settings, DEPTH);
-    bool healthy = queue;
-    if (queue) {
+    bool healthy = queue && (!(first.action & WITH_HOST_KEY) ||
+                             authenticate(queue, &settings, first.action & WITH_CONTROLLER_KEY));
+    if (healthy) {
         queue->extension = first.action & WITH_EXTENSION;
         queue->capsule_data_bytes = first.argument * 512;
     }

@@ -2,19 +2,20 @@
 
 import struct
 
+from fuzz import dhchap
 from fuzz.script import edge_numbers, script, step, step_starts, transfer, unframed
 from support import wire
 
 RAW, PDU, START, NARROW, ACTION_COUNT = range(5)
-EXTENSION = 4
+EXTENSION, HOST_KEY, CONTROLLER_KEY = 4, 8, 16
 FIRST_CID = 1024  # of the first command that is not in a window
 
-MUST_REACH = {"queue_start_command", "staging_finish", "freight_send_remainder"}
+MUST_REACH = {"queue_start_command", "staging_finish", "freight_send_remainder", "dhchap_verify"}
 
 
-def opened(digests=0, extension=False, alignment=0):
+def opened(digests=0, extension=False, alignment=0, keys=0):
     response = unframed(wire.IC_RESP, struct.pack("<HBBI", 0, alignment, digests, 8192))
-    return [step(digests | extension * EXTENSION, 16), step(PDU, 0, response)]
+    return [step(digests | extension * EXTENSION | keys, 16), step(PDU, 0, response)]
 
 
 def start(opcode, data_bytes=0, cid=0xFFFF):
@@ -34,7 +35,31 @@ def r2t(cid, offset, length):
     return step(PDU, 0, transfer(wire.R2T, cid, offset, length, carried=False))
 
 
+def exchange(keys, *messages):
+    """Each message answers a Send and the Receive behind it."""
+    steps = opened(keys=keys)
+    for message in messages:
+        header = struct.pack("<HHII4x", FIRST_CID, 0, 0, 4096)
+        page = unframed(wire.C2H_DATA, header, message, 4096, wire.LAST | wire.SUCCESS)
+        steps += [response(FIRST_CID), step(PDU, 0, page)]
+    return steps + [response(FIRST_CID)] * bool(keys & CONTROLLER_KEY)
+
+
+def keyed_sessions():
+    """In each, the target is accepted."""
+    yield exchange(HOST_KEY, dhchap.challenge(), dhchap.success1())
+    yield exchange(HOST_KEY, dhchap.challenge(2, group=1), dhchap.success1(2))
+    yield exchange(HOST_KEY | CONTROLLER_KEY, dhchap.challenge(3), dhchap.success1(3))
+
+
+def refused_sessions():
+    yield exchange(HOST_KEY, dhchap.challenge(), dhchap.FAILURE1)
+    yield exchange(HOST_KEY | CONTROLLER_KEY, dhchap.challenge(3), dhchap.success1(2))
+
+
 def seeds():
+    for steps in *keyed_sessions(), *refused_sessions():
+        yield script(*steps, start(wire.FLUSH), response(FIRST_CID))
     for digests in 0, 3:
         yield script(
             *opened(digests),
@@ -64,4 +89,4 @@ def seeds():
 def dictionary():
     answers = response(FIRST_CID), r2t(FIRST_CID, 0, 4096), data(FIRST_CID, 0, 512)
     whole_steps = [script(b"", each, b"") for each in (*answers, start(wire.READ, 512))]
-    return [*step_starts(ACTION_COUNT), *edge_numbers(), *whole_steps]
+    return [*step_starts(ACTION_COUNT), *edge_numbers(), *whole_steps, *dhchap.STARTS]

@@ -1,9 +1,19 @@
-script = static_library('fuzz_script', 'script.c', dependencies: common, build_by_default: false)
+script = declare_dependency(
+  link_args: '-Wl,--wrap=dhchap_make_public',
+  link_whole: static_library(
+    'fuzz_script',
+    'cheap_crypto.c',
+    'script.c',
+    dependencies: common,
+    build_by_default: false,
+  ),
+)
 stage = declare_dependency(
   dependencies: world,
-  link_args: '-Wl,--wrap=p4_pipeline_create,--wrap=p4_pipeline_destroy',
+  link_args: '-Wl,--wrap=p4_pipeline_create,--wrap=p4_pipeline_destroy,--wrap=handshakes_enqueue',
   link_with: static_library(
     'fuzz_stage',
+    'channel.c',
     'hosts.c',
     'pipeline_reuse.c',
     'region.c',
@@ -27,6 +37,7 @@ confinement = declare_dependency(
   link_args: '-Wl,--wrap=' + ',--wrap='.join(
     'core_call',
     'cores_pause_for',
+    'key_read',
     'listener_close',
     'mediator_open',
     'policy_set',
@@ -49,8 +60,7 @@ foreach name, needs : fuzzers
     fuzzer_programs += executable(
       name,
       name + '.c',
-      dependencies: [needs, meson.get_compiler('c').find_library('m')],
-      link_with: script,
+      dependencies: [script, needs, meson.get_compiler('c').find_library('m')],
       link_args: ['-fsanitize=fuzzer', '-static-libsan', '-no-pie'],
     )
   else

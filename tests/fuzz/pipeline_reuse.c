@@ -37,6 +37,7 @@ void __wrap_p4_pipeline_destroy(struct p4_pipeline *pipeline)
         }
     }
     for (unsigned i = 0; i < p4_program.array_count; i++)
-        memcpy(pipeline->arrays[i], unused->arrays[i], p4_program.arrays[i].size * sizeof(uint64_t));
+        memcpy(pipeline->arrays[i], unused->arrays[i],
+               p4_program.arrays[i].size * sizeof(uint64_t));
     spares[spare_count++] = pipeline;
 }

@@ -1,6 +1,6 @@
 /*
  * Fuzzes the RPC socket, from its framing to its methods, while hosts are attached. With
- * FUZZ_SHOW_REPLIES set, it prints the replies.
+ * FUZZ_SHOW_OUTCOME set, it prints the replies.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +13,13 @@
 #include "tests/fuzz/region.h"
 #include "tests/fuzz/rpc_confinement.h"
 
-/* Actions below these are the hosts'. A step's argument is a client's number. */
-enum { RPC_HANG_UP = HOST_ACTION_COUNT, RPC_TEXT_WITH_REGION, RPC_TEXT /* and all above */ };
+/* Actions below these are the hosts'. A step's argument is a client's or a key file's number. */
+enum {
+    RPC_HANG_UP = HOST_ACTION_COUNT,
+    RPC_KEY_FILE,
+    RPC_TEXT_WITH_REGION,
+    RPC_TEXT /* and all above */
+};
 enum { CLIENT_COUNT = 2, MAX_LINE_BYTES = 4 * MIB };
 
 static struct sockaddr_un address = {AF_UNIX};
@@ -32,7 +37,7 @@ static void check_reply(const char *line, size_t length)
     if (!json_object_get(one, "result") == !json_object_get(one, "error"))
         finding("a reply is not JSON with either a result or an error");
     json_decref(reply);
-    if (getenv("FUZZ_SHOW_REPLIES"))
+    if (getenv("FUZZ_SHOW_OUTCOME"))
         (void)fwrite(line, 1, length, stdout);
 }
 
@@ -93,6 +98,8 @@ static void play(struct step step)
         hosts_play(step);
     else if (step.action == RPC_HANG_UP)
         hang_up(client);
+    else if (step.action == RPC_KEY_FILE)
+        confinement_write_key(step.argument, step.body);
     else
         say(client, step.body, step.action == RPC_TEXT_WITH_REGION);
 }
@@ -102,8 +109,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     struct script script = {bytes, bytes + length};
     stage_open(&script);
     hosts_admit();
-    (void)snprintf(address.sun_path, sizeof(address.sun_path), "%s/laneway-fuzz-%d.sock",
-                   getenv("TMPDIR") ?: "/tmp", getpid());
+    if (snprintf(address.sun_path, sizeof(address.sun_path), "%s", stage_path("rpc.sock")) >=
+        (int)sizeof(address.sun_path))
+        finding("TMPDIR is too long for a socket");
     struct failure why;
     if (!rpc_server_open(address.sun_path, &why))
         finding(why.text);

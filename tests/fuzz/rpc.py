@@ -1,13 +1,15 @@
 """What RPC clients say, for rpc.c."""
 
+import base64
 import json
 import re
+import zlib
 
-from fuzz import target_pdus
+from fuzz import dhchap, target_pdus
 from fuzz.script import DEVICE, SEPARATOR, script, step
 from support.target import ROOT
 
-HANG_UP, WITH_REGION, TEXT = range(target_pdus.ACTION_COUNT, target_pdus.ACTION_COUNT + 3)
+HANG_UP, KEY_FILE, WITH_REGION, TEXT = (target_pdus.ACTION_COUNT + each for each in range(4))
 SIM, NEW, HOST = "nqn.2026-12.io.laneway:sim", "nqn.a", "nqn.h"
 UUID = "01234567-89ab-cdef-0123-456789abcdef"
 
@@ -16,10 +18,12 @@ MUST_REACH = {
     "finish_namespace",
     "finish_subsystem",
     "grant_create",
+    "key_read",
     "ram_make_room",
     "rpc_describe_controller",
     "save_subsystems",
     "set_entry",
+    "set_keys",
     "set_limit",
 }
 
@@ -43,8 +47,54 @@ def reports():
     ]
 
 
+def key(number, start, secret):
+    encoded = base64.b64encode(secret + zlib.crc32(secret).to_bytes(4, "little")).decode()
+    return [
+        step(KEY_FILE, number, f"{start}:{encoded}:\r\n".encode()),
+        call("keyring_file_add_key", name=f"k{number}", path=f"/{number}"),
+    ]
+
+
+def key_sessions():
+    keys = [
+        *key(0, "DHHC-1:00", dhchap.HOST_KEY),
+        *key(1, "\ufeff dhhc-1:03", bytes(64)),
+        *key(2, "NVMeTLSkey-1:02", bytes(48)),
+    ]
+    names = {"dhchap_key": "k0", "dhchap_ctrlr_key": "k1", "psk": "k2"}
+    yield [
+        *keys,
+        call("nvmf_set_config", dhchap_digests=["sha384"], dhchap_dhgroups=["null", "ffdhe2048"]),
+        call("nvmf_subsystem_add_host", nqn=SIM, host=HOST, **names),
+        call("keyring_get_keys"),
+        call("framework_get_config", name="keyring"),
+        *reports()[1:],
+        call("nvmf_subsystem_remove_host", nqn=SIM, host=HOST),
+        call("keyring_file_remove_key", name="k1"),
+    ]
+    # Keys change under hosts that have shown them, and under one that is showing its own.
+    host = {"nqn": SIM, "host": dhchap.HOST.decode()}
+    yield [
+        *keys[:2],
+        call("nvmf_subsystem_set_keys", **host, dhchap_key="k0"),
+        *target_pdus.attached_with(target_pdus.KEYED, after=target_pdus.exchange),
+        *target_pdus.exchange(target_pdus.IO)[:2],
+        call("nvmf_subsystem_set_keys", **host),
+        call("keyring_file_remove_key", name="k0"),
+        *target_pdus.exchange(target_pdus.IO)[2:],
+    ]
+    yield [
+        *keys[4:],
+        target_pdus.hello(target_pdus.ADMIN, target_pdus.SEALED),
+        *target_pdus.enabled(target_pdus.SEALED),
+        call("nvmf_subsystem_set_keys", nqn=SIM, host="nqn.sim:sealed", psk="k2"),
+        call("laneway_get_status"),
+    ]
+
+
 def sessions():
     """Lists of steps, in which every call succeeds."""
+    yield from key_sessions()
     disk = call("bdev_malloc_create", name="a", num_blocks=8, block_size=512, uuid=UUID)
     latencies = {f"{kind}_{way}_latency": 1 for kind in ("avg", "p99") for way in ("read", "write")}
     yield [
@@ -135,4 +185,5 @@ def dictionary():
     names = {name for source in sources for name in re.findall(r'"[a-z_0-9]{2,}"', source)}
     values = "null", "true", "[]", "{}", '""', "-1", "0.5", 1 << 32, (1 << 63) - 1, -(1 << 63)
     words = [*sorted(names), *map(str, values), *(f'"{name}"' for name in (SIM, NEW, HOST, UUID))]
+    words += ["DHHC-1:", "NVMeTLSkey-1:", "=:"]
     return [SEPARATOR + step(TEXT), *(word.encode() for word in words)]

@@ -1,14 +1,18 @@
 #include "tests/fuzz/rpc_confinement.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "dpdk_app/auth/challenger.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/core.h"
 #include "dpdk_app/core/mechanisms.h"
 #include "dpdk_app/local/policy.h"
 #include "dpdk_app/net/listener.h"
-#include "tests/fuzz/script.h"
+#include "tests/fuzz/stage.h"
 
 enum { MAX_CALLS = 200, MAX_VOLUME_BYTES = 1 * MIB };
 
@@ -17,7 +21,8 @@ static const char harmless_methods[] =
     " bdev_aio_delete bdev_delay_create bdev_delay_delete bdev_get_bdevs bdev_get_iostat "
     "bdev_malloc_create bdev_malloc_delete bdev_null_create bdev_null_delete bdev_set_options "
     "bdev_set_qos_limit bdev_uring_delete framework_get_config framework_get_subsystems "
-    "framework_wait_init laneway_bdev_delay_create laneway_bdev_delete laneway_bdev_grow "
+    "framework_wait_init keyring_file_add_key keyring_file_remove_key keyring_get_keys "
+    "laneway_bdev_delay_create laneway_bdev_delete laneway_bdev_grow "
     "laneway_get_flows laneway_get_metrics laneway_get_status laneway_local_attach "
     "laneway_local_detach laneway_p4_delete_entry laneway_p4_get_counter laneway_p4_get_entries "
     "laneway_p4_get_meter laneway_p4_set_entry laneway_p4_set_meter laneway_set_tuning "
@@ -26,12 +31,14 @@ static const char harmless_methods[] =
     "nvmf_delete_subsystem nvmf_get_stats nvmf_get_subsystems nvmf_get_transports nvmf_set_config "
     "nvmf_set_crdt nvmf_subsystem_add_host nvmf_subsystem_add_ns nvmf_subsystem_allow_any_host "
     "nvmf_subsystem_get_controllers nvmf_subsystem_get_qpairs nvmf_subsystem_remove_host "
-    "nvmf_subsystem_remove_listener nvmf_subsystem_remove_ns rpc_get_methods spdk_get_version ";
+    "nvmf_subsystem_remove_listener nvmf_subsystem_remove_ns nvmf_subsystem_set_keys "
+    "rpc_get_methods spdk_get_version ";
 
 static unsigned call_count;
 static json_t *base_names; /* that a bdev_delay_create may still wait for */
 
 WRAPPED(rpc_sift_params);
+WRAPPED(key_read);
 WRAPPED(volume_create);
 WRAPPED(volume_make_room);
 WRAPPED(policy_set);
@@ -60,6 +67,29 @@ bool __wrap_rpc_sift_params(const char *method, json_t *params, struct failure *
     base_names = base_names ?: json_array();
     json_array_append(base_names, json_object_get(params, "base_bdev_name"));
     return __real_rpc_sift_params(method, params, why);
+}
+
+static const char *key_path(unsigned number)
+{
+    return stage_path((char[]){(char)('0' + number), '\0'});
+}
+
+void confinement_write_key(uint8_t number, struct script text)
+{
+    const char *path = key_path(number % KEY_FILE_COUNT);
+    (void)unlink(path);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd < 0 || write(fd, text.next, script_bytes(text)) < 0 ||
+        fchmod(fd, number & KEY_FILE_PUBLIC ? 0640 : 0600) != 0)
+        finding("a key file cannot be written");
+    close(fd);
+}
+
+bool __wrap_key_read(struct key *key, const char *path, bool guarded, struct failure *why)
+{
+    if (path[0] != '/' || path[1] < '0' || path[1] >= '0' + KEY_FILE_COUNT || path[2])
+        return refuse(why);
+    return __real_key_read(key, key_path(path[1] - '0'), guarded, why);
 }
 
 struct volume *__wrap_volume_create(volume_open_fn *open_backend,
@@ -122,6 +152,9 @@ void confinement_reset(void)
         json_decref(rpc_take_awaiting_delay(json_string_value(name) ?: ""));
     json_array_clear(base_names);
     rpc_note_success("laneway_bdev_delete", NULL, NULL); /* drops the calls that made volumes */
+    for (unsigned i = 0; i < KEY_FILE_COUNT; i++)
+        (void)unlink(key_path(i));
+    dhchap_allowed = DHCHAP_ALL_CHOICES;
     mechanisms_off = 0;
     call_count = 0;
 }

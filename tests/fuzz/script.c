@@ -56,6 +56,8 @@ void check_pdus(struct pdu_reader *reader, struct pdu_input input)
     while ((event = pdu_reader_step(reader, &input)) != PDU_NEEDS_BYTES) {
         if (event == PDU_MALFORMED)
             finding(reader->fault.reason);
+        if (event == PDU_FINISHED && reader->payload_damaged)
+            finding("a data digest is wrong");
         if (event == PDU_HEADER_READ && reader->header.common.type <= PDU_IC_RESPONSE)
             reader->digests = reader->header.initialize.digests;
     }

@@ -1,6 +1,8 @@
 #include "tests/fuzz/stage.h"
 
+#include <ftw.h>
 #include <rte_log.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "dpdk_app/control/retirement.h"
@@ -12,6 +14,30 @@ enum { SHAPE_DISK_ERRORS = 16, MAX_RUN_STEPS = 200, MAX_SETTLE_STEPS = 20000, MA
 /* Later than the real clock, which a few parts read: so no input's course depends on that. */
 #define START_NS (UINT64_C(1) << 58)
 
+static bool moved_data;
+static char folder[PATH_MAX / 2];
+static struct list handshakes = {&handshakes, &handshakes};
+
+const char *stage_path(const char *name)
+{
+    static char path[PATH_MAX];
+    (void)snprintf(path, sizeof(path), "%s/%s", folder, name);
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
+{
+    (void)facts;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+static void remove_folder(void)
+{
+    (void)nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
 static void start_dpdk_once(void)
 {
     static bool started;
@@ -19,6 +45,9 @@ static void start_dpdk_once(void)
     if (started)
         return;
     started = true;
+    (void)snprintf(folder, sizeof(folder), "%s/laneway-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+    if (!mkdtemp(folder) || atexit(remove_folder) || setenv("RUNTIME_DIRECTORY", folder, true))
+        finding("no folder can be made in TMPDIR");
     if (!eal_start(&(struct eal_options){0}, &why))
         finding(why.text);
     rte_log_set_global_level(RTE_LOG_ERR);
@@ -29,6 +58,7 @@ static void check_buffer(const struct backend_io *io)
 {
     if (io->operation != IO_READ && io->operation != IO_WRITE)
         return;
+    moved_data = true;
     const struct request *request = CONTAINER_OF(io, struct request, io);
     if (!request->in_region)
         return;
@@ -43,6 +73,7 @@ void stage_open(struct script *script)
 {
     start_dpdk_once();
     world.aborts = true;
+    moved_data = false;
     struct step step = {0};
     script_next(script, &step);
     uint8_t shape = step.action;
@@ -59,6 +90,24 @@ void stage_open(struct script *script)
     world_step_calmly();
 }
 
+/* The target's own line rests by the real clock, which no input could replay. */
+WRAPPED(handshakes_enqueue);
+void __wrap_handshakes_enqueue(struct handshake_step *step)
+{
+    if (!list_linked(&step->link))
+        list_append(&handshakes, &step->link);
+}
+
+static bool step_target(void)
+{
+    struct handshake_step *step = LIST_FRONT(&handshakes, struct handshake_step, link);
+    if (step) {
+        list_remove(&step->link);
+        step->run(step);
+    }
+    return world_step_calmly() || step || !list_empty(&handshakes);
+}
+
 static bool step_with_descriptors(void)
 {
     bool heard = false;
@@ -71,15 +120,20 @@ static bool step_with_descriptors(void)
             heard = true;
         }
     }
-    return world_step_calmly() || heard;
+    return step_target() || heard;
 }
 
 void stage_run(void)
 {
     for (unsigned steps = 0; steps < MAX_RUN_STEPS && step_with_descriptors(); steps++) {
-        while (++steps < MAX_RUN_STEPS && world_step_calmly())
+        while (++steps < MAX_RUN_STEPS && step_target())
             continue;
     }
+}
+
+bool stage_moved_data(void)
+{
+    return moved_data;
 }
 
 void stage_wait(uint8_t square_root_of_ms)

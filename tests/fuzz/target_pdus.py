@@ -2,6 +2,7 @@
 
 import struct
 
+from fuzz import dhchap
 from fuzz.script import (
     DEVICE,
     DISK_ERRORS,
@@ -18,24 +19,30 @@ from support import wire
 from support.region import DATA_OFFSET
 from support.wire import entry, io
 
-RAW, PDU, CONNECT, HANG_UP, RESET, DEAFEN, WAIT, EVENT, ACTION_COUNT = range(9)
+RAW, PDU, CONNECT, TLS, HANG_UP, RESET, DEAFEN, WAIT, EVENT, ACTION_COUNT = range(10)
 MORE_FOLLOWS = 0x80
-URGENT, PLAIN, CAPPED, STRANGER, SHARED = range(5)  # known_hosts
+URGENT, PLAIN, CAPPED, STRANGER, SHARED, KEYED, LOCKED, SEALED, BOTH = range(9)  # known_hosts
+NEW_KEY, NEW_KEYS, CLOSE, TINY_RECORDS, FORGERY = range(5)  # enum tls_trick
 ADMIN, IO = 0, 1  # connections
 ALL = 0xFFFFFFFF
 
 MUST_REACH = {
     "answer_connect",
+    "authentication_proved",
     "controller_add_queue",
     "controller_deliver_event",
+    "dhchap_agree",
     "grant_find_data",
     "io_command_check_extents",
     "outside_stage_complete",
     "pdu_stage_claim_slot",
     "pdu_stage_release",
+    "psk_derive",
+    "psk_parse_identity",
     "refusals_note",
     "request_data_arrived",
     "throttle_admit",
+    "tls_receive",
 }
 
 
@@ -142,7 +149,86 @@ def raw_session():
     return [step(RAW, ADMIN, part) for part in (wire.ic_request(), joining, ending)]
 
 
+def tell(connection, message):
+    words = entry(0x7F, 0xE9010100, len(message), cid=9, nsid=5, length=len(message), sgl=1)
+    return command(connection, words, message)
+
+
+def ask(connection):
+    return command(connection, entry(0x7F, 0xE9010100, 4096, cid=9, nsid=6, length=4096))
+
+
+def exchange(connection, hash_id=1, group=0, mutual=False, host=dhchap.HOST):
+    messages = dhchap.negotiate(hash_id, group), dhchap.reply(hash_id, group, mutual, host)
+    steps = [each for message in messages for each in (tell(connection, message), ask(connection))]
+    return steps + [tell(connection, dhchap.SUCCESS2)] * mutual
+
+
+def hello(connection, host, version=0, identity=b"", discovery=False):
+    return step(TLS, connection, bytes([host, discovery, version]) + identity)
+
+
+def trick(connection, kind, data=b""):
+    return step(TLS, connection, bytes([kind]) + data)
+
+
+def attached_with(host, before=lambda _: [], after=lambda _: [], digests=0):
+    """With more steps on each connection, before its ICReq and after its Connect."""
+    admin, queue = (
+        [*before(each), initialize(each, digests), connect(each, host, each), *after(each)]
+        for each in (ADMIN, IO)
+    )
+    return [*admin, configure(wire.ENABLE), *queue]
+
+
+def keyed_sessions():
+    """Each gets as far as moving data."""
+    work = [*transfers()[:5], step(WAIT, 3)]
+    yield [*attached_with(KEYED, after=exchange), *work[:1], *exchange(IO, 3), *work[4:]]
+    yield [*attached_with(KEYED, after=lambda each: exchange(each, 2, mutual=True)), *work]
+    sealed = attached_with(SEALED, lambda each: [hello(each, SEALED)], digests=3)
+    yield [*sealed, trick(IO, NEW_KEYS), *work, trick(IO, FORGERY, b"\x17\3\3\0\x11" + bytes(17))]
+    both = attached_with(
+        BOTH, lambda each: [hello(each, BOTH, 1)], lambda each: exchange(each, host=b"nqn.sim:both")
+    )
+    tiny = trick(IO, TINY_RECORDS, wire.pdu(wire.COMMAND, io(wire.READ, 0, 96, cid=7)))
+    yield [*both, step(DEAFEN, IO), tiny, step(DEAFEN, IO), *work[:1], trick(ADMIN, CLOSE)]
+
+
+def own_hello(identity):
+    """Our client cannot name so long an identity."""
+
+    def sized(data, width=2):
+        return len(data).to_bytes(width, "big") + data
+
+    extensions = {
+        43: sized(b"\3\4", 1),
+        10: sized(b"\0\x1d"),
+        51: sized(b"\0\x1d" + sized(b"\x09" + bytes(31))),
+        45: sized(b"\1", 1),
+        41: sized(sized(identity) + bytes(4)) + sized(sized(bytes(32), 1)),
+    }
+    listed = b"".join(kind.to_bytes(2, "big") + sized(data) for kind, data in extensions.items())
+    body = b"\3\3" + bytes(33) + sized(b"\x13\1") + b"\1\0" + sized(listed)
+    return step(RAW, ADMIN, b"\x16\3\1" + sized(b"\1" + sized(body, 3)))
+
+
+def refused_sessions():
+    keyed, locked = (enabled(host)[:2] for host in (KEYED, LOCKED))
+    yield [*locked, *exchange(ADMIN, host=b"nqn.sim:locked"), configure(wire.ENABLE)]
+    yield [*keyed, *exchange(ADMIN, group=1)]
+    yield [*keyed, *exchange(ADMIN, mutual=True)[:-1], tell(ADMIN, dhchap.FAILURE2)]
+    yield [*keyed, tell(ADMIN | MORE_FOLLOWS, dhchap.negotiate()), ask(ADMIN), step(RESET)]
+    yield enabled(SEALED)
+    yield [hello(ADMIN, SEALED, discovery=True), *enabled(SEALED, discovery=True), log(0x70, 2048)]
+    identity = b"NVMe1R01 nqn.sim:sealed " + dhchap.SUBSYSTEM + b" "
+    yield [hello(ADMIN, SEALED, identity=identity)]
+    yield [own_hello(identity + b"A" * 800)]
+
+
 def seeds():
+    for steps in *keyed_sessions(), *refused_sessions():
+        yield script(step(0), *steps)
     for shape, host, digests in (0, PLAIN, 0), (DEVICE, CAPPED, 3), (TWO_CORES, URGENT, 1):
         yield script(
             step(shape), *attached(host, digests, attributes=digests & 1 and 4), *transfers()
@@ -168,4 +254,10 @@ def seeds():
 def dictionary():
     whole_steps = [script(b"", each, b"") for each in (*transfers(), *windows(), configure(0))]
     short = [each for each in whole_steps if len(each) <= 64]
-    return [*step_starts(ACTION_COUNT), *edge_numbers(), *short, wire.DISCOVERY.encode()]
+    return [
+        *step_starts(ACTION_COUNT),
+        *edge_numbers(),
+        *short,
+        wire.DISCOVERY.encode(),
+        *dhchap.STARTS,
+    ]

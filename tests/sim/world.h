@@ -38,7 +38,7 @@ extern struct world {
     uint8_t *disk;
     uint32_t block_bytes;
     bool disk_frozen, outside_engine;
-    bool aborts; /* at a violation, as libFuzzer needs to save the input */
+    bool aborts;              /* at a violation, as libFuzzer needs to save the input */
     uint32_t disk_error_odds; /* one backend I/O in this many fails; 0 for none */
     uint64_t trace;           /* a digest of when the target sent how much */
     uint64_t fenced_probes, preemptions, short_reads, partial_writes;
