@@ -85,7 +85,8 @@ static bool begin_data(struct queue *queue)
     struct pdu_reader *reader = &queue->reader;
     const struct pdu_transfer *pdu = &reader->header.transfer;
     struct command *command = sent_command(queue, pdu->cid);
-    if (!command || nvme_data_direction(&command->entry) != NVME_DATA_TO_HOST ||
+    if (!command || !command->data_bytes ||
+        nvme_data_direction(&command->entry) != NVME_DATA_TO_HOST ||
         pdu->length != reader->payload_bytes || pdu->offset != command->moved_bytes ||
         pdu->length > command->data_bytes - command->moved_bytes)
         return violation(queue, "it sent data that no command has room for");

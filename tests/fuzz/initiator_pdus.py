@@ -55,6 +55,7 @@ def keyed_sessions():
 def refused_sessions():
     yield exchange(HOST_KEY, dhchap.challenge(), dhchap.FAILURE1)
     yield exchange(HOST_KEY | CONTROLLER_KEY, dhchap.challenge(3), dhchap.success1(2))
+    yield [*opened(), start(wire.GET_FEATURES), data(FIRST_CID, 0, 0)]  # it has no buffer
 
 
 def seeds():
