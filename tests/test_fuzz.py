@@ -1,8 +1,9 @@
-"""The libFuzzer harnesses in fuzz/. An input that fails one is kept in build/sanitized/findings."""
+"""The libFuzzer harnesses in fuzz/. Logs and failing inputs go to build/sanitized/findings."""
 
 import json
 import os
 import re
+import resource
 import subprocess
 
 import pytest
@@ -27,33 +28,45 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run(name, folder, *arguments, **environment):
+def run(name, folder, log_path, *arguments, **environment):
     FINDINGS.mkdir(exist_ok=True)
-    result = subprocess.run(
-        [PROGRAMS / name, f"-artifact_prefix={FINDINGS}/{name}-", "-timeout=60", *arguments],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | {"TMPDIR": str(folder)} | environment,
-    )
-    assert result.returncode == 0, result.stderr[-8000:]
-    return result
+    with log_path.open("w") as log:
+        result = subprocess.run(
+            [PROGRAMS / name, f"-artifact_prefix={FINDINGS}/{name}-", "-timeout=60", *arguments],
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            env=os.environ | {"TMPDIR": str(folder)} | environment,
+        )
+    if result.returncode:
+        lines = log_path.read_text(errors="replace").splitlines(keepends=True)
+        report = "".join(line for line in lines if not re.match(r"#\d|\s*\w*COVERED_", line))
+        pytest.fail(report[-12000:], pytrace=False)
+    return result.stdout
 
 
-def fuzz(name, folder, *options):
+def fuzz(name, folder, kind, *options):
+    """Returns its log, which ends with the coverage of each function."""
     corpus, dictionary = folder / "corpus", folder / "dictionary"
     corpus.mkdir()
     for number, seed in enumerate(FUZZERS[name].seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
     escaped = ("".join(f"\\x{byte:02x}" for byte in word) for word in FUZZERS[name].dictionary())
     dictionary.write_text("".join(f'"{word}"\n' for word in escaped))
-    return run(name, folder, corpus, f"-dict={dictionary}", "-max_len=8192", *options).stderr
+    log_path = FINDINGS / f"{name}-{kind}.log"
+    options += f"-dict={dictionary}", "-max_len=8192", "-print_coverage=1"
+    run(name, folder, log_path, corpus, *options)
+    return log_path.read_text(errors="replace")
+
+
+def children_cpu_s():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 @pytest.mark.needs("llvm-symbolizer")
 @pytest.mark.parametrize("name", FUZZERS)
 def test_a_short_run_gets_deep_and_finds_nothing(name, folder):
-    log = fuzz(name, folder, "-seed=1", f"-runs={SHORT_RUNS[name]}", "-print_coverage=1")
+    log = fuzz(name, folder, "short", "-seed=1", f"-runs={SHORT_RUNS[name]}")
     covered = set(re.findall(r"^COVERED_FUNC: hits: \d+ edges: \S+ (\w+)", log, re.MULTILINE))
     assert FUZZERS[name].MUST_REACH - covered == set()
 
@@ -62,17 +75,19 @@ def test_a_short_run_gets_deep_and_finds_nothing(name, folder):
 @pytest.mark.timeout(LONG_RUN_S + 300)
 @pytest.mark.parametrize("name", FUZZERS)
 def test_a_long_run_finds_nothing(name, folder, record_property):
-    log = fuzz(name, folder, f"-max_total_time={LONG_RUN_S}")
+    cpu_before_s = children_cpu_s()
+    log = fuzz(name, folder, "long", f"-max_total_time={LONG_RUN_S}")
     seeded, last = (int(re.search(rf"{when} +cov: (\d+)", log)[1]) for when in ("INITED", "DONE"))
     runs, seconds = re.search(r"^Done (\d+) runs in (\d+)", log, re.MULTILINE).groups()
-    record_property("figure", f"{runs} inputs in {seconds} s; {last} edges, {seeded} by its seeds")
+    effort = f"{runs} inputs in {seconds} s ({children_cpu_s() - cpu_before_s:.0f} s of CPU)"
+    record_property("figure", f"{effort}; {last} edges, {seeded} by its seeds")
     assert last > seeded
 
 
 def outcome(name, folder, steps):
     (folder / "input").write_bytes(script(*steps))
     options = folder / "input", "-detect_leaks=0"  # a suspected leak would have it run twice
-    return run(name, folder, *options, FUZZ_SHOW_OUTCOME="1").stdout
+    return run(name, folder, folder / "log", *options, FUZZ_SHOW_OUTCOME="1")
 
 
 def replies(folder, steps):
@@ -81,10 +96,10 @@ def replies(folder, steps):
 
 @pytest.mark.parametrize(
     ("name", "first", "success"),
-    [("target_pdus", [step(0)], "moved data\n"), ("initiator_pdus", [], "authenticated\n")],
+    [("target_pdus", [step(0)], "moved data\n"), ("initiator_pdus", [], "served\n")],
 )
-def test_the_seeds_with_the_right_keys_get_through(name, first, success, folder):
-    for steps in FUZZERS[name].keyed_sessions():
+def test_good_seeds_get_through_and_bad_ones_do_not(name, first, success, folder):
+    for steps in FUZZERS[name].good_sessions():
         assert outcome(name, folder, first + steps) == success
     for steps in FUZZERS[name].refused_sessions():
         assert outcome(name, folder, first + steps) == ""

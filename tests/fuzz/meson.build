@@ -24,6 +24,7 @@ stage = declare_dependency(
 )
 # An archive, so that a fuzzer needs to supply only as much of the transport as a queue uses.
 queue = declare_dependency(
+  sources: 'line.c',
   include_directories: public_include,
   dependencies: library_dependencies,
   link_with: static_library(

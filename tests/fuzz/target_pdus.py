@@ -181,8 +181,8 @@ def attached_with(host, before=lambda _: [], after=lambda _: [], digests=0):
     return [*admin, configure(wire.ENABLE), *queue]
 
 
-def keyed_sessions():
-    """Each gets as far as moving data."""
+def good_sessions():
+    """Each has keys, and gets as far as moving data."""
     work = [*transfers()[:5], step(WAIT, 3)]
     yield [*attached_with(KEYED, after=exchange), *work[:1], *exchange(IO, 3), *work[4:]]
     yield [*attached_with(KEYED, after=lambda each: exchange(each, 2, mutual=True)), *work]
@@ -227,7 +227,7 @@ def refused_sessions():
 
 
 def seeds():
-    for steps in *keyed_sessions(), *refused_sessions():
+    for steps in *good_sessions(), *refused_sessions():
         yield script(step(0), *steps)
     for shape, host, digests in (0, PLAIN, 0), (DEVICE, CAPPED, 3), (TWO_CORES, URGENT, 1):
         yield script(

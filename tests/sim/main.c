@@ -3,6 +3,7 @@
  * and hang up, while the disk and the network fail. It prints how often each kind of event came.
  */
 #include <inttypes.h>
+#include <rte_log.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -179,6 +180,7 @@ int main(int argc, char **argv)
     struct failure why = {.text = "usage: simulate FIRST_SEED COUNT [depths|SABOTAGE]"};
     if (argc < 3 || sabotage == SABOTAGE_COUNT || !eal_start(&(struct eal_options){0}, &why))
         violation("%s", why.text);
+    rte_log_set_global_level(RTE_LOG_ERR); /* or warnings about the low caps bury a failure */
     uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
     if (depths) {
         show_depths(first);
