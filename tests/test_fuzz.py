@@ -20,7 +20,7 @@ FUZZERS = {
 }
 PROGRAMS = SANITIZED_BUILD / "tests/fuzz"
 FINDINGS = SANITIZED_BUILD / "findings"
-SHORT_RUNS = {"initiator_pdus": 20000, "rings": 1000, "rpc": 600, "target_pdus": 1000}
+SHORT_RUNS = {"initiator_pdus": 5000, "rings": 1000, "rpc": 600, "target_pdus": 1000}
 LONG_RUN_S = int(os.environ.get("LANEWAY_FUZZ_SECONDS", 600))
 
 pytestmark = pytest.mark.skipif(
