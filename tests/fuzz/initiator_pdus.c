@@ -47,8 +47,9 @@ static void free_buffer(size_t index)
 static void reap(struct queue *queue)
 {
     LIST_EACH (command, &queue->finished, struct command, link) {
-        if (!queue_on_ring(queue) && !command->status &&
-            command->moved_bytes != command->data_bytes)
+        /* A ring counts no bytes, and an Authentication Receive may come short. */
+        bool counted = !queue_on_ring(queue) && command->entry.opcode != NVME_FABRICS;
+        if (counted && !command->status && command->moved_bytes != command->data_bytes)
             finding("a command succeeded without its data");
         if (!queue->outstanding)
             finding("a command finished twice");
@@ -122,6 +123,9 @@ static struct queue *open_alone(struct controller *controller, enum opening open
 static struct queue *open_whole(struct controller *controller, enum opening opening,
                                 struct step first)
 {
+    static const uint8_t session_id[SESSION_ID_BYTES] = {1};
+    controller->session_id = session_id;
+    controller->keep_alive_ms = 1000;
     char nqn[NVME_NQN_FIELD_BYTES] = SUBSYSTEM_NQN;
     struct namespace_info info;
     bool ready = (opening != OPEN_BY_NAME || discovery_resolve(&controller->settings, nqn)) &&

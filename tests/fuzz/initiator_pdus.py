@@ -84,8 +84,10 @@ def brought_up(block_shift=9, **authentication):
     return [
         *enabled(**authentication),
         response(FIRST_CID, 1),  # the tenant
+        response(FIRST_CID, 2000),  # the keep-alive timeout
         *page({0: b"\1"}),
         *page({0: struct.pack("<Q24x", 64), 128: struct.pack("<HB", 0, block_shift)}),
+        *page({0: b"\1\x08", 12: b"\3\x10\0\0uuid"}),
         response(FIRST_CID),  # the count of queues
         *enabled()[:2],
     ]

@@ -7,6 +7,7 @@
 
 enum { HANDLE = 3 };
 
+const bool transport_is_kernel = false;
 struct line line;
 static uint8_t incoming[FREIGHT_MAX_BYTES];
 

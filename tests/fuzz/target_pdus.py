@@ -226,7 +226,17 @@ def refused_sessions():
     yield [own_hello(identity + b"A" * 800)]
 
 
+def superseding():
+    """A session comes back on another connection, with a write unfinished on its first."""
+    naming = entry(wire.SET_FEATURES, 0xC0, 1, 0x5E55)
+    first = *enabled(PLAIN), command(ADMIN, naming), initialize(IO), connect(IO, PLAIN, 1)
+    enabling = command(2, entry(0x7F, 0, wire.CC, wire.ENABLE))
+    second = initialize(2), connect(2, PLAIN), enabling, command(2, naming)
+    return [*first, *transfers()[1:3], *second, transfers()[3]]
+
+
 def seeds():
+    yield script(step(DEVICE), *superseding())
     for steps in *good_sessions(), *refused_sessions():
         yield script(step(0), *steps)
     for shape, host, digests in (0, PLAIN, 0), (DEVICE, CAPPED, 3), (TWO_CORES, URGENT, 1):
