@@ -1,6 +1,7 @@
 /*
  * Anyone can make the target do a handshake's arithmetic. So that waits in a line on the control
- * core, which gives it a step at a time and at most half of its time. Control core only.
+ * core, which gives it a step at a time and at most half of its time. Claimants take turns, so
+ * one that floods the line delays only itself. Control core only.
  */
 #pragma once
 
@@ -9,9 +10,14 @@
 struct handshake_step {
     struct list link; /* remove it to withdraw the step */
     void (*run)(struct handshake_step *step);
+    uint32_t claimant;
+    uint64_t round;
 };
 
-/* A step that waits already keeps its place. */
-void handshakes_enqueue(struct handshake_step *step);
+/*
+ * A claimant is the address in `peer`, with the host that it says it is: "" if it has yet to say.
+ * A step that waits already keeps its place.
+ */
+void handshakes_enqueue(struct handshake_step *step, const char *peer, const char *host_nqn);
 /* Once no step waits. */
 void handshakes_stop(void);

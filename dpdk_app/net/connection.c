@@ -67,7 +67,7 @@ void connection_ready(struct connection *connection, bool readable, bool writabl
 {
     connection->peer_closed |= peer_closed;
     if (connection->state == CONNECTION_SECURING) {
-        handshakes_enqueue(&connection->handshake);
+        handshakes_enqueue(&connection->handshake, connection->queue.peer, "");
         return;
     }
     connection->readable |= readable || peer_closed;
@@ -92,6 +92,12 @@ static size_t run(const struct connection *connection, struct lane_queue *queue,
     return cost_bytes;
 }
 
+/* Commands read before an I/O queue has reached its core would escape its tenant's caps. */
+static bool is_in_place(const struct connection *connection)
+{
+    return connection->queue.core == connection->core;
+}
+
 static size_t linger(struct connection *connection, size_t budget_bytes);
 
 static size_t serve(struct flow *flow, size_t budget_bytes)
@@ -109,7 +115,7 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     /* More commands would only wait behind what is unsent, unless the host waits on us to read. */
     size_t received_bytes = 0;
     if (connection->readable && &lane->queue == stream_queue(connection) &&
-        !(connection->behind && connection->writable))
+        !(connection->behind && connection->writable) && is_in_place(connection))
         received_bytes = connection_receive(connection, budget_bytes);
     if (!is_open(connection))
         return received_bytes;

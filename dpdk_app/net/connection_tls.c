@@ -66,5 +66,5 @@ void connection_begin_tls(struct connection *connection)
     connection->state = CONNECTION_SECURING;
     connection->readable = false;
     connection->handshake.run = continue_handshake;
-    handshakes_enqueue(&connection->handshake);
+    handshakes_enqueue(&connection->handshake, connection->queue.peer, "");
 }

@@ -16,8 +16,7 @@ struct authentication {
     struct challenger challenger;
     uint64_t tried_serial; /* of the key that the host's reply was checked with */
 
-    /* A Send goes to the control core and back, even from a data core. Its queue stays till then.
-     */
+    /* A Send goes to the control core and back, while its queue stays where it is. */
     struct request *sending;
     struct message message;
     struct handshake_step step;
@@ -111,7 +110,7 @@ static void join_line(struct message *message, struct core *core)
     (void)core;
     struct authentication *self = CONTAINER_OF(message, struct authentication, message);
     self->step.run = run_step;
-    handshakes_enqueue(&self->step);
+    handshakes_enqueue(&self->step, self->sending->queue->peer, self->data.host_nqn);
 }
 
 static int take_message(struct request *request)
