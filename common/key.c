@@ -46,7 +46,7 @@ static bool decode(struct key *key, const char *text)
     if (length < 4 || text[length] != ':' || rest[strspn(rest, BLANKS)])
         return false;
 
-    uint8_t raw[MAX_FILE_BYTES];
+    uint8_t raw[MAX_FILE_BYTES] = {0};
     int raw_bytes = EVP_DecodeBlock(raw, (const uint8_t *)text, (int)length) -
                     (text[length - 1] == '=') - (text[length - 2] == '=');
     for (enum key_hash size = HASH_SHA256; size <= largest; size++) {
@@ -60,14 +60,16 @@ static bool decode(struct key *key, const char *text)
     return key->secret_bytes != 0;
 }
 
-static bool parse(struct key *key, const char *text, const char *path, struct failure *why)
+static bool parse(struct key *key, const char *text, size_t bytes, const char *path,
+                  struct failure *why)
 {
+    bool is_text = strlen(text) == bytes;
     text += strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
     text += strspn(text, BLANKS);
     for (key->kind = KEY_DHCHAP; key->kind <= KEY_PSK; key->kind++) {
         const struct format *format = &formats[key->kind];
         if (strncasecmp(text, format->prefix, strlen(format->prefix)) == 0)
-            return decode(key, text + strlen(format->prefix)) ||
+            return (is_text && decode(key, text + strlen(format->prefix))) ||
                    FAIL(why, -EINVAL,
                         "the key in %s is damaged, or not alone there; copy it again, or make "
                         "another with `%s`",
@@ -99,10 +101,13 @@ bool key_read(struct key *key, const char *path, bool guarded, struct failure *w
     if (fd < 0)
         return FAIL(why, -errno, "cannot open key file %s: %s", path, strerror(errno));
     char text[MAX_FILE_BYTES + 1] = "";
-    bool valid = check_file(fd, path, guarded, why) &&
-                 (read(fd, text, MAX_FILE_BYTES) >= 0 ||
-                  FAIL(why, -errno, "cannot read key file %s: %s", path, strerror(errno))) &&
-                 parse(key, text, path, why);
+    bool valid = check_file(fd, path, guarded, why);
+    if (valid) {
+        ssize_t bytes = read(fd, text, MAX_FILE_BYTES);
+        valid = bytes >= 0
+                    ? parse(key, text, bytes, path, why)
+                    : FAIL(why, -errno, "cannot read key file %s: %s", path, strerror(errno));
+    }
     explicit_bzero(text, sizeof(text));
     close(fd);
     return valid;

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAX_FILE_BYTES = 512
+BLANKS = " \t\r\n"
 OWN_PREFIX = "file:"  # of the keys that a configuration file put in the keyring
 
 
@@ -31,7 +32,7 @@ INLINE_REMEDY = "a key must not be written here; put it in a file, and name that
 
 
 def is_whole(text: str, form: KeyFormat) -> bool:
-    match = re.fullmatch(r"[^:]+:0([0-3]):([^:]+):\s*", text, re.ASCII)
+    match = re.fullmatch(f"[^:]+:0([0-3]):([^:]+):[{BLANKS}]*", text)
     if not match:
         return False
     try:
@@ -50,7 +51,7 @@ def fault_of(path: Path, form: KeyFormat) -> str | None:
         facts = path.stat()
         if not stat.S_ISREG(facts.st_mode) or facts.st_size > MAX_FILE_BYTES:
             return f"{path} is not a key file, which is one short line"
-        text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip()
+        text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip(BLANKS)
     except OSError as error:
         return f"cannot read {path}: {error.strerror}; make a key there with `{form.maker}`"
     if not text.lower().startswith(f"{form.prefix.lower()}:"):
