@@ -66,7 +66,7 @@ def keyed(tmp_path_factory, alice):
 
 
 SAVINGS = {
-    "no newline": lambda text: text.encode(),
+    "newline": lambda text: f"{text}\n".encode(),
     "CRLF": lambda text: f"{text}\r\n".encode(),
     "BOM": lambda text: f"{text}\r\n".encode("utf-8-sig"),
     "blanks": lambda text: f"\n  {text} \t\n\n".encode(),

@@ -4,11 +4,13 @@ import hashlib
 import json
 import random
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from support.capture import capture
 from support.guest import NEEDS, OWN_ADDRESS, Guest
+from support.keys import GROUPS, HASHES, allow_only, make_host, tables_for
 from support.library import exercise
 from support.linux_host import (
     DIGESTS,
@@ -20,7 +22,7 @@ from support.linux_host import (
     guest_checksums,
     place,
 )
-from support.target import CPUS, STRANGER, TENANTS, perf, volume
+from support.target import CPUS, STRANGER, TENANTS, laneway, perf, volume
 
 pytestmark = NEEDS
 
@@ -147,7 +149,57 @@ def test_tshark_finds_no_fault_in_linux_traffic(guest, target, folder, options):
     assert captured.faults() == []
 
 
-def test_liblaneway_works_against_nvmet(guest):
+def connect_as(target, host, key=None, ctrl=None):
+    command = f"nvme connect {place(target, host.nqn)} -n {target.nqn()}"
+    command += f" --dhchap-secret {key.text}" if key else ""
+    return command + (f" --dhchap-ctrl-secret {ctrl.text}" if ctrl else "")
+
+
+@pytest.mark.parametrize(
+    ("transform", "hash_number", "group", "mutual"),
+    [
+        (0, 1, "null", False),
+        (3, 2, "ffdhe2048", True),
+        *(
+            pytest.param(n % 4, 1 + n % 3, group, mutual, marks=pytest.mark.long)
+            for n, group in enumerate(GROUPS[:4])  # emulated, the rest can take over 30 s
+            for mutual in (False, True)
+        ),
+    ],
+)
+def test_linux_authenticates(guest, serve, folder, transform, hash_number, group, mutual):
+    host = make_host(folder, "alice", "dhchap", "ctrl", transform=transform)
+    target = serve(tables_for(host))
+    allow_only(target, hash_number, group)
+    guest.run(connect_as(target, host, host.dhchap, host.ctrl if mutual else None))
+    guest.wait_until(f"[ -b {DISK} ]")
+    said = guest.run("dmesg")
+    assert f"authenticated with hash hmac({HASHES[hash_number]}) dhgroup {group}" in said
+    assert ("controller authenticated" in said) == mutual
+    guest.run(f"dd if=/tree/busybox of={DISK} bs=64k count=8 oflag=direct")
+    guest.run(f"nvme reset /dev/nvme0; cmp -n 524288 /tree/busybox {DISK}")
+    assert_kernel_is_content(guest)
+
+
+def test_linux_is_refused_without_its_key_and_can_change_it_while_connected(guest, serve, folder):
+    alice, bob = make_host(folder, "alice", "dhchap", "ctrl"), make_host(folder, "bob", "dhchap")
+    target = serve(tables_for(alice, bob))
+    for keys in [], [bob.dhchap], [alice.dhchap, bob.dhchap]:
+        assert guest.attempt(connect_as(target, alice, *keys))[0] != 0
+    assert "its key is wrong" in target.log()
+    assert target.tenant("alice")["reads"] == 0
+
+    guest.run(connect_as(target, alice, alice.dhchap, alice.ctrl))
+    guest.wait_until(f"[ -b {DISK} ]")
+    renewed = replace(alice, dhchap=make_host(folder, "renewed", "dhchap").dhchap)
+    target.reload(tables_for(renewed, bob) + TENANTS)
+    guest.run(f"dmesg -c; echo {renewed.dhchap.text} >/sys/class/nvme/nvme0/dhchap_secret")
+    guest.wait_until("dmesg | grep -q 'controller authenticated'")
+    guest.run(f"dd if={DISK} of=/dev/null count=1 iflag=direct")
+    assert_kernel_is_content(guest)
+
+
+def test_liblaneway_works_against_nvmet(guest, folder):
     nqn = "nqn.2026-12.com.example:nvmet"
     guest.run(
         f"truncate -s 64M /tmp/disk; cd /sys/kernel/config/nvmet; mkdir subsystems/{nqn} ports/1; "
@@ -169,3 +221,16 @@ def test_liblaneway_works_against_nvmet(guest):
         guest.run(f"head -c {len(data)} /tmp/disk | sha256sum").split()[0]
         == hashlib.sha256(data).hexdigest()
     )
+
+    alice = make_host(folder, "alice", "dhchap", "ctrl")
+    guest.run(
+        f"cd /sys/kernel/config/nvmet; mkdir hosts/{alice.nqn}; cd hosts/{alice.nqn}; "
+        f"echo {alice.dhchap.text} >dhchap_key; echo {alice.ctrl.text} >dhchap_ctrl_key; "
+        f"echo -n ffdhe2048 >dhchap_dhgroup; cd ../../subsystems/{nqn}; "
+        f"echo 0 >attr_allow_any_host; ln -s ../../hosts/{alice.nqn} allowed_hosts/{alice.nqn}"
+    )
+    url = url.replace("/nvmet", f"/{nqn}")
+    for host in alice, replace(alice, ctrl=None):
+        assert perf(url, *host.options)["errors"] == 0
+    refused = laneway("perf", url, *replace(alice, dhchap=alice.ctrl).options, check=False)
+    assert "did not accept the DH-HMAC-CHAP key" in refused.stderr

@@ -34,11 +34,11 @@ class Key:
 
 
 def make_key(path, prefix=DHCHAP, transform=1, secret=None):
-    """The same name gives the same key."""
+    """The same name gives the same key. SPDK would refuse a newline after it."""
     length = 16 + 16 * (transform or 1)
     secret = secret or hashlib.shake_128(path.name.encode()).digest(length)
     text = key_text(prefix, secret, transform)
-    return Key(write_private(path, f"{text}\n".encode()), text, secret, transform)
+    return Key(write_private(path, text.encode()), text, secret, transform)
 
 
 @dataclass(frozen=True)
