@@ -16,6 +16,7 @@ from laneway.benchmark.peers import LANEWAY, SPDK
 from laneway.benchmark.port_suites import port_suites
 from laneway.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
 from laneway.benchmark.scraping import scraping_suite
+from laneway.benchmark.security_suite import security_suite
 from laneway.load import Mechanism
 
 
@@ -272,6 +273,7 @@ def all_suites() -> list[Suite]:
         sweeps_suite(),
         ratios_suite("ratios", "on loopback", peers.memory_rig, []),
         scraping_suite(),
+        security_suite(),
         *guarantee_suites(),
         *link_suites(),
         *port_suites(),
