@@ -42,6 +42,7 @@ static bool receive_message(struct attempt *attempt, enum dhchap_kind kind)
 {
     const struct dhchap_message *message = &attempt->message;
     const struct dhchap *exchange = &attempt->exchange;
+    memset(attempt->page, 0, sizeof(attempt->page)); /* a target need not fill it */
     if (!transfer(attempt, NVME_FABRICS_AUTHENTICATION_RECEIVE, sizeof(attempt->page)))
         return false;
     if (message->kind == DHCHAP_FAILURE1)

@@ -34,7 +34,9 @@ static bool finish(struct queue *queue, unsigned cid, uint16_t status, uint64_t 
     struct command *command = sent_command(queue, cid);
     if (!command)
         return violation(queue, "it completed a command that is not outstanding");
-    if (!status && command->moved_bytes != command->data_bytes)
+    /* SPDK sends no more of an Authentication Receive than its message fills. */
+    if (!status && command->moved_bytes != command->data_bytes &&
+        command->entry.opcode != NVME_FABRICS)
         return violation(queue, "it reported success before all the data had moved");
     command->status = !status && command->damaged ? NVME_TRANSIENT_TRANSPORT_ERROR : status;
     command->result = result;
