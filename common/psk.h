@@ -17,8 +17,13 @@ struct psk {
 /* Where an identity has its version, and the last digit of its hash. */
 enum { PSK_VERSION_PLACE = 4, PSK_HASH_PLACE = 7 };
 
-/* Version 1 of an identity ends in a digest of the key. Version 0 fails if the NQNs are long. */
+enum psk_form {
+    PSK_VERSION_0,        /* fails if the NQNs are long */
+    PSK_VERSION_1,        /* its identity ends in a digest of the key */
+    PSK_VERSION_1_COMPAT, /* as older nvme-cli derives it, and newer with --compat */
+};
+
 bool psk_derive(struct psk *psk, const struct key *configured, const struct psk_parties *parties,
-                unsigned version);
+                enum psk_form form);
 /* Only splits it: what psk_derive makes of these parties has to be the same identity. */
 bool psk_parse_identity(const char *identity, struct psk_parties *parties);

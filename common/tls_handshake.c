@@ -38,7 +38,18 @@ static int offer_key(SSL *ssl, const EVP_MD *hash, const uint8_t **identity, siz
     return (*session = session_of(ssl, &tls->psk)) != NULL;
 }
 
-/* A hello gets one try, as each costs a derivation. */
+static bool derive_named(struct psk *psk, const struct key *key, const struct psk_parties *parties,
+                         const char *identity)
+{
+    enum psk_form form = identity[PSK_VERSION_PLACE] == '0' ? PSK_VERSION_0 : PSK_VERSION_1;
+    for (; form <= PSK_VERSION_1_COMPAT; form++) {
+        if (psk_derive(psk, key, parties, form) && strcmp(identity, psk->identity) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Only a hello's first identity is tried, as each costs a derivation. */
 static int accept_key(SSL *ssl, const uint8_t *identity, size_t identity_bytes,
                       SSL_SESSION **session)
 {
@@ -48,8 +59,8 @@ static int accept_key(SSL *ssl, const uint8_t *identity, size_t identity_bytes,
     struct psk_parties parties;
     const struct key *key =
         psk_parse_identity(text, &parties) ? tls->find_key(tls->carrier.stream, &parties) : NULL;
-    return key && psk_derive(&tls->psk, key, &parties, text[PSK_VERSION_PLACE] - '0') &&
-           strcmp(text, tls->psk.identity) == 0 && (*session = session_of(ssl, &tls->psk));
+    return key && derive_named(&tls->psk, key, &parties, text) &&
+           (*session = session_of(ssl, &tls->psk));
 }
 
 /* OpenSSL chooses the suite before it looks at the key, whose hash has to be the suite's. */
@@ -112,7 +123,8 @@ struct tls *tls_client(struct tls_carrier carrier, const struct key *key,
     struct tls *tls = create(carrier);
     /* Every target knows version 0, which cannot hold the longest NQNs. */
     if (!tls ||
-        !(psk_derive(&tls->psk, key, parties, 0) || psk_derive(&tls->psk, key, parties, 1)) ||
+        !(psk_derive(&tls->psk, key, parties, PSK_VERSION_0) ||
+          psk_derive(&tls->psk, key, parties, PSK_VERSION_1)) ||
         !SSL_set_ciphersuites(tls->ssl, suites[tls->psk.hash].name)) {
         tls_destroy(tls);
         return NULL;

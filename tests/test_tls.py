@@ -4,6 +4,7 @@ import base64
 import errno
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -124,14 +125,16 @@ def test_identities_are_those_that_libnvme_publishes(serve, folder, keep):
     secret = base64.b64decode("VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwP/w0S89ELi3W2LxIcLXVsD")
     target = serve(volume(nqn=nqn))
     target.call("nvmf_subsystem_add_host", nqn=nqn, host=host_nqn)
-    for number, digest in [
-        (1, "iSbjiStwJ/1TrTvDlt2fjFmzvsytOJelidNnA+X5lEU="),
-        (2, "QhW2+Rp6RzHlNtCslyRxMnwJ11tKKhz8JCAQpQ+XUD8f9td1VeH5h53yz2wKJG1a"),
+    for number, compat, digest in [
+        (1, True, "66GuqV08TsAGII39teWUfwQwizjv06Jy8jOcX3NAAzM="),
+        (1, False, "iSbjiStwJ/1TrTvDlt2fjFmzvsytOJelidNnA+X5lEU="),
+        (2, True, "RsKmYJ3nAn1ApjjMloJFbAkLPivONDAX/xW327YBUsn2eGShXSjCZvBaOxscLqmz"),
+        (2, False, "QhW2+Rp6RzHlNtCslyRxMnwJ11tKKhz8JCAQpQ+XUD8f9td1VeH5h53yz2wKJG1a"),
     ]:
-        key = make_key(folder / f"{number}.psk", PSK, number, secret[: 16 + 16 * number])
+        key = make_key(folder / f"{number}{compat}.psk", PSK, number, secret[: 16 + 16 * number])
         target.call("keyring_file_add_key", name=key.path.name, path=str(key.path))
         target.call("nvmf_subsystem_set_keys", nqn=nqn, host=host_nqn, psk=key.path.name)
-        psk = derive(key, host_nqn, nqn, version=1)
+        psk = derive(key, host_nqn, nqn, 1, compat)
         assert psk.identity == f"NVMe1R0{number} {host_nqn} {nqn} {digest}"
         enabled(keep(secure_queue(target.port, psk)), nqn, host_nqn)
 
@@ -258,6 +261,28 @@ def test_liblaneway_says_which_key_is_wrong_or_missing(target, hosts):
         with pytest.raises(OSError, match=complaint) as refusal:
             Volume(target.url(), hostnqn=host.nqn, **host.files)
         assert refusal.value.errno == errno.EACCES
+
+
+def test_a_session_shows_its_keys_again_after_a_restart(serve, hosts):
+    carol = hosts[2]
+    target = serve(tables_for(carol, backend="file"))
+    with Volume(target.url(), hostnqn=carol.nqn, **carol.files) as volume:
+        volume.write(DATA, 0)
+        target.kill()
+        with ThreadPoolExecutor(1) as reader:
+            data = reader.submit(volume.read, len(DATA), 0)
+            target.start()
+            assert data.result() == DATA
+
+
+def test_a_reload_refuses_to_change_a_listeners_tls(target):
+    text = target.config.read_text()
+    target.config.write_text(text.replace("tls = true", "tls = false"))
+    refused = laneway("reload", target.config, check=False)
+    target.config.write_text(text)
+    assert "listener 2: tls" in refused.stderr
+    with closing(Queue(target.tls_port)) as queue:
+        assert queue.connect(target.nqn(), DB).status == INVALID_HOST
 
 
 def test_the_longest_nqns_can_use_tls(serve, folder):

@@ -26,12 +26,14 @@ class Psk(NamedTuple):
     secret: bytes
 
 
-def derive(key, host_nqn, nqn, version=0):
+def derive(key, host_nqn, nqn, version=0, compat=False):
     name, number = {32: ("sha256", 1), 48: ("sha384", 2)}[len(key.secret)]
 
     def expand(secret, label, context):
         parts = (bytes([len(text)]) + text.encode() for text in (f"tls13 {label}", context))
         info = len(secret).to_bytes(2, "big") + b"".join(parts)
+        if compat:
+            info = len(secret).to_bytes(2, "little") + f"tls13 {label}{context}".encode()
         return hmac.digest(hmac.digest(b"", secret, name), info + b"\1", name)
 
     retained = expand(key.secret, "HostNQN", host_nqn) if key.transform else key.secret
