@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from laneway import keys
-from laneway.config import ConfigError, load
+from laneway.config import ConfigError, load, summary
 from laneway.lab import free_port
 from laneway.rpc import RpcError
 from laneway.volume import Volume
@@ -314,3 +314,9 @@ keyring_get_keys
             assert (exchange.hash, len(exchange.shared) * 8) == ("sha384", 3072)
     finally:
         assert target.stop() == 0
+
+
+def test_check_says_when_no_host_could_use_a_tls_listener(folder, alice):
+    for host, warned in (alice, False), (replace(alice, psk=None), True):
+        config = load(Target(folder, "tls = true\n" + tables_for(host) + TENANTS).config)
+        assert summary(config)[0].endswith("without a psk_file" if warned else "TLS only")

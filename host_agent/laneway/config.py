@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,18 @@ def read_text(path: Path) -> str:
     raise ConfigError(path, [("", problem)])
 
 
+def syntax_remedy(text: str, complaint: str) -> str:
+    """Python gives the place of a mistake only in its message."""
+    rest = ""
+    if place := re.search(r"\(at line (\d+), column (\d+)\)$", complaint):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if re.match(r"(?i)(true|false)\b", rest) and not rest[:4].islower():
+        return "write true and false in lower case"
+    if not rest[:1].isascii():
+        return f"replace the {unicodedata.name(rest[0], 'character')} there with plain ASCII"
+    return 'text needs "straight quotes", and a key one value'
+
+
 def read_document(path: Path) -> dict[str, Any]:
     """No TOML begins as a JSON object does, so such a file is SPDK's."""
     text = read_text(path)
@@ -125,7 +138,7 @@ def read_document(path: Path) -> dict[str, Any]:
             else tomllib.loads(text)
         )
     except (ValueError, RecursionError) as error:
-        problem = f'is not valid TOML: {error}; text needs "straight quotes", and a key one value'
+        problem = f"is not valid TOML: {error}; {syntax_remedy(text, str(error))}"
     raise ConfigError(path, [("", problem)])
 
 
@@ -157,7 +170,9 @@ def describe_host(host: Host) -> str:
 
 def summary(config: Config) -> list[str]:
     """What the file was understood to say."""
-    lines = [f"listener {each.address}" + ", TLS only" * each.tls for each in config.listener]
+    has_psk = any(host.psk_file for tenant in config.tenant for host in tenant.hosts)
+    tls_only = ", TLS only" + ", which no host here can use without a psk_file" * (not has_psk)
+    lines = [f"listener {each.address}" + tls_only * each.tls for each in config.listener]
     if config.spdk_config:
         count = len(spdk_calls(config))
         lines.append(f"{count} calls from {config.spdk_config}, which only `serve` can try")
