@@ -8,20 +8,19 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
+#include "dpdk_app/core/core.h"
+#include "dpdk_app/core/descriptors.h"
 #include "dpdk_app/core/eal.h"
 #include "dpdk_app/core/log.h"
+#include "dpdk_app/core/stopping.h"
 #include "dpdk_app/core/target.h"
-#include "dpdk_app/local/grant.h"
-#include "dpdk_app/net/connection.h"
-#include "dpdk_app/net/listener.h"
+#include "dpdk_app/nvme/room.h"
 
-#define STOP_TIMEOUT_NS (20 * NS_PER_SECOND)
+enum { EXIT_UNFLUSHED = 3 }; /* `laneway serve` knows it */
 
 static const char usage[] =
     "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"
@@ -70,11 +69,7 @@ static bool parse_options(int argc, char **argv, struct options *options)
 /* Before any thread starts, so that all inherit the mask. Returns the stop signals' descriptor. */
 static int prepare_process(void)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        (void)setrlimit(RLIMIT_NOFILE, &files);
-    }
+    descriptors_prepare();
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN); /* it asks `laneway serve` to reload */
     (void)signal(SIGXFSZ, SIG_IGN);
@@ -99,24 +94,6 @@ static int run_data_core(void *core)
     return 0;
 }
 
-static bool is_drained(void)
-{
-    return !grants_count() && !connections_count() && !retirements_pending(0, retirements_mark());
-}
-
-/* False if a backend still holds I/O, whose buffers must then stay mapped. */
-static bool drain(void)
-{
-    uint64_t deadline_ns = monotonic_ns() + STOP_TIMEOUT_NS;
-    grants_end(NULL, 0);
-    while (!is_drained() && monotonic_ns() < deadline_ns) {
-        connections_cancel_all();
-        if (!core_step(CONTROL_CORE, monotonic_ns()))
-            usleep(1000);
-    }
-    return is_drained();
-}
-
 int main(int argc, char **argv)
 {
     int stop_fd = prepare_process();
@@ -134,21 +111,23 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "laneway: %s\n", why.text);
         return 1;
     }
+    if (room_capacity() < MAX_CONNECTIONS)
+        log_line("the limit on open files allows %u connections, not %d; raise it to 16384",
+                 room_capacity(), MAX_CONNECTIONS);
 
     for (unsigned i = 1; i < core_count; i++)
         rte_eal_remote_launch(run_data_core, cores[i], i);
     core_run(CONTROL_CORE);
 
+    core_unwatch(CONTROL_CORE, stop_fd);
     rpc_server_close();
-    listeners_close();
-    if (!drain()) {
-        log_line("a backend did not finish its I/O in time; stopping without it");
-        _exit(1);
-    }
+    enum stop_outcome outcome = target_stop_serving();
+    if (outcome == STOPPED_STUCK)
+        _exit(EXIT_UNFLUSHED);
     for (unsigned i = 1; i < core_count; i++)
         core_stop(cores[i]);
     rte_eal_mp_wait_lcore();
     target_destroy();
     rte_eal_cleanup();
-    return 0;
+    return outcome == STOPPED_CLEANLY ? 0 : EXIT_UNFLUSHED;
 }

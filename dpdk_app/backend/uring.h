@@ -9,6 +9,7 @@ struct uring {
     struct io_uring ring;
     int error; /* why the kernel gave no ring, or 0 */
     unsigned in_flight;
+    bool has_files; /* see held_sockets.h */
 };
 
 /* While the ring dozes, completions signal `wake_fd`. */

@@ -93,6 +93,7 @@ struct volume {
     struct volume_times times[MAX_CORES];
     struct io_counters counters[MAX_CORES];
     struct latency_histogram latency[MAX_CORES];
+    struct backend_io last_flush; /* when the target stops */
 };
 
 struct delay_settings {

@@ -94,4 +94,6 @@ json_t *rpc_error_reply(json_t *id, int code, const char *message);
 bool rpc_server_open(const char *path, struct failure *why);
 /* Those that came with the request being answered, until it is; NULL unless there are `count`. */
 const int *rpc_server_descriptors(unsigned count);
+/* Whether some came that the target had no room for. */
+bool rpc_server_lost_descriptors(void);
 void rpc_server_close(void);

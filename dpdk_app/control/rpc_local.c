@@ -38,6 +38,8 @@ static json_t *attach(json_t *params, struct failure *why)
     if (nsid > 0 && nsid <= MAX_NSID)
         terms.namespace = subsystem_namespace(terms.subsystem, nsid);
     const int *descriptors = rpc_server_descriptors(GRANT_DESCRIPTORS);
+    if (!descriptors && rpc_server_lost_descriptors())
+        return RPC_ERROR(why, -EMFILE, "the target has too many open files");
     if (!descriptors)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "%d descriptors must come with the request",
                          GRANT_DESCRIPTORS);

@@ -12,6 +12,8 @@
 #include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/core/core.h"
+#include "dpdk_app/core/descriptors.h"
+#include "dpdk_app/core/log.h"
 #include "dpdk_app/core/memory.h"
 
 enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64, MAX_DESCRIPTORS = 4 };
@@ -22,6 +24,7 @@ struct client {
     int fd;
     int descriptors[MAX_DESCRIPTORS];
     unsigned descriptor_count;
+    bool lost_descriptors; /* the kernel had no number for one */
     struct rpc_job job;
     bool last_reply;
     char *reply;
@@ -48,8 +51,14 @@ const int *rpc_server_descriptors(unsigned count)
     return server.asking->descriptor_count == count ? server.asking->descriptors : NULL;
 }
 
+bool rpc_server_lost_descriptors(void)
+{
+    return server.asking && server.asking->lost_descriptors;
+}
+
 static void close_descriptors(struct client *client)
 {
+    client->lost_descriptors = false;
     while (client->descriptor_count)
         close(client->descriptors[--client->descriptor_count]);
 }
@@ -70,6 +79,8 @@ static ssize_t receive(struct client *client)
         client->descriptor_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(client->descriptors, CMSG_DATA(rights), client->descriptor_count * sizeof(int));
     }
+    if (received > 0 && (message.msg_flags & MSG_CTRUNC))
+        client->lost_descriptors = client->descriptor_count < MAX_DESCRIPTORS;
     return received;
 }
 
@@ -203,15 +214,32 @@ static bool poll_jobs(struct poller *poller, struct core *core)
     return false;
 }
 
+/* A whole reply, which takes no memory to make. */
+#define REFUSAL(message) \
+    "{\"jsonrpc\":\"2.0\",\"id\":null,\"error\":{\"code\":-32603,\"message\":\"" message "\"}}\n"
+#define NO_DESCRIPTOR "the target has too many open files; raise its limit"
+#define NO_PLACE "the target has at most 64 RPC clients; close one"
+static_assert(MAX_CLIENTS == 64 && RPC_INTERNAL_ERROR == -32603, "the refusals spell these out");
+
 static void accept_client(struct watcher *watcher, uint32_t events)
 {
     (void)watcher;
     (void)events;
     int fd = accept4(server.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0)
+    if (fd < 0) {
+        if (descriptors_ran_out(errno)) {
+            log_line("refused an RPC client: " NO_DESCRIPTOR);
+            descriptors_turn_away(server.fd, REFUSAL(NO_DESCRIPTOR));
+        }
         return;
-    struct client *client =
-        server.client_count < MAX_CLIENTS ? memory_reserve(sizeof(*client)) : NULL;
+    }
+    if (server.client_count == MAX_CLIENTS) {
+        log_line("refused an RPC client: " NO_PLACE);
+        (void)send(fd, REFUSAL(NO_PLACE), strlen(REFUSAL(NO_PLACE)), MSG_NOSIGNAL);
+        close(fd);
+        return;
+    }
+    struct client *client = memory_reserve(sizeof(*client));
     if (!client) {
         close(fd);
         return;

@@ -8,10 +8,22 @@
 
 enum { MAX_LINES_PER_S = 50 };
 
+/* If nobody reads the log, a line is lost; to wait would stop every admin queue. */
+static bool has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
+__attribute__((format(printf, 1, 0))) static void write_line(const char *format, va_list arguments)
+{
+    char line[1024];
+    (void)vsnprintf(line, sizeof(line), format, arguments);
+    RTE_LOG(NOTICE, USER1, "laneway: %s\n", line);
+}
+
 void log_line(const char *format, ...)
 {
-    /* If nobody reads the log, a line is lost; to wait would stop every admin queue. */
-    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) <= 0)
+    if (!has_room())
         return;
     static uint64_t second;
     static unsigned lines;
@@ -25,10 +37,18 @@ void log_line(const char *format, ...)
     if (++lines > MAX_LINES_PER_S)
         return;
 
-    char line[1024];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(line, sizeof(line), format, arguments);
+    write_line(format, arguments);
     va_end(arguments);
-    RTE_LOG(NOTICE, USER1, "laneway: %s\n", line);
+}
+
+void log_vital(const char *format, ...)
+{
+    if (!has_room())
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
 }

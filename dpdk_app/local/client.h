@@ -41,6 +41,8 @@ bool local_client_start(struct grant *grant, enum local_path path, struct failur
 
 /* Part of a core's step. */
 void local_clients_sweep(struct core *core);
+/* As connections_drain. */
+void local_clients_drain(struct core *core);
 
 /* Within local/. The first runs on the data core; the second on the control core, at the end. */
 void local_client_arrive(struct message *message, struct core *core);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "dpdk_app/backend/held_sockets.h"
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/client.h"
 #include "dpdk_app/nvme/standby.h"
@@ -90,6 +91,8 @@ static bool take_region(struct grant *grant, const int *descriptors, uint64_t li
     grant->region_bytes = facts.st_size;
     grant->doorbell_fd = fcntl(descriptors[GRANT_DOORBELL], F_DUPFD_CLOEXEC, 0);
     grant->socket_fd = fcntl(descriptors[GRANT_SOCKET], F_DUPFD_CLOEXEC, 0);
+    if (grant->socket_fd >= 0)
+        held_sockets_add(grant->socket_fd);
     return (grant->doorbell_fd >= 0 &&
             core_watch(CONTROL_CORE, grant->socket_fd, EPOLLET, &grant->hang_up)) ||
            FAIL(why, -EMFILE, "the target has too many open files");
@@ -106,6 +109,7 @@ static void destroy(struct grant *grant)
     /* The client may take this to mean that nothing touches its buffers any more. */
     if (grant->socket_fd >= 0) {
         core_unwatch(CONTROL_CORE, grant->socket_fd);
+        held_sockets_remove(grant->socket_fd);
         close(grant->socket_fd);
     }
     free(grant);

@@ -28,7 +28,7 @@ static bool is_full(const struct local_ring *ring)
 static bool has_command(const struct local_client *client, enum lane lane)
 {
     const struct local_ring *ring = &client->rings[lane];
-    if (is_full(ring))
+    if (is_full(ring) || client->queue.draining)
         return false;
     if (client->mediator.verdicts) {
         const struct verdict *verdict = mediator_peek(&client->mediator, lane, ring->taken);
@@ -122,7 +122,8 @@ static void complete_all(struct local_client *client, struct list *finished)
 static size_t complete_and_wake(struct local_lane *lane)
 {
     struct local_client *client = lane->client;
-    if (list_empty(&lane->queue.replies))
+    /* A write that was dropped gets no status: its client must send it again, and not fail it. */
+    if (list_empty(&lane->queue.replies) || client->queue.cancelled)
         return 0;
     complete_all(client, &lane->queue.replies);
     memcpy(&client->header->times, &client->queue.times, sizeof(client->queue.times));
@@ -229,6 +230,17 @@ void local_clients_sweep(struct core *core)
     LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
         if (client->queue.cancelled)
             awaken(client);
+    }
+}
+
+void local_clients_drain(struct core *core)
+{
+    LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
+        bool answered = true;
+        for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+            answered &= client->rings[lane].taken == client->rings[lane].completed;
+        client->queue.draining = true;
+        client->queue.drained = answered;
     }
 }
 

@@ -5,23 +5,27 @@
 #include "dpdk_app/core/memory.h"
 #include "dpdk_app/local/grant.h"
 #include "dpdk_app/nvme/authentication.h"
+#include "dpdk_app/nvme/room.h"
 #include "dpdk_app/sched/device_depth.h"
 
-#define CONNECT_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define LINGER_NS (2 * NS_PER_SECOND)
 #define EXPIRY_INTERVAL_NS (20 * NS_PER_MS)
 #define WINDOW_CHECK_INTERVAL_NS (500 * NS_PER_US)
 /* A probe is outside any turn, so it takes only about one command. */
 #define PROBE_BYTES ((size_t)2 * MAX_CAPSULE_DATA_BYTES)
 enum { MIN_HEARD_STREAK = 8 };
+/* This part of the places is kept empty, as one that is given up is free only some steps later. */
+enum { SPARE_PLACES_DIVISOR = 32 };
+#define CROWDED_NS (100 * NS_PER_MS)
 /* Completing this much at a time lets a shared-path client send more while we copy. */
 #define SHARED_BATCH_BYTES ((size_t)256 * KIB)
 
 /* The control core's. */
 static struct connection *by_number[MAX_CONNECTIONS];
 static unsigned connection_count;
-static struct list unconnected = {&unconnected, &unconnected}; /* oldest first */
+static struct list strangers = {&strangers, &strangers}; /* oldest first */
 static struct list ended = {&ended, &ended};
+static uint64_t crowded_until_ns; /* till then, none lingers */
 
 static struct lane_queue *stream_queue(struct connection *connection)
 {
@@ -129,6 +133,11 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
         core->heard_streak = again ? core->heard_streak + 1 : 0;
         core->last_heard = connection;
     }
+    /* A write that was dropped gets no status: its host must send it again, and not fail it. */
+    if (connection->queue.cancelled) {
+        connection_close(connection, NULL);
+        return MAX(received_bytes, run_bytes);
+    }
 
     /* A write's bytes are both received and run: they count once. */
     size_t cost_bytes = MAX(received_bytes, run_bytes);
@@ -144,7 +153,8 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     schedule(connection);
     if (connection->stage.holding_windows && !list_linked(&connection->holding_link))
         list_append(&core->holding, &connection->holding_link);
-    if (core == CONTROL_CORE && connection->queue.controller) {
+    if (core == CONTROL_CORE && connection->queue.controller &&
+        !controller_is_discovery(connection->queue.controller)) {
         list_remove(&connection->control_link);
         if (connection->queue.core != core)
             list_append(&core->leaving, &connection->core_link);
@@ -191,6 +201,28 @@ void connections_check_windows(struct core *core)
             list_remove(&connection->holding_link);
         if (connection->stalled_windows)
             schedule(connection);
+    }
+}
+
+static bool owes_answers(const struct connection *connection)
+{
+    for (unsigned i = 0; i < connection->made_requests; i++) {
+        if (connection->requests[i].state != REQUEST_FREE)
+            return true;
+    }
+    const struct stream *stream = connection->stream;
+    return connection->stage.holding_windows || connection->stalled_windows ||
+           connection->outside.holding_windows || connection->outside.due_windows ||
+           freight_remains(&connection->remainder) ||
+           (stream->ops->is_unacknowledged && stream->ops->is_unacknowledged(stream));
+}
+
+void connections_drain(struct core *core)
+{
+    LIST_EACH (connection, &core->connections, struct connection, core_link) {
+        connection->queue.draining = true;
+        if (!connection->queue.drained)
+            connection->queue.drained = !owes_answers(connection);
     }
 }
 
@@ -343,15 +375,41 @@ static bool hung_up(const struct nvme_queue *queue)
     return stream->ops->hung_up(stream);
 }
 
+/* The oldest from the address that has the most, so that a flood pushes out only its own. */
+void connections_drop_a_stranger(void)
+{
+    crowded_until_ns = CONTROL_CORE->now_ns + CROWDED_NS;
+    unsigned counts[UINT8_MAX + 1] = {0}, most = 0;
+    LIST_EACH (connection, &strangers, struct connection, control_link) {
+        unsigned count = ++counts[connection->address_hash];
+        most = MAX(most, count);
+    }
+    LIST_EACH (connection, &strangers, struct connection, control_link) {
+        if (counts[connection->address_hash] == most) {
+            list_remove(&connection->control_link);
+            connection_close(connection, "it belonged to no tenant, and its place was needed");
+            return;
+        }
+    }
+}
+
+static unsigned lingering_count(void)
+{
+    unsigned count = 0;
+    LIST_EACH (connection, &ended, struct connection, control_link)
+        count += connection->state == CONNECTION_LINGERING;
+    return count;
+}
+
 static struct connection *allocate(void)
 {
-    /* The last places are kept free by dropping whoever has waited longest to say Connect. */
-    struct connection *oldest = LIST_FRONT(&unconnected, struct connection, control_link);
-    if (oldest && connection_count >= MAX_CONNECTIONS - MAX_IO_QUEUES) {
-        list_remove(&oldest->control_link);
-        connection_close(oldest, "it had not connected, and its place was needed");
+    unsigned capacity = room_capacity(), crowd_count = capacity - capacity / SPARE_PLACES_DIVISOR;
+    if (connection_count >= crowd_count) {
+        crowded_until_ns = CONTROL_CORE->now_ns + CROWDED_NS;
+        if (connection_count - lingering_count() >= crowd_count)
+            connections_drop_a_stranger();
     }
-    if (connection_count == MAX_CONNECTIONS)
+    if (connection_count >= capacity)
         return NULL;
     struct connection *connection = memory_reserve(sizeof(*connection));
     if (!connection || !buffer_pool_init(&connection->admin_pool)) {
@@ -390,16 +448,36 @@ struct connection *connection_open(struct stream *stream, const struct port *por
         connection->lanes[lane].queue.flow.serve = serve;
         lane_queue_init(&connection->lanes[lane].queue, lane);
     }
-    list_append(&unconnected, &connection->control_link);
+    list_append(&strangers, &connection->control_link);
     settle(connection, CONTROL_CORE, NULL);
-    connection->deadline_ns = CONTROL_CORE->now_ns + CONNECT_TIMEOUT_NS;
+    connection->deadline_ns = CONTROL_CORE->now_ns + HANDSHAKE_TIMEOUT_NS;
     attach(connection);
     return connection;
+}
+
+static const char *why_late(const struct connection *connection)
+{
+    if (connection->state == CONNECTION_SECURING)
+        return "its TLS handshake did not finish in time";
+    return connection->queue.authentication ? "it did not authenticate in time"
+                                            : "no Connect came in time";
+}
+
+static void free_ended(uint64_t now_ns)
+{
+    LIST_EACH (connection, &ended, struct connection, control_link) {
+        if (connection->state == CONNECTION_LINGERING &&
+            (now_ns > connection->deadline_ns || now_ns < crowded_until_ns))
+            stop_lingering(connection);
+        destroy_if_unused(connection);
+    }
 }
 
 void connections_expire(uint64_t now_ns)
 {
     struct core *core = CONTROL_CORE;
+    if (now_ns < crowded_until_ns || now_ns >= core->next_expiry_ns)
+        free_ended(now_ns);
     if (now_ns < core->next_expiry_ns)
         return;
     core->next_expiry_ns = now_ns + EXPIRY_INTERVAL_NS;
@@ -408,17 +486,16 @@ void connections_expire(uint64_t now_ns)
         /* What waits to be read may be the Keep Alive, if this core was the slow one. */
         bool silent = controller && !connection->readable;
         if (!controller && now_ns > connection->deadline_ns)
-            connection_close(connection, connection->queue.authentication
-                                             ? "it did not authenticate in time"
-                                             : "no Connect came in time");
+            connection_close(connection, why_late(connection));
         else if (silent && controller_keep_alive_expired(controller, now_ns))
             connection_close(connection, "its keep-alive timer expired");
     }
-    LIST_EACH (connection, &ended, struct connection, control_link) {
-        if (connection->state == CONNECTION_LINGERING && now_ns > connection->deadline_ns)
-            stop_lingering(connection);
-        destroy_if_unused(connection);
-    }
+}
+
+void connections_close_strangers(void)
+{
+    LIST_EACH (connection, &strangers, struct connection, control_link)
+        connection_close(connection, NULL);
 }
 
 void connections_cancel_all(void)

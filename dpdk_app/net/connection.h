@@ -73,6 +73,7 @@ struct connection {
     struct list core_link, holding_link, control_link;
     struct message message;
     uint64_t deadline_ns;
+    uint8_t address_hash;     /* of its host's */
     const char *close_reason; /* set if worth logging */
     struct buffer_pool admin_pool;
     struct handshake_step handshake;
@@ -102,7 +103,12 @@ void connections_check_windows(struct core *core);
 void connections_depart(struct core *core);
 void connections_expire(uint64_t now_ns);
 
-/* Control core. */
+/* A data core's, again and again: they take no more commands, and say once they owe nothing. */
+void connections_drain(struct core *core);
+
+/* Control core. A stranger is a connection of no tenant: in its handshake, or for discovery. */
+void connections_drop_a_stranger(void);
+void connections_close_strangers(void);
 void connections_cancel_all(void);
 unsigned connections_count(void);
 const struct connection *connection_by_number(unsigned number); /* or NULL */

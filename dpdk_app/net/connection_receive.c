@@ -102,6 +102,11 @@ static void begin_command(struct connection *connection, const struct pdu_input 
         TERMINATE(PDU_FAULT_DATA_LIMIT, 0, "a capsule carries more than 8 KiB of data");
         return;
     }
+    /* Any status would reach an application. With none, the host sends it to the next target. */
+    if (connection->queue.draining) {
+        connection->arriving = NULL;
+        return;
+    }
     struct request *request = connection->arriving = take_request(connection);
     if (!request) {
         TERMINATE(PDU_FAULT_SEQUENCE, 0, "more commands are outstanding than the queue holds");
@@ -199,7 +204,7 @@ static void begin_pdu(struct connection *connection, const struct pdu_input *inp
 static void finish_pdu(struct connection *connection)
 {
     const struct pdu_reader *reader = &connection->reader;
-    if (reader->header.common.type == PDU_COMMAND)
+    if (reader->header.common.type == PDU_COMMAND && connection->arriving)
         finish_command(connection);
     else if (reader->header.common.type == PDU_H2C_DATA)
         finish_data(connection->arriving, reader);

@@ -3,11 +3,13 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
+#include <rte_jhash.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "dpdk_app/core/descriptors.h"
 #include "dpdk_app/core/log.h"
 #include "dpdk_app/net/connection.h"
 #include "dpdk_app/net/ports.h"
@@ -44,6 +46,7 @@ struct connection *listener_admit(struct stream *stream, const struct port *port
         return NULL;
     struct nvme_queue *queue = &connection->queue;
     struct port local = describe(local_address), peer = describe(peer_address);
+    connection->address_hash = (uint8_t)rte_jhash(peer.address, strlen(peer.address), 0);
     memcpy(queue->local_address, local.address, sizeof(queue->local_address));
     (void)snprintf(queue->peer, sizeof(queue->peer), peer.family == AF_INET ? "%s:%u" : "[%s]:%u",
                    peer.address, peer.number);
@@ -71,9 +74,10 @@ static void accept_connection(struct watcher *watcher, uint32_t events)
     int fd = accept4(listener->fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
         open_connection(listener, fd, &peer);
-    } else if (errno == EMFILE || errno == ENFILE) {
-        log_line("cannot accept a connection: %s; raise the limit on open files", strerror(errno));
-        usleep(1000); /* the listener stays ready, so do not spin on it */
+    } else if (descriptors_ran_out(errno)) {
+        log_line("refused a connection: %s; raise the limit on open files", strerror(errno));
+        descriptors_turn_away(listener->fd, NULL);
+        connections_drop_a_stranger(); /* for the host's next try */
     }
 }
 
@@ -169,19 +173,27 @@ const struct port *listener_open(const char *address, const char *service, struc
         return NULL;
     int error = 0;
     const struct port *port = find_or_bind(&parsed, &error);
-    if (!port)
+    if (error == -ENOSPC)
+        failure_set(why, error,
+                    "cannot listen on %s port %s: too many listeners; a target has at most %d",
+                    address, service, MAX_PORTS);
+    else if (!port)
         failure_set(why, error, "cannot listen on %s port %s: %s", address, service,
-                    error == -ENOSPC ? "too many listeners" : strerror(-error));
+                    strerror(-error));
     return port;
 }
 
-void listener_close(const struct port *port)
+static void stop_accepting(struct listener *listener)
 {
-    struct listener *listener = &listeners[port->index];
     if (listener->fd != NO_SOCKET)
         close(listener->fd);
     listener->fd = NO_SOCKET;
     listener->closed = true;
+}
+
+void listener_close(const struct port *port)
+{
+    stop_accepting(&listeners[port->index]);
     LIST_EACH (connection, &CONTROL_CORE->connections, struct connection, core_link) {
         if (connection->queue.port == port)
             queue_cancel(&connection->queue);
@@ -202,8 +214,8 @@ bool listeners_started(void)
     return started;
 }
 
-void listeners_close(void)
+void listeners_stop_accepting(void)
 {
-    while (listener_count)
-        listener_close(&listeners[--listener_count].port);
+    for (unsigned i = 0; i < listener_count; i++)
+        stop_accepting(&listeners[i]);
 }

@@ -28,4 +28,5 @@ struct connection *listener_admit(struct stream *stream, const struct port *port
 /* Until this call, hosts wait in the listeners' backlogs. */
 void listeners_start(void);
 bool listeners_started(void);
-void listeners_close(void);
+/* For good. The connections that they have accepted stay. */
+void listeners_stop_accepting(void);

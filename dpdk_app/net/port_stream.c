@@ -107,6 +107,11 @@ static size_t port_room_bytes(const struct stream *stream)
     return self_of(stream)->flow->status.room_bytes;
 }
 
+static bool port_is_unacknowledged(const struct stream *stream)
+{
+    return port_room_bytes(stream) < FLOW_BUFFER_BYTES;
+}
+
 static struct core *nearest_core(const struct nvme_queue *queue)
 {
     const struct port_stream *self = self_of(CONTAINER_OF(queue, struct connection, queue)->stream);
@@ -117,8 +122,9 @@ static struct core *nearest_core(const struct nvme_queue *queue)
 }
 
 static const struct stream_ops port_ops = {
-    port_receive, port_send,      port_attach,     port_detach,  port_mark,
-    port_hung_up, port_is_queued, port_end_output, port_destroy, port_room_bytes};
+    port_receive, port_send,       port_attach,           port_detach,
+    port_mark,    port_hung_up,    port_is_queued,        port_end_output,
+    port_destroy, port_room_bytes, port_is_unacknowledged};
 
 static union socket_address socket_address_of(const struct in6_addr *address, uint16_t number)
 {

@@ -1,8 +1,10 @@
 /* A stream on a kernel socket. */
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -78,9 +80,16 @@ static void socket_destroy(struct stream *stream)
     free(CONTAINER_OF(stream, struct socket_stream, stream));
 }
 
-static const struct stream_ops socket_ops = {socket_receive,   socket_send,       socket_attach,
-                                             socket_detach,    socket_mark,       socket_hung_up,
-                                             socket_is_queued, socket_end_output, socket_destroy};
+static bool socket_is_unacknowledged(const struct stream *stream)
+{
+    int bytes = 0;
+    return ioctl(fd_of(stream), SIOCOUTQ, &bytes) == 0 && bytes;
+}
+
+static const struct stream_ops socket_ops = {
+    socket_receive, socket_send,    socket_attach,           socket_detach,
+    socket_mark,    socket_hung_up, socket_is_queued,        socket_end_output,
+    socket_destroy, NULL,           socket_is_unacknowledged};
 
 struct stream *socket_stream_create(int fd)
 {

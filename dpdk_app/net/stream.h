@@ -24,6 +24,8 @@ struct stream_ops {
     void (*destroy)(struct stream *stream);
     /* What a send would take now. NULL if only trying can tell. */
     size_t (*room_bytes)(const struct stream *stream);
+    /* Whether the host has yet to acknowledge something. NULL if closing loses nothing. */
+    bool (*is_unacknowledged)(const struct stream *stream);
 };
 
 struct stream {

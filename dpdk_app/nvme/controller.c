@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dpdk_app/core/log.h"
 #include "dpdk_app/local/grant.h"
+#include "dpdk_app/nvme/room.h"
 
 enum {
     EVENT_TYPE_NOTICE = 2,
@@ -29,12 +31,16 @@ uint16_t controller_next_id(struct subsystem *subsystem)
         if (!cntlid_in_use(subsystem, subsystem->last_cntlid))
             return subsystem->last_cntlid;
     }
+    log_line("refused a controller: %s has one for each ID from %u to %u", subsystem->nqn,
+             subsystem->min_cntlid, subsystem->max_cntlid);
     return 0;
 }
 
 struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
                                      struct nvme_queue *admin, const struct nvme_connect_data *host)
 {
+    if (!room_admits(tenant, admin))
+        return NULL;
     uint16_t cntlid = host->cntlid;
     if (!cntlid || cntlid == NVME_CNTLID_DYNAMIC)
         cntlid = controller_next_id(subsystem);
@@ -45,6 +51,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
         return NULL;
     if (tenant)
         tenant->controller_count++;
+    room_take(tenant, admin);
     CONTROL_CORE->placed_queues++;
     controller->cntlid = cntlid;
     controller->subsystem = subsystem;
@@ -87,8 +94,12 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
     struct core *core = queue->nearest_core ? queue->nearest_core(queue) : NULL;
     queue->placed_first = list_empty(&controller->io_queues);
     core = core ?: least_loaded_core(lane, queue->placed_first);
-    if (!tenant_add_queue(controller->tenant, core->index))
+    if (!room_admits(controller->tenant, queue) ||
+        !tenant_add_queue(controller->tenant, core->index))
         return false;
+    room_take(controller->tenant, queue);
+    if (controller->features.promised_queue_count)
+        controller->features.promised_queue_count--;
     core->queue_counts[lane]++;
     core->first_queue_counts[lane] += queue->placed_first;
     core->placed_queues++;
@@ -160,6 +171,7 @@ void queue_closed(struct nvme_queue *queue)
     struct controller *controller = queue->controller;
     if (!controller)
         return;
+    room_give_back(controller->tenant, queue);
     if (queue->qid == 0) {
         controller_reset(controller);
         return;

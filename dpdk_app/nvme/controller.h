@@ -28,6 +28,8 @@ struct nvme_queue {
     bool flow_control;
     bool extension;
     atomic_bool cancelled; /* no write of this queue may start any more */
+    bool draining;         /* the target is stopping, so its core takes no more commands */
+    atomic_bool drained;   /* and has answered those that it took */
     struct command_times times;
     uint64_t alive_epoch; /* see queue_may_write */
 
@@ -35,6 +37,7 @@ struct nvme_queue {
     struct core *core; /* where it runs */
     enum lane placed_lane;
     bool placed_first;                     /* of its controller's */
+    bool found_no_room;                    /* at its latest Connect */
     struct authentication *authentication; /* if its Connect asked for that */
 
     /* From the transport. `hung_up` may be called from any core. */
@@ -69,6 +72,8 @@ struct controller {
     struct controller_features {
         bool extension;
         uint16_t io_queue_count;
+        uint16_t promised_queue_count; /* granted, and not yet connected */
+        uint64_t promised_until_ns;
         uint32_t arbitration, error_recovery, write_atomicity, async_events;
         uint32_t temperature_limits[2];
     } features;
@@ -88,7 +93,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
                                      struct nvme_queue *admin,
                                      const struct nvme_connect_data *host);
 
-/* Gives an I/O queue its core. False without memory. */
+/* Gives an I/O queue its core. False without memory or room. */
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue);
 void controller_cancel_io_queues(struct controller *controller);
 void controller_cancel(struct controller *controller);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/room.h"
 
 enum {
     SELECT_CURRENT = 0,
@@ -62,8 +63,7 @@ static int set_queue_count(struct request *request, struct controller *controlle
         return REFUSE(NVME_INVALID_FIELD);
     if (has_io_queues(controller))
         return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
-    controller->features.io_queue_count =
-        MIN(last_submission + 1, tenant_queue_limit(controller->tenant));
+    controller->features.io_queue_count = room_promise_queues(controller, last_submission + 1);
     request->result = queue_count_result(&controller->features);
     return NVME_SUCCESS;
 }

@@ -44,6 +44,8 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
                      "give the host the key in its `psk_file`"},
     [REFUSED_CHANNEL] = {"tls_needed", "it did not come over TLS with its own key",
                          "connect with TLS, and the key in the host's `psk_file`"},
+    [REFUSED_NO_ROOM] = {"no_room", "its tenant has its share of the target's connections",
+                         "lower the tenant's `max_io_queues`, or disconnect some of its hosts"},
 };
 
 const char *refusal_of_channel(const struct nvme_queue *queue, const struct subsystem *subsystem,
@@ -112,6 +114,8 @@ static enum refusal_cause cause_of(const struct request *request, uint16_t statu
     case NVME_COMMAND_SEQUENCE_ERROR:
         return REFUSED_OUT_OF_ORDER;
     case NVME_CONNECT_CONTROLLER_BUSY:
+        if (request->queue->found_no_room)
+            return REFUSED_NO_ROOM;
         return is_standby_for(data->subsystem_nqn) ? REFUSED_STANDBY : REFUSED_BUSY;
     default:
         return REFUSED_OTHERWISE;

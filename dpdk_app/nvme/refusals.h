@@ -22,6 +22,7 @@ enum refusal_cause {
     REFUSED_KEY,
     REFUSED_PSK,
     REFUSED_CHANNEL,
+    REFUSED_NO_ROOM,
     REFUSAL_CAUSE_COUNT,
 };
 

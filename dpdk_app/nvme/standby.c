@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dpdk_app/core/stopping.h"
 #include "dpdk_app/nvme/controller.h"
 
 static const struct volume *storage_of(const struct namespace_entry *entry)
@@ -11,6 +12,8 @@ static const struct volume *storage_of(const struct namespace_entry *entry)
 
 bool standby_check(const struct subsystem *subsystem, struct failure *why)
 {
+    if (target_is_stopping())
+        return FAIL(why, -EAGAIN, "this target is stopping");
     EACH_NAMESPACE (entry, subsystem) {
         if (volume_is_standby(storage_of(entry)))
             return FAIL(why, -EAGAIN,

@@ -25,7 +25,7 @@ struct tenant {
     bool removed;           /* it only keeps its number from others, until its hosts have gone */
     bool capped_by_volume;  /* see control/qos.h */
     bool backlog_warned;    /* since its caps were set */
-    unsigned controller_count;
+    unsigned controller_count, connection_count;
     struct caps own_caps; /* while it is */
     struct standing standing;
     struct budget budget;

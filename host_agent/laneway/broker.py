@@ -5,6 +5,7 @@ import fcntl
 import os
 import socket
 import struct
+import sys
 import threading
 import time
 from collections import Counter
@@ -113,6 +114,7 @@ class Broker:
         self.rpc = Rpc(orders.config.run_dir)
         self.waiting: Counter[int] = Counter()  # by uid
         self.waiting_lock = threading.Lock()
+        self.turned_away: set[int] = set()  # uids; each is logged once, as any user can provoke it
 
     def grant(
         self, wish: Wish, caller: Caller, offered: list[int], cleanup: ExitStack
@@ -188,6 +190,12 @@ class Broker:
             if self.count_waiting(caller, 1) <= MAX_WAITING_PER_USER:
                 threading.Thread(target=self.answer, args=(connection, caller), daemon=True).start()
                 refuse.pop_all()
+            elif caller.uid not in self.turned_away:
+                self.turned_away.add(caller.uid)
+                problem = f"uid {caller.uid} has {MAX_WAITING_PER_USER} unfinished requests"
+                print(
+                    f"laneway: {problem}; the agent hangs up on more", file=sys.stderr, flush=True
+                )
 
     def run(self) -> None:
         while True:

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,8 +68,9 @@ class Rpc:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": given}
         try:
             text = json.dumps(request).encode()
-            sent = socket.send_fds(self._socket, [text], descriptors) if descriptors else 0
-            self._socket.sendall(text[sent:])
+            with suppress(BrokenPipeError, ConnectionResetError):  # a refusal may wait to be read
+                sent = socket.send_fds(self._socket, [text], descriptors) if descriptors else 0
+                self._socket.sendall(text[sent:])
             line = self._stream.readline()
         except OSError as error:
             raise LanewayError(f"the target did not answer {method}: {error}") from error

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import resource
 import select
 import shlex
 import signal
@@ -45,6 +46,7 @@ from laneway.steps import Step
 START_TIMEOUT_S = 30
 AGENT_RESTART_DELAY_S = 0.5
 AGENT_STOP_TIMEOUT_S = 3
+TARGET_EXIT_UNFLUSHED = 3
 
 
 @contextmanager
@@ -321,6 +323,9 @@ def supervise(server: Server, signals: socket.socket, requests: socket.socket) -
 
 
 def serve(path: Path, config: Config) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # for the agent, which has a socket for each caller
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     server = Server(path, config)
     signals, wakeup = socket.socketpair()
     wakeup.setblocking(False)
@@ -340,5 +345,7 @@ def serve(path: Path, config: Config) -> None:
             -signal.SIGINT,
         ):
             return  # it had not started
+    if server.target.returncode == TARGET_EXIT_UNFLUSHED:
+        raise LanewayError("the target stopped without flushing every volume; its log names them")
     if server.target.returncode:
         raise LanewayError(f"the target ended with status {server.target.returncode}")
