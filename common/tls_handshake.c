@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/tls_state.h"
 
@@ -101,10 +102,13 @@ static struct tls *create(struct tls_carrier carrier)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_context);
-    struct tls *tls = context ? malloc(sizeof(*tls)) : NULL;
-    if (!tls)
+    if (!context)
         return NULL;
-    memset(tls, 0, offsetof(struct tls, gathered)); /* the buffers cost nothing until used */
+    /* Off the heap, the buffers cost nothing until they are used, or after they are freed. */
+    struct tls *tls =
+        mmap(NULL, sizeof(*tls), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (tls == MAP_FAILED)
+        return NULL;
     tls->carrier = carrier;
     tls->unsent.bytes = tls->sealed;
     BIO *bio = (tls->ssl = SSL_new(context)) ? tls_make_bio(tls) : NULL;
@@ -151,7 +155,7 @@ void tls_destroy(struct tls *tls)
         return;
     SSL_free(tls->ssl);
     explicit_bzero(&tls->psk, sizeof(tls->psk));
-    free(tls);
+    (void)munmap(tls, sizeof(*tls));
 }
 
 enum tls_progress tls_handshake(struct tls *tls, struct failure *why)
