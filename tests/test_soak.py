@@ -1,5 +1,6 @@
 """Verified I/O on every path while visitors come and go: no errors, and nothing grows.
 
+No session reconnects, so a lost connection is an error.
 SOAK_SECONDS sets the length of the long form. Run it with -s to see the figures.
 """
 
@@ -10,6 +11,7 @@ import socket
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import psutil
 import pytest
@@ -18,10 +20,18 @@ from laneway.lab import free_port
 from laneway.metrics.endpoint import MAX_SCRAPERS
 from support import churn
 from support.footprint import footprint
+from support.keys import make_host
 from support.ledger import Ledger
 from support.metrics import get
 from support.target import CPUS, volume, wait_until
-from support.verified_io import EVERY_PATH_TENANT, ROUTES, Load, connect, contents
+from support.verified_io import (
+    EVERY_PATH_TENANT,
+    ROUTES,
+    Load,
+    connect,
+    connect_with_keys,
+    contents,
+)
 
 KIB, MIB = 1 << 10, 1 << 20
 VOLUME_BYTES, BLOCK_BYTES = 6 * MIB, 4096
@@ -30,6 +40,7 @@ VOLUMES = {
     "file": {"backend": "file"},
     "buffered": {"backend": "file", "buffered": True},
 }
+KEYS = {"dhchap": ["dhchap", "ctrl"], "tls": ["psk"], "both": ["dhchap", "psk"]}  # by tenant
 MIX = {"read": 50, "write": 45, "write_zeroes": 4, "flush": 1}
 DEPTH, MAX_IO_BYTES, FUA_SHARE = 16, 64 * KIB, 0.02
 LOADS_PER_VISIT = 6
@@ -40,11 +51,13 @@ LONG_SECONDS = int(os.environ.get("SOAK_SECONDS", 20 * 60))
 SETTLE_TIMEOUT_S = 20
 
 TARGET, AGENT = "laneway-target", "laneway.agent"
+# Six residents have OpenSSL's buffers, which are on the heap: not where they were in the warm-up.
+OPENSSL_KIB = 6 * 80
 # How far a figure may rise above its baseline. Any other may not rise at all.
 ALLOWANCES = {
-    (TARGET, "resident_kib"): 1024,
-    (TARGET, "reserved_kib"): 256,
-    (TARGET, "heap_kib"): 256,
+    (TARGET, "resident_kib"): 1024 + OPENSSL_KIB,
+    (TARGET, "reserved_kib"): 256 + OPENSSL_KIB,
+    (TARGET, "heap_kib"): 256 + OPENSSL_KIB,
     (AGENT, "resident_kib"): 1024,
     (AGENT, "reserved_kib"): 1536,  # Python takes memory by the MiB
     (AGENT, "heap_kib"): 256,
@@ -61,15 +74,16 @@ class Soak:
 
     @contextmanager
     def residents(self):
-        """A session on each route to each volume, which stays while the visitors pass."""
-        share = VOLUME_BYTES // BLOCK_BYTES // len(ROUTES)
+        """A session to each volume by each route and keyed host. They stay while visitors pass."""
+        dials = [partial(connect, route=route) for route in ROUTES]
+        dials += [partial(connect_with_keys, host=h) for h in self.target.keyed_hosts.values()]
+        share = VOLUME_BYTES // BLOCK_BYTES // len(dials)
         shape = MIX, DEPTH, MAX_IO_BYTES, FUA_SHARE
         with ExitStack() as sessions:
             for name, ledger in self.ledgers.items():
-                for number, route in enumerate(ROUTES):
+                for number, dial in enumerate(dials):
                     blocks = range(number * share, (number + 1) * share)
-                    session = connect(self.target, name, route)
-                    load = Load(session, ledger, blocks, self.choices, *shape)
+                    load = Load(dial(self.target, name), ledger, blocks, self.choices, *shape)
                     self.loads.append(sessions.enter_context(load))
             yield
             for load in self.loads:
@@ -180,16 +194,17 @@ def show(label, figures):
 
 
 @pytest.fixture
-def soak(serve, monkeypatch):
-    common = {"tenants": ["etl", "local"], "size": f"{VOLUME_BYTES // MIB}MiB"}
-    tables = EVERY_PATH_TENANT
+def soak(serve, folder, monkeypatch):
+    hosts = {name: make_host(folder, name, *uses) for name, uses in KEYS.items()}
+    common = {"tenants": ["etl", "local", *hosts], "size": f"{VOLUME_BYTES // MIB}MiB"}
+    tables = EVERY_PATH_TENANT + "".join(host.table for host in hosts.values())
     for name, keys in VOLUMES.items():
         tables += volume(name, block_size=BLOCK_BYTES, **keys, **common)
     for name, backend in zip(churn.VOLUMES, ["ram", "file"], strict=True):
         tables += volume(name, backend, **common)
     port = free_port()
     target = serve(tables, cores=CPUS, settings=f'metrics = "127.0.0.1:{port}"\n')
-    target.metrics_port = port
+    target.metrics_port, target.keyed_hosts = port, hosts
     monkeypatch.setenv("LANEWAY_RUN_DIR", str(target.run_dir))
     # Left to adapt, the pool would start a thread whenever the disk was slower than ever before.
     target.call("laneway_set_tuning", workers=WORKER_COUNT)

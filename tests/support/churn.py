@@ -6,16 +6,19 @@ import struct
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from laneway import load, paths
+from support.dhchap import Exchange, send_command
 from support.library import DIGESTS, STOCK
 from support.local import LOCAL
 from support.metrics import get
 from support.region import request
 from support.target import STRANGER
-from support.verified_io import ROUTES, connect
+from support.tls import TlsSocket, derive
+from support.verified_io import ROUTES, connect, connect_with_keys
 from support.wire import DISCOVERY, DNR, READ, WRITE, Controller, Queue, ic_request, io, pdu
 
 # Volumes of 512-byte blocks whose data nobody else relies on.
@@ -93,6 +96,46 @@ def get_refused(target, choices):
         connect(target, "absent", choices.choice(list(ROUTES)))
 
 
+def come_with_keys(target, choices):
+    host, data = choices.choice(list(target.keyed_hosts.values())), bytes(IO_BYTES)
+    with connect_with_keys(target, choices.choice(VOLUMES), host) as session:
+        assert session.run("write", data, IO_BYTES, 0) == 0
+        for number in range(choices.choice([0, 16])):
+            assert session.prepare("write", data, IO_BYTES, number * IO_BYTES)
+        session.submit()
+
+
+def come_with_anothers_key(target, choices):
+    owner = target.keyed_hosts[choices.choice(["dhchap", "tls"])]
+    thief = target.keyed_hosts["both"]
+    impostor = replace(owner, dhchap=owner.dhchap and thief.dhchap, psk=owner.psk and thief.psk)
+    with pytest.raises(OSError, match="key"):
+        connect_with_keys(target, target.nqn(VOLUMES[0]), impostor)
+
+
+def leave_while_authenticating(target, choices):
+    host, queue = target.keyed_hosts["dhchap"], Queue(target.port)
+    exchange = Exchange(queue, target.nqn(VOLUMES[0]), host).connect()
+    if choices.random() < 0.7:
+        message = exchange.begin(groups=[1]).reply()
+        queue.send(queue.capsule(send_command(message), message)[: choices.choice([0, 99, None])])
+    hang_up(queue, choices)
+
+
+def leave_in_the_tls_handshake(target, choices):
+    host, queue = target.keyed_hosts["tls"], Queue(target.port, initialize=False)
+    with closing(
+        TlsSocket(queue.socket, derive(host.psk, host.nqn, target.nqn(VOLUMES[0])))
+    ) as tls:
+        hello = tls.hello()
+        if choices.random() < 0.5:
+            queue.send(hello[: choices.randrange(len(hello))])
+        else:
+            queue.send(hello)
+            assert tls.fill()
+        hang_up(queue, choices)
+
+
 def leave_the_agent_waiting(target, choices):
     """Says nothing, or asks for a region and does not take it."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent:
@@ -116,6 +159,10 @@ VISITORS = [
     leave_before_enabling,
     leave_in_a_transfer,
     get_refused,
+    come_with_keys,
+    come_with_anothers_key,
+    leave_while_authenticating,
+    leave_in_the_tls_handshake,
     leave_the_agent_waiting,
     scrape,
 ]

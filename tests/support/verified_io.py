@@ -28,6 +28,12 @@ def connect(target, name, route, reconnect=False, **fields):
     return session
 
 
+def connect_with_keys(target, name, host):
+    """`host` is one of support.keys."""
+    files = {use: path.encode() for use, path in host.files.items()}
+    return Session(target.url(name), host.nqn, path=b"tcp", flags=NO_RECONNECT, **files)
+
+
 def prepare(session, operation, *arguments, fua=False, user_data=0, lane=0):
     """As Session.prepare, with FUA."""
     request = c.c_void_p(lib.laneway_get_request(session.handle))
