@@ -2,8 +2,8 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <isa-l/crc.h>
 #include <netdb.h>
-#include <rte_jhash.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -46,7 +46,8 @@ struct connection *listener_admit(struct stream *stream, const struct port *port
         return NULL;
     struct nvme_queue *queue = &connection->queue;
     struct port local = describe(local_address), peer = describe(peer_address);
-    connection->address_hash = (uint8_t)rte_jhash(peer.address, strlen(peer.address), 0);
+    connection->address_hash =
+        (uint8_t)crc32_gzip_refl(0, (const uint8_t *)peer.address, strlen(peer.address));
     memcpy(queue->local_address, local.address, sizeof(queue->local_address));
     (void)snprintf(queue->peer, sizeof(queue->peer), peer.family == AF_INET ? "%s:%u" : "[%s]:%u",
                    peer.address, peer.number);
