@@ -50,6 +50,24 @@ def test_one_budget_covers_every_path_volume_and_core(serve_local, cap):
     assert min(each["ios"] for each in report["workloads"].values()) > 0
 
 
+@pytest.mark.parametrize("cap", [{"max_iops": 200}, {"max_bandwidth": 200 * 4096}])
+def test_a_cap_set_on_an_attached_host_fails_and_disconnects_nothing(target, attach, cap):
+    """A raw host, because liblaneway would hide a disconnection."""
+    queue = attach(target).io_queue()
+    writes = [
+        queue.capsule(io(WRITE, 8 * cid, 8, sgl=1, cid=cid), DATA[4096 * cid :][:4096])
+        for cid in range(120)
+    ]
+    queue.send(b"".join(writes[:60]))
+    start = time.monotonic()
+    target.call("laneway_tenant_set", name="etl", **cap)
+    queue.send(b"".join(writes[60:]))
+    replies = [Reply.parse(queue.receive()) for _ in writes]
+    assert time.monotonic() - start > 0.25
+    assert {reply.cid: reply.status for reply in replies} == dict.fromkeys(range(120), 0)
+    assert queue.read(0, 8 * 120) == DATA[: 4096 * 120]
+
+
 def test_reconnecting_gives_no_new_allowance(target):
     target.call("laneway_tenant_set", name="etl", max_iops=10)
     start = time.monotonic()

@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import select
 import socket
 import struct
 from contextlib import ExitStack
@@ -129,6 +130,21 @@ def test_the_agent_refuses_nonsense_and_outlasts_silent_callers(guarded):
         assert client.run(transfer(READ, 0, 1)) == 0
     for each in silent:
         each.close()
+
+
+def test_a_client_that_goes_at_any_step_of_attaching_leaves_nothing(guarded):
+    """Its descriptors close, as they do when it is killed."""
+    for asks, awaits_answer in (False, False), (True, False), (True, True):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent:
+            agent.connect(str(guarded.run_dir / "public/agent.sock"))
+            if asks:
+                agent.send(request(guarded))
+            if awaits_answer:
+                assert select.select([agent], [], [], 20)[0]
+                wait_until(lambda: regions(guarded))
+        with RawClient(guarded) as successor:
+            assert successor.run(transfer(READ, 0, 8)) == 0
+        wait_until(lambda: not regions(guarded))
 
 
 def test_one_tenant_cannot_take_every_place(guarded):
