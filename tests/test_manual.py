@@ -140,6 +140,13 @@ def test_commands_in_examples_have_the_options_that_they_are_given(page):
             assert set(re.findall(r"--[\w-]+", match[2])) <= options(COMMANDS[match[1]]), line
 
 
+def test_the_commands_page_has_exactly_the_parameters_of_a_url(target):
+    """The library lists them when it refuses another."""
+    refusal = laneway("perf", target.url(query="?unknown=1"), check=False).stderr
+    described = code(first_cells(sections(doc("commands"))["urls"]))
+    assert set(described) == set(re.findall(r"\w+(?==)|\w+_file", refusal))
+
+
 def test_the_rpc_page_has_exactly_the_targets_methods(target):
     listed = {name for cell in code(first_cells(blocks(doc("rpc")))) for name in expand(cell)}
     assert listed == set(target.call("rpc_get_methods"))
