@@ -92,8 +92,10 @@ void stage_open(struct script *script)
 
 /* The target's own line rests by the real clock, which no input could replay. */
 WRAPPED(handshakes_enqueue);
-void __wrap_handshakes_enqueue(struct handshake_step *step)
+void __wrap_handshakes_enqueue(struct handshake_step *step, const char *peer, const char *host_nqn)
 {
+    (void)peer;
+    (void)host_nqn;
     if (!list_linked(&step->link))
         list_append(&handshakes, &step->link);
 }
