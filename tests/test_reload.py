@@ -126,7 +126,7 @@ def test_a_host_that_never_sends_its_data_cannot_keep_a_volume(serve, attach):
 def test_a_removed_host_loses_access_at_once_on_every_path(serve_local, attach):
     target = serve_local()
     gone, staying = (attach(target, host=host).io_queue() for host in (ETL, DB))
-    with Session(target.url(), LOCAL, path=b"direct") as session:
+    with Session(target.url(query="?timeout=2"), LOCAL, path=b"direct") as session:
         assert session.run("write", DATA, 4096, 0) == 0
         target.reload(volume(tenants=["db"]) + local_tenant() + TENANTS)
         with suppress(OSError):
