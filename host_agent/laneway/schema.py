@@ -188,7 +188,7 @@ def check_name(name: str) -> str:
 def check_volume_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", name) or name.startswith("nqn."):
         raise ValueError(
-            "ends the volume's NQN and URL; use ASCII letters, digits, and . _ + - after the first, "
+            "ends the volume's NQN and URL; use A-Z, a-z, 0-9, and . _ + - after the first, "
             'and do not start with "nqn."'
         )
     return name
