@@ -22,10 +22,12 @@ PREPARATIONS = [
     "for place in tmp mnt boot run; do mount -t tmpfs none /mnt/$place; done",
     "ln -s /proc/self/fd /dev/fd",
     "cp -a /work/. /mnt/run",
-    "cp /work/kernel-config /mnt/boot/config-$(uname -r)",
+    "cp /work/kernel-config /mnt/boot/config-$(uname -r | tr + -)",
     # Until the kernel has entropy, nvme-cli 2.3 takes json-c's EAGAIN for a failed `connect`.
     "head -c 1 /dev/random >/dev/null",
 ]
+# blktests cannot compare a release such as Debian's 6.12.122+deb12, but stops reading at a dash.
+UNAME = '#!/bin/sh\n/bin/uname "$@" | tr + -\n'
 # What ssh does for a user: one argument a line goes out; the status, then the output, come back.
 FORWARDER = """#!/bin/bash
 exec 3<>/dev/tcp/{address}/{port}
@@ -62,7 +64,7 @@ class Blktests:
         self.guest.run("nvme disconnect-all; rm -rf /mnt/run/results; dmesg -c")
         settings = f"NVME_TARGET_CONTROL=/run/control NVME_IMG_SIZE={size} SYSTEMD_IGNORE_CHROOT=1"
         _, shown = self.guest.attempt(
-            f"chroot /mnt /usr/bin/env -C /run/blktests PATH=/usr/sbin:/usr/bin:/sbin:/bin "
+            f"chroot /mnt /usr/bin/env -C /run/blktests PATH=/run:/usr/sbin:/usr/bin:/sbin:/bin "
             f"{settings} ./check --output /run/results {name} | cat"
         )
         records = f"/mnt/run/results/*/{name}"
@@ -80,8 +82,9 @@ def boot(built_copy, folder):
         shutil.copytree(built_copy, work / "blktests", ignore=ignored)
         shutil.copy(KERNEL / "config", work / "kernel-config")
         forwarder = FORWARDER.format(address=HOST_LOOPBACK, port=server.server_address[1])
-        (work / "control").write_text(forwarder)
-        (work / "control").chmod(0o755)
+        for name, script in ("control", forwarder), ("uname", UNAME):
+            (work / name).write_text(script)
+            (work / name).chmod(0o755)
         options = ["-virtfs", SHARED_ROOT]
         with closing(Guest(folder, {"work": work}, modules=MODULES, options=options)) as guest:
             guest.wait()
