@@ -298,6 +298,9 @@ def test_one_script_gets_replies_of_the_same_shape_from_both(start, folder):
     with running_spdk(*NO_HUGEPAGES) as (_, rpc):
         rpc.call("framework_wait_init")
         theirs = converse(rpc.run_dir, folder, target.port)
+    for reply in theirs:
+        if isinstance(reply, dict) and "fields" in reply:
+            reply["fields"].pop("commit", None)  # only an SPDK built in a git checkout has one
     ours = converse(target.run_dir, folder, target.port)
     assert (len(ours), lacks(ours, theirs)) == (len(theirs), [])
 
