@@ -65,7 +65,9 @@ class Rpc:
     def call(self, method: str, /, *descriptors: int, **params: object) -> Any:
         """Parameters that are None are left out."""
         given = {k: None if v is NULL else v for k, v in params.items() if v is not None}
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": given}
+        request: dict[str, object] = {"jsonrpc": "2.0", "id": 1, "method": method}
+        if given:  # some of SPDK's methods refuse even an empty object
+            request["params"] = given
         try:
             text = json.dumps(request).encode()
             with suppress(BrokenPipeError, ConnectionResetError):  # a refusal may wait to be read
