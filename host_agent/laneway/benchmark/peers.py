@@ -23,6 +23,7 @@ VOLUME_BYTES = 1 << 30
 SMALL_VOLUME_BYTES = 64 << 20
 SPDK_MEMORY_MIB = 2048
 SPDK_HOST_MEMORY_MIB = 512
+SPDK_SOCKET_BUFFER_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,10 @@ def running_spdk(*options: str) -> Iterator[tuple[int, Rpc]]:
 
 
 def configure_spdk(rpc: Rpc, host: str, port: int) -> None:
-    rpc.call("framework_wait_init")
+    # Its TLS sockets would have 4 KiB, which stalls long reads. The others have this much.
+    buffers = dict.fromkeys(("recv_buf_size", "send_buf_size"), SPDK_SOCKET_BUFFER_BYTES)
+    rpc.call("sock_impl_set_options", impl_name="ssl", **buffers)
+    rpc.call("framework_start_init")
     # A queue holds one command fewer than its depth.
     settings = {"zcopy": True, "in_capsule_data_size": 8192, "max_queue_depth": 129}
     rpc.call("nvmf_create_transport", trtype="TCP", **settings)
@@ -102,7 +106,7 @@ def describe_spdk() -> str:
 @contextmanager
 def spdk_peer(host: str) -> Iterator[Peer]:
     port, pages = lab.free_port(), "--huge-unlink" if spdk_has_hugepages() else "--no-huge"
-    with running_spdk("-s", str(SPDK_MEMORY_MIB), pages) as (pid, rpc):
+    with running_spdk("-s", str(SPDK_MEMORY_MIB), pages, "--wait-for-rpc") as (pid, rpc):
         configure_spdk(rpc, host, port)
         yield Peer(pid, lab.url(port, host), rpc)
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,7 +29,11 @@ SECURE_NQN = lab.volume_nqn("secure")
 TLS_HOST, PLAIN_HOST, CLAIMED_HOST = map(lab.host_nqn, ("tls", "plain", "claimed"))
 FLOOD_CONNECTIONS = 16
 TIMEOUT_S = 30
-IC_BYTES, RESPONSE_BYTES = 128, 24
+IC_BYTES, CHALLENGE_ROOM_BYTES = 128, 4096
+PDU_HEADER = struct.Struct("<BBxBI")
+C2H_DATA, C2H_SUCCESS = 7, 0x08
+DHCHAP_PROTOCOL = 0xE9010100
+CHALLENGE = b"\1\1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,25 +96,41 @@ def one_host(workload: Workload, tls: bool) -> Measure:
     return measure
 
 
-def fabrics_capsule(kind: int, cdw10: int, cdw11: int, data: bytes) -> bytes:
-    header = struct.pack("<BxBBI", 4, 72, 72, 72 + len(data))
-    return (
-        header
-        + struct.pack("<BB2xB27xI3xBII16x", 0x7F, 0x40, kind, len(data), 1, cdw10, cdw11)
-        + data
-    )
+def fabrics_capsule(kind: int, cdw10: int, cdw11: int, data: bytes = b"") -> bytes:
+    """A command without data asks for `cdw11` bytes."""
+    header = struct.pack("<BxBBI", 4, 72, 72 if data else 0, 72 + len(data))
+    sgl = (len(data), 0x01) if data else (cdw11, 0x5A)
+    return header + struct.pack("<BB2xB27xI3xBII16x", 0x7F, 0x40, kind, *sgl, cdw10, cdw11) + data
 
 
-def costly_opening() -> list[tuple[bytes, int]]:
-    """ICReq, Connect, and an offer of ffdhe8192 alone, each with the size of its answer."""
+def costly_opening() -> list[bytes]:
+    """ICReq, Connect, an offer of ffdhe8192 alone, and a request for the challenge."""
     names = SECURE_NQN.encode(), CLAIMED_HOST.encode()
     parties = struct.pack("<16sH238x256s256s256x", b"flood", 0xFFFF, *names)
     offer = struct.pack("<7xBBxBB30s30s", 1, 1, 1, 1, b"\1", b"\5")
     return [
-        (struct.pack("<2xBxI120x", IC_BYTES, IC_BYTES), IC_BYTES),
-        (fabrics_capsule(1, 0, 31, parties), RESPONSE_BYTES),
-        (fabrics_capsule(5, 0xE9010100, len(offer), offer), RESPONSE_BYTES),
+        struct.pack("<2xBxI120x", IC_BYTES, IC_BYTES),
+        fabrics_capsule(1, 0, 31, parties),
+        fabrics_capsule(5, DHCHAP_PROTOCOL, len(offer), offer),
+        fabrics_capsule(6, DHCHAP_PROTOCOL, CHALLENGE_ROOM_BYTES),
     ]
+
+
+def read_answer(answers: BufferedReader) -> bytes:
+    """Reads to the end of one message's answer, and returns the data that came with it."""
+    data = b""
+    while len(header := answers.read(PDU_HEADER.size)) == PDU_HEADER.size:
+        kind, flags, data_offset, pdu_bytes = PDU_HEADER.unpack(header)
+        pdu = header + answers.read(pdu_bytes - len(header))
+        if kind == C2H_DATA:
+            data += pdu[data_offset:]
+            if flags & C2H_SUCCESS:
+                return data
+        elif any(pdu[-2:]):
+            break
+        else:
+            return data
+    raise LanewayError("the target refused a step of a handshake")
 
 
 def flooded(inner: Measure) -> Measure:
@@ -127,11 +148,11 @@ def flooded(inner: Measure) -> Measure:
                     socket.create_connection(place, TIMEOUT_S) as host,
                     host.makefile("rb") as answers,
                 ):
-                    for message, answer_bytes in opening:
+                    for message in opening:
                         host.sendall(message)
-                        answer = answers.read(answer_bytes)
-                        if len(answer) < answer_bytes or any(answer[-2:]):
-                            raise LanewayError("the target refused a step of a handshake")
+                        data = read_answer(answers)
+                if not data.startswith(CHALLENGE):
+                    raise LanewayError("the target sent no challenge")
                 count += 1
             return count
 
