@@ -165,8 +165,10 @@ def spdk_host(workload: Workload) -> Measure:
         }
         options |= {"-c": f"[{lab.target_and_host_cpus()[1]}]"}
         command = ["spdk_nvme_perf", *(str(word) for pair in options.items() for word in pair)]
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        total = next(line for line in output.splitlines() if line.startswith("Total"))
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            raise LanewayError(f"SPDK's initiator failed:\n{result.stderr[-2000:]}")
+        total = next(line for line in result.stdout.splitlines() if line.startswith("Total"))
         iops, _, mean_us = map(float, total.partition(":")[2].split()[:3])
         return figures_of(workload, iops, mean_us)
 
