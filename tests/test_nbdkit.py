@@ -145,7 +145,8 @@ def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
         adapters.local_target(own_volume()) as target,
         ext4_on(target.url(query="?reconnect=off")) as files,
     ):
-        with pytest.raises(LanewayError, match="No space left on device"):
+        # RocksDB sometimes trips an assertion of its own on the file whose write failed.
+        with pytest.raises(LanewayError, match=r"No space left on device|StatusForPrevError"):
             db_bench(files / "db", "fillseq", 1_000_000)
         shutil.rmtree(files / "db")
         target.child("laneway-target").kill()

@@ -52,7 +52,8 @@ def advance(loads, rounds):
             load.reap()
 
 
-@pytest.mark.parametrize("restarts", [2, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.timeout(900)  # the stock route has no fence, and waits 10 s each time
+@pytest.mark.parametrize("restarts", [2, pytest.param(20, marks=pytest.mark.long)])
 def test_a_restart_is_a_pause_on_every_path(target, restarts):
     ledger, chance = Ledger(64 << 20, 512), random.Random(0)
     with ExitStack() as stack:
@@ -240,10 +241,10 @@ def test_a_restart_of_spdks_target_is_a_pause(folder):
         process, rpc = stack.enter_context(running_spdk(*NO_HUGEPAGES))
         rpc.call("framework_wait_init")
         rpc.call("nvmf_create_transport", trtype="TCP")
-        rpc.call("bdev_aio_create", name="disk", filename=str(disk), block_size=512)
+        uuid = "8d3a6a8e-3b0f-4c57-9d27-0f6a1f0c2b11"  # or SPDK gives it a new NGUID at each start
+        rpc.call("bdev_aio_create", name="disk", filename=str(disk), block_size=512, uuid=uuid)
         rpc.call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True)
-        namespace = {"bdev_name": "disk", "uuid": "8d3a6a8e-3b0f-4c57-9d27-0f6a1f0c2b11"}
-        rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace=namespace)
+        rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "disk"})
         place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
         rpc.call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=place)
         return process

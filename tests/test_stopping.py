@@ -116,18 +116,21 @@ def test_under_load_no_command_gets_an_error_and_every_answered_write_is_durable
                     blocks = range(place * share, (place + 1) * share)
                     load = Load(connect(target, name, route), ledger, blocks, choices, *shape)
                     loads.append(sessions.enter_context(load))
-            target.process.terminate()
+            signalled = False
             while running := [load for load in loads if not load.errors]:
                 for load in running:
                     load.top_up()
                     load.session.submit()
+                if not signalled and all(load.done["write"] for load in loads):
+                    target.process.terminate()
+                    signalled = True
                 for load in running:
                     load.reap(1)
             for load in loads:
                 load.drain()
         assert target.stop() == 0
         assert {status for load in loads for _, _, status in load.errors} == {0}
-        assert sum(load.done["write"] for load in loads)
+        assert signalled
         for name, ledger in ledgers.items():
             data = stored_after_a_power_cut(disks[name])
             assert ledger.faults(data, ledger.acknowledged) == {}
