@@ -1,6 +1,7 @@
 /* laneway-hdf5 ACTION URL [--force]: the program behind `laneway hdf5`. It needs no HDF5. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ static void export_to_output(const char *url)
         if (fwrite(chunk, bytes, 1, stdout) != 1 || fflush(stdout) != 0)
             die("cannot write the copy: %s", strerror(errno));
     }
+    free(chunk);
     require(cache_settle(&file.cache) && volume_read_front(&file.volume));
     memcpy(&after, file.volume.front + LATEST_CLAIM_OFFSET, sizeof(after));
     if (memcmp(&before, &after, sizeof(before)) != 0)
