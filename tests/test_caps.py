@@ -89,9 +89,7 @@ def test_a_hundred_changes_hold_with_or_without_load(target):
     ):
         change(rpc)
         for number in range(4000):
-            session.prepare(
-                "write", DATA[number:][:512] if number == 3999 else DATA, 512, 512 * number
-            )
+            session.prepare("write", DATA, 512, 512 * number)
         session.submit()
         change(rpc)
         rpc.call("laneway_tenant_set", name="etl", max_iops=0)  # or the rest would take minutes

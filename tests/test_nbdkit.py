@@ -18,6 +18,8 @@ from support.target import wait_until
 
 pytestmark = [adapters.built(NBDKIT_PLUGIN), pytest.mark.needs("nbdkit", "qemu-io", "nbdcopy")]
 common = pytest.fixture(scope="module")(adapters.common_target)
+# They load nothing of ours, and a preloaded ASan warns about their coroutines.
+QEMU_IO, QEMU_IMG = (("env", "-u", "LD_PRELOAD", name) for name in ("qemu-io", "qemu-img"))
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def nbdkit(folder, url, *options):
 
 
 def qemu_io(nbd, *commands):
-    return ["qemu-io", "-f", "raw", "-d", "unmap", *(f"-c{each}" for each in commands), nbd]
+    return [*QEMU_IO, "-f", "raw", "-d", "unmap", *(f"-c{each}" for each in commands), nbd]
 
 
 def sound_image(target, folder):
@@ -49,7 +51,7 @@ def test_an_image_goes_in_and_comes_back(common, folder, path):
     (folder / "in.img").write_bytes(data)
     fill(common.url(), b"\xee" * len(data))
     with nbdkit(folder, common.url(), f"path={path}") as nbd:
-        run("qemu-img", "convert", "-nW", "-f", "raw", "-O", "raw", folder / "in.img", nbd)
+        run(*QEMU_IMG, "convert", "-nW", "-f", "raw", "-O", "raw", folder / "in.img", nbd)
         run("nbdcopy", nbd, folder / "out.img")
     assert contents(common.url(), len(data)) == data
     assert (folder / "out.img").read_bytes() == contents(common.url())
@@ -108,7 +110,7 @@ def test_a_target_that_dies_or_stalls_is_an_error(folder, ending):
         adapters.local_target(own_volume()) as target,
         nbdkit(folder, target.url(), "timeout=5") as nbd,
     ):
-        command = ["qemu-img", "bench", "-w", "-f", "raw", "-c", "10000000", "-d", "16", nbd]
+        command = [*QEMU_IMG, "bench", "-w", "-f", "raw", "-c", "10000000", "-d", "16", nbd]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as load:
             wait_until(lambda: target.tenant("local")["writes"])
             process = target.child("laneway-target")

@@ -11,7 +11,7 @@ from support.target import ROOT
 
 SANITIZED_BUILD = ROOT / "build/sanitized"
 ARE_ON = Path(sys.prefix) == SANITIZED_BUILD / "prefix"
-RUNTIME = str(SANITIZED_BUILD / "asan-runtime.so")
+RUNTIME = f"{SANITIZED_BUILD}/asan-runtime.so {SANITIZED_BUILD}/asan-first.so"
 
 # By patterns of their names.
 LEFT_OUT = {
