@@ -8,6 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP
@@ -95,6 +96,11 @@ def test_the_wire_stage_learns_a_flows_tenant_and_marks_its_frames(serve, attach
         assert wire_counts(target, "latency_frames").keys() == {1}
 
 
+def frames_received(process):
+    rows = map(str.split, Path(f"/proc/{process.pid}/net/dev").read_text().splitlines())
+    return next(int(row[2]) for row in rows if row[0] == f"{INTERFACE}:")
+
+
 @pytest.mark.parametrize(("subnets", "place"), [('["192.0.2.99"]', 0), ("[]", 8)])
 def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
     """Each flow is sent a segment that it must answer at once, since it leaves a gap."""
@@ -115,8 +121,10 @@ def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
             wait_until(
                 lambda: {type(process)(t.id).status() for t in process.threads()} == {"stopped"}
             )
+            expected = frames_received(process) + len(probes)
             for probe in probes:
                 host.send(probe)
+            wait_until(lambda: frames_received(process) >= expected)  # a busy kernel defers them
             process.send_signal(signal.SIGCONT)
             assert [host.receive(IP).dst for _ in probes].index("192.0.2.99") == place
 
