@@ -13,7 +13,7 @@ from laneway.volume import Volume
 from support import dhchap as chap
 from support.dhchap import AUTHENTICATION_REQUIRED, SEQUENCE_ERROR, Exchange, fault, kind
 from support.keys import GROUPS, make_host, refusal_causes, tables_for
-from support.target import DB, TENANTS, Target, wait_until
+from support.target import DB, TENANTS, Target, freeze, wait_until
 from support.wire import (
     CC,
     DNR,
@@ -247,7 +247,7 @@ def test_a_flood_of_handshakes_does_not_go_before_another_hosts(target, dial, ho
     alice, bob = hosts
     exchanges = [dial(host).begin(groups=[5]) for host in [bob] * 30 + [alice]]
     process = target.child("laneway-target")
-    process.suspend()
+    freeze(process)
     for exchange in exchanges:
         reply = exchange.reply(alice.ctrl)
         exchange.queue.send(exchange.queue.capsule(chap.send_command(reply), reply))

@@ -1,7 +1,6 @@
 """The HDF5 driver, under h5py, HDF5's own tools, and programs that know nothing of it."""
 
 import os
-import signal
 import struct
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, contents, failure, fill, own_volume, run
 from support.local import LOCAL
 from support.relay import relay
-from support.target import BUILD, LANEWAY, ROOT
+from support.target import BUILD, LANEWAY, ROOT, freeze
 
 pytestmark = adapters.built(HDF5_DRIVER)
 common = pytest.fixture(scope="module")(adapters.common_target)
@@ -360,7 +359,7 @@ def test_a_target_that_stalls_or_dies_is_an_error():
         for each in stalled, orphaned:
             each.do("f = h5py.File(url, 'w')")
         process = target.child("laneway-target")
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         complaint = stalled("f['a'] = np.ones(1 << 20)")
         process.kill()
         assert complaint.startswith("TimeoutError")

@@ -25,7 +25,7 @@ from support.library import (
     exercise,
     lib,
 )
-from support.target import DB, ETL, ROOT, STRANGER, volume
+from support.target import DB, ETL, ROOT, STRANGER, freeze, volume
 
 BLOCK = bytes(range(256)) * 16
 
@@ -140,7 +140,7 @@ def test_the_descriptor_alone_drives_a_session(target):
 def test_a_frozen_target_ends_the_session(target):
     process = target.child("laneway-target")
     with Session(target.url(), timeout_ms=1500) as session:
-        process.suspend()
+        freeze(process)
         try:
             while (result := session.run("flush")) == 0:
                 continue

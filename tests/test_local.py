@@ -19,7 +19,7 @@ import pytest
 
 from support.library import LATENCY, NO_RECONNECT, STOCK, THROUGHPUT, Session, exercise, lib
 from support.local import LOCAL, LOCAL_PATHS, RING_PATHS, local_tenant, regions
-from support.target import CPUS, DB, ETL, LANEWAY, laneway, perf, volume, wait_until
+from support.target import CPUS, DB, ETL, LANEWAY, freeze, laneway, perf, volume, wait_until
 
 DATA = random.Random(0).randbytes(5 << 20)
 
@@ -149,7 +149,7 @@ def test_a_buffer_given_back_after_a_timeout_is_out_of_the_targets_reach(serve_l
         c.memmove(buffer, DATA, 4096)
         (mapped,) = regions(target)
         with Path(f"/proc/{process.pid}/mem").open("r+b", buffering=0) as memory:
-            process.send_signal(signal.SIGSTOP)
+            freeze(process)
             try:
                 wait_until(
                     lambda: session.run("read", session.alloc(512), 512, 0) == -errno.ETIMEDOUT
@@ -257,7 +257,7 @@ def test_a_request_that_dies_with_the_agent_is_made_again(serve_local):
     target = serve_local()
     agent, process = target.child("laneway.agent"), target.child("laneway-target")
     threads = agent.num_threads()
-    process.suspend()  # so that the agent takes the request, and cannot answer it
+    freeze(process)  # so that the agent takes the request, and cannot answer it
     with ThreadPoolExecutor() as pool:
         try:
             connecting = pool.submit(Session, target.url(), LOCAL, path=b"direct")

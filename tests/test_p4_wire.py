@@ -18,7 +18,7 @@ from ptf_tests.lab.network import cable, prepare
 from ptf_tests.lab.switches import SWITCHES
 from support import guest as linux
 from support.devices import KINDS, counted, raw_socket, rows, shown
-from support.target import DB, ETL, TENANTS, Target, laneway, volume, wait_until
+from support.target import DB, ETL, TENANTS, Target, freeze, laneway, volume, wait_until
 
 pytestmark = pytest.mark.needs("root", "ethtool")
 TARGET_ADDRESS = "10.0.2.2"
@@ -167,7 +167,7 @@ def test_only_a_latency_frame_overtakes_those_that_came_with_it(namespace, serve
     with cable("uplink", "host"), cable("inside", "storage"):
         target = serve(volume() + OWN_LINK + tenant)
         with raw_socket("host") as host, raw_socket("storage") as storage:
-            target.child("laneway-target").send_signal(signal.SIGSTOP)
+            freeze(target.child("laneway-target"))
             wait_until(lambda: all(t.status() == "stopped" for t in threads_of(target)))
             for number in (*range(1, 9), 9):
                 host.send(bytes(segment(f"192.0.2.{number}", target_tcp=target.port)))

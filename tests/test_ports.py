@@ -17,7 +17,7 @@ from laneway import cables
 from laneway.cables import INTERFACE, TARGET
 from laneway.namespaces import run
 from support.ports import DRIVERS, NEEDS, FrameHost, port_status, serve_on, verified_io
-from support.target import CPUS, DB, ETL, laneway, volume, wait_until
+from support.target import CPUS, DB, ETL, freeze, laneway, volume, wait_until
 from support.wire import BLOCK, READ, io
 
 pytestmark = NEEDS
@@ -117,10 +117,7 @@ def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
                 probes.append(host.segment(source, seq=100, **numbers) / b"late")
             wait_until(lambda: port_status(target)["tcp"]["connections"] == 9)
             process = target.child("laneway-target")
-            process.send_signal(signal.SIGSTOP)
-            wait_until(
-                lambda: {type(process)(t.id).status() for t in process.threads()} == {"stopped"}
-            )
+            freeze(process)
             expected = frames_received(process) + len(probes)
             for probe in probes:
                 host.send(probe)

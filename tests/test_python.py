@@ -5,7 +5,6 @@ import errno
 import gc
 import mmap
 import os
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +19,7 @@ from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, own_volume, run
 from support.local import regions
 from support.relay import relay
-from support.target import ROOT, wait_until
+from support.target import ROOT, freeze, wait_until
 
 common = pytest.fixture(scope="module")(adapters.common_target)
 
@@ -138,7 +137,7 @@ def test_a_target_that_stalls_or_dies_is_an_error():
         stalled = Volume(target.url(), timeout_s=0.5)
         orphaned = Volume(target.url(), path="tcp", reconnect=False)
         process = target.child("laneway-target")
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         try:
             raises(TimeoutError, "silent", stalled.read, 512, 0)
         finally:

@@ -23,7 +23,7 @@ from support.ledger import Ledger
 from support.library import Session, lib
 from support.local import LOCAL, local_tenant, regions
 from support.spdk_rpc import NO_HUGEPAGES
-from support.target import ETL, ROOT, TENANTS, Target, volume, wait_until
+from support.target import ETL, ROOT, TENANTS, Target, freeze, volume, wait_until
 from support.verified_io import EVERY_PATH_TENANT, ROUTES, Load, connect, contents
 
 DATA = random.Random(0).randbytes(1 << 20)
@@ -68,7 +68,7 @@ def test_a_restart_is_a_pause_on_every_path(target, restarts):
         for number in range(restarts):
             advance(loads, 5)
             if number % 2:
-                target.child("laneway-target").suspend()  # so that it dies with commands unread
+                freeze(target.child("laneway-target"))  # so that it dies with commands unread
             for load in loads:
                 load.top_up()
                 load.session.submit()

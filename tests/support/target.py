@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -68,6 +69,18 @@ def wait_until(condition, timeout_s=20):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return result
+
+
+def freeze(process):
+    """SIGSTOP reaches one thread, and the others go on serving until that one has run."""
+    process.suspend()
+
+    def states():
+        tasks = Path(f"/proc/{process.pid}/task").iterdir()
+        with suppress(psutil.NoSuchProcess):  # a thread that was ending
+            return {psutil.Process(int(task.name)).status() for task in tasks}
+
+    wait_until(lambda: states() == {psutil.STATUS_STOPPED})
 
 
 class Target:
