@@ -168,17 +168,11 @@ def test_only_a_latency_frame_overtakes_those_that_came_with_it(namespace, serve
         target = serve(volume() + OWN_LINK + tenant)
         with raw_socket("host") as host, raw_socket("storage") as storage:
             freeze(target.child("laneway-target"))
-            wait_until(lambda: all(t.status() == "stopped" for t in threads_of(target)))
             for number in (*range(1, 9), 9):
                 host.send(bytes(segment(f"192.0.2.{number}", target_tcp=target.port)))
             target.child("laneway-target").send_signal(signal.SIGCONT)
             storage.settimeout(20)
             assert [storage.recv(2048)[29] for _ in range(9)].index(9) == place
-
-
-def threads_of(target):
-    process = target.child("laneway-target")
-    return [type(process)(thread.id) for thread in process.threads()]
 
 
 def test_a_frame_too_long_for_a_port_is_counted_and_blocks_nothing(namespace, serve):
