@@ -1,6 +1,7 @@
 """NVMe/TCP on DPDK ports, against the kernel's TCP and against `laneway perf --port`."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -8,7 +9,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP
@@ -96,11 +96,6 @@ def test_the_wire_stage_learns_a_flows_tenant_and_marks_its_frames(serve, attach
         assert wire_counts(target, "latency_frames").keys() == {1}
 
 
-def frames_received(process):
-    rows = map(str.split, Path(f"/proc/{process.pid}/net/dev").read_text().splitlines())
-    return next(int(row[2]) for row in rows if row[0] == f"{INTERFACE}:")
-
-
 @pytest.mark.parametrize(("subnets", "place"), [('["192.0.2.99"]', 0), ("[]", 8)])
 def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
     """Each flow is sent a segment that it must answer at once, since it leaves a gap."""
@@ -118,10 +113,12 @@ def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
             wait_until(lambda: port_status(target)["tcp"]["connections"] == 9)
             process = target.child("laneway-target")
             freeze(process)
-            expected = frames_received(process) + len(probes)
+            # Or the flows' core could answer each frame as the port's core hands it over.
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, CPUS[:1])
+                os.sched_setscheduler(thread.id, os.SCHED_BATCH, os.sched_param(0))
             for probe in probes:
                 host.send(probe)
-            wait_until(lambda: frames_received(process) >= expected)  # a busy kernel defers them
             process.send_signal(signal.SIGCONT)
             assert [host.receive(IP).dst for _ in probes].index("192.0.2.99") == place
 
