@@ -1,7 +1,6 @@
 """Runs programs that reach a volume through an adapter, alone or beside other tenants."""
 
 import os
-import subprocess
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from laneway import lab, load, paths
 from laneway.benchmark import measures
-from laneway.benchmark.measures import Figures
+from laneway.benchmark.measures import PATIENCE_S, Figures
 from laneway.benchmark.peers import Peer
 from laneway.errors import LanewayError
 from laneway.load import Report, Workload
@@ -19,19 +18,10 @@ FIO_ENGINE = ADAPTER_DIR / "fio-laneway.so"
 NBDKIT_PLUGIN = ADAPTER_DIR / "nbdkit-laneway-plugin.so"
 HDF5_DRIVER = ADAPTER_DIR / "hdf5" / "libh5laneway.so"
 HDF5_ENVIRONMENT = {"HDF5_DRIVER": "laneway", "HDF5_PLUGIN_PATH": str(HDF5_DRIVER.parent)}
-PATIENCE_S = 120
 
 
 def on_host_cpu(*command: object) -> list[str]:
     return ["taskset", "--cpu-list", *map(str, (lab.target_and_host_cpus()[1], *command))]
-
-
-def output_of(*command: object) -> str:
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S)
-    if result.returncode:
-        raise LanewayError(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
-    return result.stdout
 
 
 def tenant_on(path: str) -> str:

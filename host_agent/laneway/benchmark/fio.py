@@ -4,8 +4,8 @@ import json
 
 from laneway import lab
 from laneway.benchmark import measures
-from laneway.benchmark.applications import FIO_ENGINE, on_host_cpu, output_of
-from laneway.benchmark.measures import Figures, Measure
+from laneway.benchmark.applications import FIO_ENGINE, on_host_cpu
+from laneway.benchmark.measures import Figures, Measure, output_of
 from laneway.benchmark.peers import Peer
 from laneway.load import Workload
 

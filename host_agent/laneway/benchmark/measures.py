@@ -19,7 +19,16 @@ Figures = dict[str, float]
 Measure = Callable[[Peer, float], Figures]  # for so many seconds
 WARMUP_SHARE = 0.25
 MAX_WARMUP_S = 1
+PATIENCE_S = 120
 QUIET = Workload("quiet", lane="latency")
+
+
+def output_of(*command: object, timeout_s: float | None = PATIENCE_S) -> str:
+    words = [str(word) for word in command]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=timeout_s)
+    if result.returncode:
+        raise LanewayError(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
 
 
 def busy(io_bytes: int = 4096, read_percent: int = 100, depth: int = 128) -> Workload:
@@ -164,11 +173,9 @@ def spdk_host(workload: Workload) -> Measure:
             "-s": SPDK_HOST_MEMORY_MIB,
         }
         options |= {"-c": f"[{lab.target_and_host_cpus()[1]}]"}
-        command = ["spdk_nvme_perf", *(str(word) for pair in options.items() for word in pair)]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode:
-            raise LanewayError(f"SPDK's initiator failed:\n{result.stderr[-2000:]}")
-        total = next(line for line in result.stdout.splitlines() if line.startswith("Total"))
+        words = (word for pair in options.items() for word in pair)
+        output = output_of("spdk_nvme_perf", *words, timeout_s=None)
+        total = next(line for line in output.splitlines() if line.startswith("Total"))
         iops, _, mean_us = map(float, total.partition(":")[2].split()[:3])
         return figures_of(workload, iops, mean_us)
 

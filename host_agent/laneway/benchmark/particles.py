@@ -11,10 +11,9 @@ from laneway.benchmark.applications import (
     HDF5_ENVIRONMENT,
     neighbours,
     on_host_cpu,
-    output_of,
     url_of,
 )
-from laneway.benchmark.measures import Figures, Measure
+from laneway.benchmark.measures import Figures, Measure, output_of
 from laneway.benchmark.nfs import NfsPeer
 from laneway.benchmark.peers import Peer
 from laneway.errors import LanewayError

@@ -10,13 +10,11 @@ from pathlib import Path
 
 from laneway.benchmark.applications import (
     NBDKIT_PLUGIN,
-    PATIENCE_S,
     neighbours,
     on_host_cpu,
-    output_of,
     url_of,
 )
-from laneway.benchmark.measures import Figures, Measure
+from laneway.benchmark.measures import PATIENCE_S, Figures, Measure, output_of
 from laneway.benchmark.peers import Peer
 from laneway.errors import LanewayError
 from laneway.load import Workload
