@@ -2,9 +2,9 @@
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-C_FILES = $(shell find common dpdk_app initiator tests -name '*.[ch]')
+C_FILES = $(shell find common ports dpdk_app initiator tests -name '*.[ch]')
 TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
-CRATE := dpdk_app/tcp/smoltcp
+CRATE := ports/tcp/smoltcp
 # Adapters and backends whose headers were not found.
 OPTIONAL := initiator/adapters initiator/examples dpdk_app/backend/rbd dpdk_app/backend/spdk
 UNBUILT = $(shell for file in $(filter $(OPTIONAL:=/%.c),$(C_FILES)); \

@@ -44,6 +44,7 @@ common = declare_dependency(
 
 install_data('p4/generated/laneway.json', 'p4/generated/laneway.p4info.txtpb')
 
+subdir('ports')
 subdir('dpdk_app')
 subdir('initiator')
 subdir('tests')

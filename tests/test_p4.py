@@ -193,7 +193,7 @@ def test_a_program_may_add_and_remove_headers(tmp_path):
     source.write_text(lower_spec.lower(spec[: spec.index("apply {") + 8] + "\n".join(steps)))
     query = ["pkg-config", "--cflags", "--libs", "libdpdk", "libbpf"]
     flags = subprocess.check_output(query, text=True)
-    sources = ["tests/programs/frames.c", "dpdk_app/pipeline/pipeline.c", "dpdk_app/core/eal.c"]
+    sources = ["tests/programs/frames.c", "dpdk_app/pipeline/pipeline.c", "ports/eal.c"]
     command = ["cc", "-D_GNU_SOURCE", "-I.", source, *sources, *flags.split(), "-o", tmp_path / "a"]
     subprocess.run(command, cwd=ROOT, check=True)
     frame = b"ethernet......vlanPORTrest"

@@ -1,6 +1,6 @@
 #include "dpdk_app/backend/backend_core.h"
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 void backend_core_init(struct backend_core *self, struct core *core)
 {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "dpdk_app/backend/workers.h"
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/memory.h"
+#include "dpdk_app/runtime/core.h"
+#include "common/memory.h"
 
 struct list devices = {&devices, &devices};
 

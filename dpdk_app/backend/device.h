@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/list.h"
-#include "dpdk_app/core/limits.h"
+#include "dpdk_app/runtime/limits.h"
 
 enum { SIZE_CLASSES = 9 }; /* powers of two, from 4 KiB to 1 MiB */
 

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/descriptors.h"
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/descriptors.h"
+#include "dpdk_app/runtime/log.h"
 
 enum { EMPTY = -1 };
 

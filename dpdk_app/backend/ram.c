@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "dpdk_app/backend/copy.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 /* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */

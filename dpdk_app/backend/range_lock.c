@@ -1,7 +1,7 @@
 #include "dpdk_app/backend/range_lock.h"
 
 #include "common/util.h"
-#include "dpdk_app/core/memory.h"
+#include "common/memory.h"
 
 enum { GRANULE_SHIFT = 12 };
 

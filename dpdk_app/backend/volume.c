@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/memory.h"
+#include "dpdk_app/runtime/core.h"
+#include "common/memory.h"
 
 /* A device holds its stripes far longer than memory does, so chance collisions cost more. */
 enum { MEMORY_STRIPES = 4096, DEVICE_STRIPES = 65536 };

@@ -5,9 +5,9 @@
 
 #include "common/failure.h"
 #include "common/list.h"
-#include "dpdk_app/backend/counters.h"
+#include "dpdk_app/runtime/counters.h"
 #include "dpdk_app/backend/device.h"
-#include "dpdk_app/backend/latency_histogram.h"
+#include "dpdk_app/runtime/latency_histogram.h"
 #include "dpdk_app/backend/range_lock.h"
 
 enum io_operation {

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/eal.h"
+#include "dpdk_app/runtime/core.h"
+#include "ports/eal.h"
 
 #define MAX_WAITING_PROBABILITY 0.2
 /* More than a core can have in flight on one device. */

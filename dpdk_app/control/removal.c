@@ -5,10 +5,10 @@
 
 #include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/core/log.h"
-#include "dpdk_app/local/client.h"
-#include "dpdk_app/net/connection.h"
-#include "dpdk_app/net/listener.h"
+#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/shm/client.h"
+#include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/transport/tcp/listener.h"
 
 /* After this, a host that has not let its commands on a removed namespace end is disconnected. */
 #define PATIENCE_NS (5 * NS_PER_SECOND)

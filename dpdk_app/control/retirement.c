@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 static struct list retirements = {&retirements, &retirements};
 static uint64_t next_serial;

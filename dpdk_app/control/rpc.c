@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "dpdk_app/control/qos.h"
+#include "dpdk_app/control/spdk/qos.h"
 #include "dpdk_app/control/retirement.h"
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/runtime/log.h"
 
 static json_t *get_methods(json_t *params, struct failure *why);
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/local/grant.h"
+#include "dpdk_app/transport/shm/grant.h"
 
 static bool read_paths(const json_t *names, struct grant_terms *terms, struct failure *why)
 {

@@ -1,6 +1,6 @@
 /* Where time goes, by tenant, lane and volume; and who was refused. No data core is disturbed. */
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/nvme/refusals.h"
 
 struct latency_totals {

@@ -5,7 +5,7 @@
 
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/pipeline/runtime.h"
 
 /* "cores" is the one that every data core runs on commands; "ports" is the raw ports' own. */

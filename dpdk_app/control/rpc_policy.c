@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/local/grant.h"
-#include "dpdk_app/local/policy.h"
+#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/transport/shm/policy.h"
 
 static uint32_t opcode_bit(const char *name)
 {

@@ -1,9 +1,9 @@
 /* Raw ports, the outside PDU engine, and the flows that a P4 device needs to hear of. */
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/net/connection.h"
-#include "dpdk_app/net/port_stream.h"
-#include "dpdk_app/net/ports.h"
+#include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/transport/tcp/port_stream.h"
+#include "dpdk_app/transport/tcp/ports.h"
 #include "dpdk_app/pipeline/engine.h"
 
 enum { DEFAULT_ENGINE_TIMEOUT_MS = 50, MAX_ENGINE_TIMEOUT_MS = 5000 };

@@ -11,10 +11,10 @@
 
 #include "dpdk_app/control/retirement.h"
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/descriptors.h"
-#include "dpdk_app/core/log.h"
-#include "dpdk_app/core/memory.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/descriptors.h"
+#include "dpdk_app/runtime/log.h"
+#include "common/memory.h"
 
 enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64, MAX_DESCRIPTORS = 4 };
 

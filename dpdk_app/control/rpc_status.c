@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "dpdk_app/control/identifiers.h"
-#include "dpdk_app/local/grant.h"
-#include "dpdk_app/net/listener.h"
+#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/transport/tcp/listener.h"
 #include "dpdk_app/nvme/controller.h"
 #include "dpdk_app/pipeline/pipeline.h"
 

@@ -1,11 +1,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/control/qos.h"
+#include "dpdk_app/control/spdk/qos.h"
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 #define MAX_RATE (INT64_C(1) << 40)
 

@@ -3,7 +3,7 @@
 
 #include "dpdk_app/backend/workers.h"
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/core/mechanisms.h"
+#include "dpdk_app/runtime/mechanisms.h"
 #include "dpdk_app/sched/device_depth.h"
 
 static json_t *set_tuning(json_t *params, struct failure *why)

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/backend/file.h"
+#include "dpdk_app/backend/file/file.h"
 #include "dpdk_app/control/identifiers.h"
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/nvme/controller.h"

@@ -1,6 +1,6 @@
 #include "dpdk_app/control/tables.h"
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 static unsigned version;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dpdk_app/pipeline/pdu_stage.h"
-#include "dpdk_app/sched/tenant.h"
+#include "dpdk_app/io/tenant.h"
 
 /* Returns once every core has the change. False if the table is full, or had no such entry. */
 bool tables_change(struct table_change change);

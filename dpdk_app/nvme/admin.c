@@ -1,5 +1,5 @@
 /* Admin commands: which there are, and the small ones. */
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/nvme/commands.h"
 
 enum { ABORT_NOT_PERFORMED = 1 };

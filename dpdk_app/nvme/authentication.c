@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/auth/challenger.h"
-#include "dpdk_app/auth/handshakes.h"
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/nvme/auth/challenger.h"
+#include "dpdk_app/nvme/auth/handshakes.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/log.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/refusals.h"
 

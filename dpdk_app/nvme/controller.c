@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/log.h"
-#include "dpdk_app/local/grant.h"
-#include "dpdk_app/nvme/room.h"
+#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/nvme/connection_quota.h"
 
 enum {
     EVENT_TYPE_NOTICE = 2,

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/psk.h"
-#include "dpdk_app/nvme/request.h"
+#include "dpdk_app/io/request.h"
 #include "dpdk_app/nvme/subsystem.h"
 
 enum {

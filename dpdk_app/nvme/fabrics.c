@@ -1,13 +1,13 @@
 /* Fabrics commands: Connect, and the properties that enable, reset and shut down a controller. */
 #include <string.h>
 
-#include "dpdk_app/core/log.h"
-#include "dpdk_app/local/grant.h"
+#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/nvme/authentication.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/nvme/refusals.h"
-#include "dpdk_app/nvme/standby.h"
+#include "dpdk_app/nvme/readiness.h"
 
 enum {
     PARAMETER_IN_DATA = 1 << 16,

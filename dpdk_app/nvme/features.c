@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "dpdk_app/nvme/commands.h"
-#include "dpdk_app/nvme/room.h"
+#include "dpdk_app/nvme/connection_quota.h"
 
 enum {
     SELECT_CURRENT = 0,

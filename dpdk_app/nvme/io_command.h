@@ -1,7 +1,7 @@
 /* The NVM command set. A command is one operation over a series of extents. */
 #pragma once
 
-#include "dpdk_app/nvme/request.h"
+#include "dpdk_app/io/request.h"
 
 uint16_t io_command_parse(struct request *request);
 bool io_command_supported(uint8_t opcode);

@@ -1,6 +1,6 @@
 /* Get Log Page. Each page writes its parts at their offsets; the view keeps what was asked for. */
 #include "common/nvme_pages.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/io_command.h"
 #include "dpdk_app/nvme/text_field.h"

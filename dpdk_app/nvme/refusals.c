@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dpdk_app/local/grant.h"
-#include "dpdk_app/nvme/standby.h"
+#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/nvme/readiness.h"
 
 struct refusals refusals;
 

@@ -4,9 +4,9 @@
 #include <netinet/in.h>
 
 #include "common/nvme.h"
-#include "dpdk_app/auth/keyring.h"
+#include "dpdk_app/nvme/auth/keyring.h"
 #include "dpdk_app/backend/volume.h"
-#include "dpdk_app/sched/tenant.h"
+#include "dpdk_app/io/tenant.h"
 
 enum { MAX_PORTS = 64, SERIAL_BYTES = 20, MODEL_BYTES = 40 };
 

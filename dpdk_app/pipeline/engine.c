@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <rte_ring.h>
 
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/runtime/log.h"
 #include "dpdk_app/pipeline/outside_stage.h"
 
 #define HEARTBEAT_INTERVAL_NS (50 * NS_PER_MS)

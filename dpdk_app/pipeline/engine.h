@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/failure.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/pipeline/pdu_frame.h"
 
 /* The stage leaves what follows a PDU's header alone, so that part comes back as it went. */

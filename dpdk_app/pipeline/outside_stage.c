@@ -2,7 +2,7 @@
 
 #include <rte_random.h>
 
-#include "dpdk_app/core/memory.h"
+#include "common/memory.h"
 #include "dpdk_app/pipeline/engine.h"
 
 #define PROBE_INTERVAL_NS (10 * NS_PER_MS)

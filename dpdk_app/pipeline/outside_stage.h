@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/pipeline/pdu_stage.h"
 
 struct outside_stage;

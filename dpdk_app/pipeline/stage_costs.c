@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
-#include "dpdk_app/core/eal.h"
+#include "ports/eal.h"
 #include "dpdk_app/pipeline/pdu_frame.h"
 #include "dpdk_app/pipeline/pipeline.h"
 

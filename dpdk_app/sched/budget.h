@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "dpdk_app/core/limits.h"
+#include "dpdk_app/runtime/limits.h"
 
 /* What a command that moves no data takes from a cap on bytes, whatever range it names. */
 enum { DATALESS_COMMAND_BYTES = 4 * KIB };

@@ -1,8 +1,8 @@
 /* How much a device is given: more while commands are served promptly, and less when they queue. */
 #include "dpdk_app/sched/device_depth.h"
 
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/mechanisms.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/mechanisms.h"
 
 enum { FIRST_DEPTH_BYTES = 512 * KIB, MIN_DEPTH_BYTES = DEVICE_COMMAND_COST_BYTES };
 /* A command is slow past this many quarters of its service time, or this many deviations over. */

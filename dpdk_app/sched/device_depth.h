@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "dpdk_app/sched/dispatch.h"
+#include "dpdk_app/io/dispatch.h"
 
 bool device_admits(const struct device *device, const struct lane_queue *queue);
 /* For a queue that it does not admit: it is woken when its turn has come. */

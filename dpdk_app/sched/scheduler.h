@@ -9,7 +9,7 @@
 
 #include "common/extension.h"
 #include "common/list.h"
-#include "dpdk_app/core/limits.h"
+#include "dpdk_app/runtime/limits.h"
 #include "dpdk_app/sched/turn_meter.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "dpdk_app/backend/latency_histogram.h"
+#include "dpdk_app/runtime/latency_histogram.h"
 
 /* Of one tenant in one lane of one core, which alone writes them. */
 struct lane_times {

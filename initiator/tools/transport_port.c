@@ -11,8 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "dpdk_app/core/eal.h"
-#include "dpdk_app/tcp/endpoint.h"
+#include "ports/eal.h"
+#include "ports/tcp/endpoint.h"
 #include "initiator/lib/transport.h"
 #include "initiator/tools/tool.h"
 

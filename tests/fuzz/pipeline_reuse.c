@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "dpdk_app/core/limits.h"
+#include "dpdk_app/runtime/limits.h"
 #include "dpdk_app/pipeline/runtime.h"
 #include "tests/fuzz/script.h"
 

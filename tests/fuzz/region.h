@@ -1,7 +1,7 @@
 /* A local client's end of a region. */
 #pragma once
 
-#include "dpdk_app/local/grant.h"
+#include "dpdk_app/transport/shm/grant.h"
 
 enum { REGION_BYTES = 256 * KIB };
 

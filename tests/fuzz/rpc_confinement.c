@@ -6,12 +6,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dpdk_app/auth/challenger.h"
+#include "dpdk_app/nvme/auth/challenger.h"
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/core/core.h"
-#include "dpdk_app/core/mechanisms.h"
-#include "dpdk_app/local/policy.h"
-#include "dpdk_app/net/listener.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/mechanisms.h"
+#include "dpdk_app/transport/shm/policy.h"
+#include "dpdk_app/transport/tcp/listener.h"
 #include "tests/fuzz/stage.h"
 
 enum { MAX_CALLS = 200, MAX_VOLUME_BYTES = 1 * MIB };

@@ -6,8 +6,8 @@
 #include <sys/epoll.h>
 
 #include "dpdk_app/control/retirement.h"
-#include "dpdk_app/core/eal.h"
-#include "dpdk_app/local/grant.h"
+#include "ports/eal.h"
+#include "dpdk_app/transport/shm/grant.h"
 
 enum { SHAPE_DEVICE = 1, SHAPE_LARGE_BLOCKS = 2, SHAPE_TWO_CORES = 4, SHAPE_ENGINE = 8 };
 enum { SHAPE_DISK_ERRORS = 16, MAX_RUN_STEPS = 200, MAX_SETTLE_STEPS = 20000, MAX_EVENTS = 16 };

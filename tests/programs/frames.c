@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/eal.h"
+#include "ports/eal.h"
 #include "dpdk_app/pipeline/pipeline.h"
 
 enum { HEADROOM_BYTES = 128 };

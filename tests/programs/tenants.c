@@ -11,9 +11,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "dpdk_app/core/eal.h"
-#include "dpdk_app/core/target.h"
-#include "dpdk_app/local/grant.h"
+#include "ports/eal.h"
+#include "dpdk_app/app/target.h"
+#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/pipeline/pdu_stage.h"
 #include "initiator/tools/histogram.h"
 #include "initiator/tools/pattern.h"

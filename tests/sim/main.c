@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/eal.h"
+#include "ports/eal.h"
 #include "tests/sim/caps.h"
 #include "tests/sim/host.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/core/memory.h"
+#include "common/memory.h"
 #include "initiator/tools/pattern.h"
 #include "tests/sim/world.h"
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "dpdk_app/core/target.h"
+#include "dpdk_app/app/target.h"
 #include "initiator/tools/pattern.h"
 
 struct world world;

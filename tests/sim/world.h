@@ -7,7 +7,7 @@
 
 #include <stdnoreturn.h>
 
-#include "dpdk_app/net/connection.h"
+#include "dpdk_app/transport/tcp/connection.h"
 #include "tests/sim/sabotage.h"
 
 #define SIM_NQN "nqn.2026-12.io.laneway:sim"

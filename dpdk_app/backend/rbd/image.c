@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "dpdk_app/backend/plugin.h"
-#include "dpdk_app/core/eal.h"
-#include "dpdk_app/core/log.h"
-#include "dpdk_app/net/connection.h"
+#include "ports/eal.h"
+#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/tcp/connection.h"
 
 #define LOCK_CHECK_INTERVAL_NS NS_PER_SECOND
 /* Opening and closing hold up the control core, and with it any host's keep-alives. */

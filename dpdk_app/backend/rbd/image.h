@@ -4,7 +4,7 @@
 #include <semaphore.h>
 
 #include "dpdk_app/backend/rbd/session.h"
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 typedef _Atomic(struct backend_io *) io_stack; /* linked by `next_returned` */
 

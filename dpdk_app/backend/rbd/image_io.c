@@ -5,7 +5,7 @@
 #include <errno.h>
 
 #include "dpdk_app/backend/rbd/image.h"
-#include "dpdk_app/nvme/standby.h"
+#include "dpdk_app/nvme/readiness.h"
 
 #define EBLOCKLISTED ESHUTDOWN
 

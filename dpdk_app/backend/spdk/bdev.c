@@ -7,7 +7,7 @@
 #include "dpdk_app/backend/spdk/framework.h"
 #include "dpdk_app/backend/spdk/messages.h"
 #include "dpdk_app/backend/spdk/runners.h"
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/runtime/log.h"
 
 struct opening {
     struct bdev_state *state;

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "dpdk_app/core/log.h"
+#include "dpdk_app/runtime/log.h"
 
 enum { MAX_LINES = 16, LINE_BYTES = 256, ERRORS_BYTES = 512 };
 

@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "dpdk_app/backend/spdk/messages.h"
-#include "dpdk_app/core/eal.h"
+#include "ports/eal.h"
 
 /* Nothing announces a message or a completion to the steward, so it looks this often. */
 #define BUSY_NAP_NS (50 * NS_PER_US)

@@ -6,7 +6,7 @@
 
 #include <spdk/thread.h>
 
-#include "dpdk_app/core/core.h"
+#include "dpdk_app/runtime/core.h"
 
 struct runner {
     alignas(CACHE_LINE_BYTES) struct poller poller;

@@ -1,0 +1,170 @@
+/* The keyring, the keys that hosts must show, and what they may negotiate. */
+#include <errno.h>
+#include <string.h>
+
+#include "dpdk_app/nvme/auth/challenger.h"
+#include "dpdk_app/control/removal.h"
+#include "dpdk_app/control/rpc.h"
+
+static json_t *add_key(json_t *params, struct failure *why)
+{
+    const char *name, *path;
+    return rpc_unpack(params, why, "{ss ss}", "name", &name, "path", &path) &&
+                   keyring_add(name, path, why)
+               ? json_true()
+               : NULL;
+}
+
+static unsigned count_uses(const struct named_key *key)
+{
+    unsigned count = 0;
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
+            count += (host->keys.dhchap == key) + (host->keys.controller == key) +
+                     (host->keys.psk == key);
+    }
+    return count;
+}
+
+static json_t *remove_key(json_t *params, struct failure *why)
+{
+    const char *name;
+    struct named_key *key;
+    if (!rpc_unpack(params, why, "{ss}", "name", &name) || !(key = keyring_find(name, why)))
+        return NULL;
+    if (count_uses(key))
+        return RPC_ERROR(why, -EBUSY, "a host has key \"%s\"; remove it, or give it another", name);
+    keyring_remove(key);
+    return json_true();
+}
+
+static json_t *get_keys(json_t *params, struct failure *why)
+{
+    if (!rpc_unpack(params, why, "{}"))
+        return NULL;
+    json_t *list = json_array();
+    LIST_EACH (key, &keyring, struct named_key, link)
+        json_array_append_new(list, json_pack("{ss ss sb sb si ss}", "name", key->name, "module",
+                                              "keyring_file", "removed", false, "probed", false,
+                                              "refcnt", 1 + count_uses(key), "path", key->path));
+    return list;
+}
+
+/* Leaves `key` alone if the parameter is not there. */
+static bool take_key(const json_t *params, const char *parameter, enum key_kind kind,
+                     const struct named_key **key, struct failure *why)
+{
+    const json_t *name = json_object_get(params, parameter);
+    if (json_is_null(name))
+        *key = NULL;
+    if (!name || json_is_null(name))
+        return true;
+    if (!json_is_string(name))
+        return FAIL(why, RPC_INVALID_PARAMS, "%s must be a key's name", parameter);
+    return (*key = keyring_find(json_string_value(name), why)) &&
+           key_check_kind(&(*key)->key, kind, parameter, why);
+}
+
+bool rpc_take_keys(const json_t *params, struct host_keys *keys, struct failure *why)
+{
+    return take_key(params, "dhchap_key", KEY_DHCHAP, &keys->dhchap, why) &&
+           take_key(params, "dhchap_ctrlr_key", KEY_DHCHAP, &keys->controller, why) &&
+           take_key(params, "psk", KEY_PSK, &keys->psk, why) &&
+           (keys->dhchap || !keys->controller ||
+            FAIL(why, RPC_INVALID_PARAMS, "dhchap_ctrlr_key needs dhchap_key"));
+}
+
+static const char *name_of(const struct named_key *key)
+{
+    return key ? key->name : NULL;
+}
+
+json_t *rpc_with_keys(json_t *description, const struct host_keys *keys)
+{
+    json_object_update_new(description,
+                           json_pack("{ss* ss* ss*}", "dhchap_key", name_of(keys->dhchap),
+                                     "dhchap_ctrlr_key", name_of(keys->controller), "psk",
+                                     name_of(keys->psk)));
+    return description;
+}
+
+/* As in SPDK, a DH-HMAC-CHAP key that is left out goes. SPDK has no `psk` here, so that stays. */
+static json_t *set_keys(json_t *params, struct failure *why)
+{
+    const char *nqn, *host_nqn;
+    json_t *taken_below;
+    struct subsystem *subsystem;
+    if (!rpc_unpack(params, why, "{ss ss s?o s?o s?o}", "nqn", &nqn, "host", &host_nqn,
+                    "dhchap_key", &taken_below, "dhchap_ctrlr_key", &taken_below, "psk",
+                    &taken_below) ||
+        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        return NULL;
+    struct allowed_host *host = rpc_find_host(subsystem, host_nqn, why);
+    struct host_keys keys = {.psk = host ? host->keys.psk : NULL};
+    if (!host || !rpc_take_keys(params, &keys, why))
+        return NULL;
+    subsystem_set_keys(host, keys);
+    remove_unproven(subsystem);
+    return json_true();
+}
+
+static const char *name_of_hash(unsigned hash)
+{
+    return hash_name(hash);
+}
+
+static json_t *list_names(unsigned bitmap, const char *(*name)(unsigned))
+{
+    json_t *list = json_array();
+    for (; bitmap; bitmap &= bitmap - 1)
+        json_array_append_new(list, json_string(name(__builtin_ctz(bitmap))));
+    return list;
+}
+
+/* Narrows a bitmap to those that the list names, if there is a list. */
+static bool choose(const json_t *list, unsigned *bitmap, const char *(*name)(unsigned))
+{
+    unsigned chosen = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *text = json_string_value(json_array_get(list, i)) ?: "";
+        unsigned rest = *bitmap;
+        while (rest && strcasecmp(text, name(__builtin_ctz(rest))) != 0)
+            rest &= rest - 1;
+        if (!rest)
+            return false;
+        chosen |= 1U << __builtin_ctz(rest);
+    }
+    *bitmap = list ? chosen : *bitmap;
+    return *bitmap != 0;
+}
+
+static json_t *set_config(json_t *params, struct failure *why)
+{
+    json_t *hashes = NULL, *groups = NULL;
+    struct dhchap_choices choices = DHCHAP_ALL_CHOICES;
+    if (!rpc_unpack(params, why, "{s?o s?o}", "dhchap_digests", &hashes, "dhchap_dhgroups",
+                    &groups))
+        return NULL;
+    if (!choose(hashes, &choices.hashes, name_of_hash))
+        return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                         "dhchap_digests must list some of sha256, sha384 and sha512");
+    if (!choose(groups, &choices.groups, dhchap_group_name))
+        return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                         "dhchap_dhgroups must list some of null, and ffdhe2048 to ffdhe8192");
+    dhchap_allowed = choices;
+    return json_true();
+}
+
+json_t *rpc_describe_dhchap_choices(void)
+{
+    if (memcmp(&dhchap_allowed, &DHCHAP_ALL_CHOICES, sizeof(dhchap_allowed)) == 0)
+        return NULL;
+    return json_pack("{so so}", "dhchap_digests", list_names(dhchap_allowed.hashes, name_of_hash),
+                     "dhchap_dhgroups", list_names(dhchap_allowed.groups, dhchap_group_name));
+}
+
+const struct rpc_method rpc_key_methods[] = {
+    {"keyring_file_add_key", add_key}, {"keyring_file_remove_key", remove_key},
+    {"keyring_get_keys", get_keys},    {"nvmf_subsystem_set_keys", set_keys},
+    {"nvmf_set_config", set_config},   {0},
+};

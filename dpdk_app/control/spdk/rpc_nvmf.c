@@ -1,0 +1,191 @@
+/* Subsystems and their namespaces, under SPDK's method names. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dpdk_app/control/identifiers.h"
+#include "dpdk_app/control/spdk/qos.h"
+#include "dpdk_app/control/removal.h"
+
+struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct failure *why)
+{
+    struct subsystem *subsystem = subsystem_by_nqn(nqn);
+    if (subsystem && (discovery_too || subsystem != discovery_subsystem))
+        return subsystem;
+    failure_set(why, RPC_INVALID_PARAMS, "there is no NVM subsystem %s", nqn);
+    return NULL;
+}
+
+static json_t *create_subsystem(json_t *params, struct failure *why)
+{
+    const char *nqn, *serial = "00000000000000000000", *model = "laneway";
+    json_int_t max_nsid = 0, min_cntlid = 1, max_cntlid = NVME_CNTLID_MAX;
+    int allow_any = false;
+    if (!rpc_unpack(params, why, "{ss s?s s?s s?b s?I s?I s?I}", "nqn", &nqn, "serial_number",
+                    &serial, "model_number", &model, "allow_any_host", &allow_any, "max_namespaces",
+                    &max_nsid, "min_cntlid", &min_cntlid, "max_cntlid", &max_cntlid) ||
+        !subsystem_check_new(nqn, serial, model, why))
+        return NULL;
+    if (max_nsid < 0 || min_cntlid < 1 || min_cntlid > max_cntlid || max_cntlid > NVME_CNTLID_MAX)
+        return RPC_ERROR(
+            why, RPC_INVALID_PARAMS,
+            "max_namespaces must not be negative, and min_cntlid to max_cntlid lie from 1 to %d",
+            NVME_CNTLID_MAX);
+    struct subsystem *subsystem = subsystem_create(nqn, serial, model, why);
+    if (!subsystem)
+        return NULL;
+    subsystem->max_nsid = MIN(max_nsid ?: MAX_NSID, MAX_NSID);
+    subsystem->min_cntlid = min_cntlid;
+    subsystem->max_cntlid = max_cntlid;
+    if (!allow_any || rpc_admit_guests(subsystem, why))
+        return json_true();
+    remove_subsystem(subsystem);
+    return NULL;
+}
+
+static json_t *delete_subsystem(json_t *params, struct failure *why)
+{
+    const char *nqn;
+    struct subsystem *subsystem;
+    if (!rpc_unpack(params, why, "{ss}", "nqn", &nqn) ||
+        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        return NULL;
+    remove_subsystem(subsystem);
+    return json_true();
+}
+
+static bool parse_eui64(const char *text, uint64_t *value, struct failure *why)
+{
+    enum { DIGIT_COUNT = 16 };
+    if (text &&
+        (strlen(text) != DIGIT_COUNT || strspn(text, "0123456789abcdefABCDEF") != DIGIT_COUNT))
+        return FAIL(why, RPC_INVALID_PARAMS, "eui64 must be 16 hexadecimal digits");
+    *value = text ? strtoull(text, NULL, 16) : 0;
+    return true;
+}
+
+static json_t *add_namespace(json_t *params, struct failure *why)
+{
+    const char *nqn, *volume_name, *uuid = NULL, *nguid = NULL, *eui64 = NULL;
+    json_int_t nsid = 0;
+    struct subsystem *subsystem;
+    if (!rpc_unpack(params, why, "{ss s{ss s?I s?s s?s s?s}}", "nqn", &nqn, "namespace",
+                    "bdev_name", &volume_name, "nsid", &nsid, "uuid", &uuid, "nguid", &nguid,
+                    "eui64", &eui64) ||
+        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        return NULL;
+    if (nsid < 0 || nsid > MAX_NSID)
+        return RPC_ERROR(why, RPC_INVALID_PARAMS, "nsid must be from 1 to %d", MAX_NSID);
+    struct namespace_entry wanted = {.nsid = nsid, .volume = rpc_find_volume(volume_name, why)};
+    if (!wanted.volume)
+        return NULL;
+    uuid_copy(wanted.uuid, wanted.volume->uuid);
+    if (!identifier_parse("uuid", uuid, wanted.uuid, why))
+        return NULL;
+    uuid_copy(wanted.nguid, wanted.uuid);
+    if (!identifier_parse("nguid", nguid, wanted.nguid, why) ||
+        !parse_eui64(eui64, &wanted.eui64, why) ||
+        !(wanted.volume->claimed || qos_allows(subsystem, NULL, wanted.volume, why)))
+        return NULL;
+    const struct namespace_entry *entry = subsystem_add_namespace(subsystem, wanted, why);
+    return entry ? json_integer(entry->nsid) : NULL;
+}
+
+static json_t *drop_namespace(json_t *params, struct failure *why)
+{
+    const char *nqn;
+    json_int_t nsid;
+    struct subsystem *subsystem;
+    if (!rpc_unpack(params, why, "{ss sI}", "nqn", &nqn, "nsid", &nsid) ||
+        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        return NULL;
+    struct namespace_entry *entry =
+        nsid == (uint32_t)nsid ? subsystem_namespace(subsystem, nsid) : NULL;
+    if (!entry)
+        return RPC_ERROR(why, RPC_INVALID_PARAMS, "%s has no namespace %lld", nqn, nsid);
+    remove_namespace(subsystem, entry);
+    return json_true();
+}
+
+json_t *rpc_describe_listener(const struct port *port)
+{
+    return json_pack("{ss ss ss so}", "trtype", "TCP", "adrfam",
+                     port->family == AF_INET ? "IPv4" : "IPv6", "traddr", port->address, "trsvcid",
+                     json_sprintf("%u", port->number));
+}
+
+json_t *rpc_describe_namespace(const struct namespace_entry *entry)
+{
+    return json_pack(
+        "{si ss so so so*}", "nsid", entry->nsid, "bdev_name", entry->volume->name, "nguid",
+        nguid_to_json(entry->nguid), "uuid", uuid_to_json(entry->uuid), "eui64",
+        entry->eui64 ? json_sprintf("%016llX", (unsigned long long)entry->eui64) : NULL);
+}
+
+json_t *rpc_describe_subsystem_settings(const struct subsystem *subsystem)
+{
+    return json_pack("{ss sb ss ss si si si}", "nqn", subsystem->nqn, "allow_any_host",
+                     subsystem->guest != NULL, "serial_number", subsystem->serial, "model_number",
+                     subsystem->model, "max_namespaces", subsystem->max_nsid, "min_cntlid",
+                     subsystem->min_cntlid, "max_cntlid", subsystem->max_cntlid);
+}
+
+static json_t *describe_subsystem(const struct subsystem *subsystem)
+{
+    json_t *listeners = json_array(), *hosts = json_array();
+    for (unsigned i = 0; i < MAX_PORTS; i++) {
+        json_t *listener = subsystem->ports[i] ? rpc_describe_listener(subsystem->ports[i]) : NULL;
+        if (subsystem->tls_only[i])
+            json_object_set_new(listener, "secure_channel", json_true());
+        json_array_append_new(listeners, listener);
+    }
+    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
+        json_array_append_new(hosts, rpc_with_keys(json_pack("{ss ss}", "nqn", host->nqn, "tenant",
+                                                             host->tenant->name),
+                                                   &host->keys));
+    bool discovery = subsystem == discovery_subsystem;
+    json_t *description = json_pack("{ss ss so sb so}", "nqn", subsystem->nqn, "subtype",
+                                    discovery ? "Discovery" : "NVMe", "listen_addresses", listeners,
+                                    "allow_any_host", true, "hosts", hosts);
+    if (discovery)
+        return description;
+
+    json_t *namespaces = json_array(), *local_tenants = json_array();
+    EACH_NAMESPACE (entry, subsystem) {
+        json_t *namespace = rpc_describe_namespace(entry);
+        json_object_set_new(namespace, "name", json_string(entry->volume->name));
+        json_array_append_new(namespaces, namespace);
+    }
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        if (subsystem->local_tenants[number])
+            json_array_append_new(local_tenants, json_string(tenant_by_number(number)->name));
+    }
+    json_object_update_new(description, rpc_describe_subsystem_settings(subsystem));
+    json_object_update_new(description,
+                           json_pack("{sb si si so so}", "passthrough", false, "dmrsl",
+                                     DISCARD_RANGE_BLOCKS, "wzsl", WRITE_ZEROES_PAGES_LOG2,
+                                     "namespaces", namespaces, "local_tenants", local_tenants));
+    return description;
+}
+
+static json_t *get_subsystems(json_t *params, struct failure *why)
+{
+    const char *nqn = NULL;
+    if (!rpc_unpack(params, why, "{s?s}", "nqn", &nqn))
+        return NULL;
+    const struct subsystem *only = nqn ? rpc_find_subsystem(nqn, true, why) : NULL;
+    if (nqn && !only)
+        return NULL;
+    json_t *list = json_array();
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        if (!only || subsystem == only)
+            json_array_append_new(list, describe_subsystem(subsystem));
+    }
+    return list;
+}
+
+const struct rpc_method rpc_nvmf_methods[] = {
+    {"nvmf_create_subsystem", create_subsystem},  {"nvmf_delete_subsystem", delete_subsystem},
+    {"nvmf_get_subsystems", get_subsystems},      {"nvmf_subsystem_add_ns", add_namespace},
+    {"nvmf_subsystem_remove_ns", drop_namespace}, {0},
+};

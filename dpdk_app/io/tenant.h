@@ -1,0 +1,55 @@
+/* Tenants. The control core creates them; data cores change only their own part, and atomics. */
+#pragma once
+
+#include "common/extension.h"
+#include "common/failure.h"
+#include "dpdk_app/runtime/counters.h"
+#include "dpdk_app/sched/budget.h"
+#include "dpdk_app/io/buffer_pool.h"
+#include "dpdk_app/sched/scheduler.h"
+
+struct tenant_on_core {
+    struct io_counters counters;
+    struct lane_times times[LANE_COUNT];
+    struct buffer_pool pools[LANE_COUNT]; /* mapped while it has queues there */
+    unsigned queue_count;
+};
+
+struct tenant {
+    char *name;
+    uint8_t number;
+    enum lane lane;
+    unsigned max_io_queues; /* per controller */
+    bool mediated_only;     /* it has a policy */
+    bool implied;           /* it was made for a host or for guests, and nobody has set it */
+    bool removed;           /* it only keeps its number from others, until its hosts have gone */
+    bool capped_by_volume;  /* see control/qos.h */
+    bool backlog_warned;    /* since its caps were set */
+    unsigned controller_count, connection_count;
+    struct caps own_caps; /* while it is */
+    struct standing standing;
+    struct budget budget;
+    struct tenant_on_core on_core[MAX_CORES];
+};
+
+/* The tenant of hosts that are admitted without being listed. */
+#define GUEST_TENANT "guest"
+
+extern const char *const lane_names[LANE_COUNT];
+
+struct tenant *tenant_create(const char *name, struct failure *why);
+struct tenant *tenant_by_name(const char *name);
+struct tenant *tenant_by_number(unsigned number);
+void tenant_destroy(struct tenant *tenant);
+void tenants_destroy(void);
+
+/* Hosts give up on a command after 30 s, so a cap must not let that much wait. */
+enum { MAX_BACKLOG_S = 25 };
+/* The I/O queues that a new controller may have. */
+unsigned tenant_queue_limit(const struct tenant *tenant);
+/* Warns, once for each cap, if all its controllers together can queue more than that. */
+void tenant_check_backlog(struct tenant *tenant);
+
+/* Counts a queue on or off a core, mapping or releasing the pools there. */
+bool tenant_add_queue(struct tenant *tenant, unsigned core_index);
+void tenant_remove_queue(struct tenant *tenant, unsigned core_index);

@@ -1,0 +1,271 @@
+#include "dpdk_app/runtime/core.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <rte_ring.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "dpdk_app/backend/workers.h"
+#include "dpdk_app/runtime/mechanisms.h"
+#include "common/memory.h"
+#include "dpdk_app/transport/shm/client.h"
+#include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/pipeline/pipeline.h"
+
+/* Each connection or local client has at most one message under way, and so has RPC: posting cannot
+ * fail. */
+#define INBOX_SLOTS (2 * MAX_CONNECTIONS)
+#define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
+#define MIN_SPIN_NS (500 * NS_PER_US)
+#define MAX_SPIN_NS (20 * NS_PER_MS)
+enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, SHORT_SLEEP_MS = 1, CONTROL_SLEEP_MS = 100 };
+
+struct core *cores[MAX_CORES];
+unsigned core_count;
+atomic_uint mechanisms_off;
+
+static void clear_wake(struct watcher *watcher, uint32_t epoll_events)
+{
+    (void)epoll_events;
+    eventfd_t count;
+    (void)eventfd_read(CONTAINER_OF(watcher, struct core, wake_watcher)->wake_fd, &count);
+}
+
+bool core_add(int cpu, struct failure *why)
+{
+    struct core *core = memory_reserve(sizeof(*core));
+    if (!core)
+        return FAIL(why, -ENOMEM, "no memory for a core");
+    core->index = core_count;
+    core->cpu = cpu;
+    cores[core_count++] = core;
+    list_init(&core->connections);
+    list_init(&core->local_clients);
+    list_init(&core->leaving);
+    list_init(&core->holding);
+    list_init(&core->paced);
+    core->spin_ns = MAX_SPIN_NS;
+    list_init(&core->pollers);
+    scheduler_init(&core->scheduler);
+
+    char name[RTE_RING_NAMESIZE];
+    (void)snprintf(name, sizeof(name), "inbox%u", core->index);
+    core->inbox = rte_ring_create(name, INBOX_SLOTS, SOCKET_ID_ANY, RING_F_SC_DEQ);
+    core->pipeline = p4_pipeline_create();
+    core->scratch = memory_reserve(SLICE_MAX_BYTES);
+    core->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    core->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    core->wake_watcher.ready = clear_wake;
+    dispatcher_init(&core->dispatcher, core);
+    if (!core->inbox || !core->pipeline || !core->scratch ||
+        !core_watch(core, core->wake_fd, EPOLLIN, &core->wake_watcher))
+        return FAIL(why, -ENOMEM, "cannot set up core %u: %s", core->index, strerror(errno));
+    return true;
+}
+
+void cores_destroy(void)
+{
+    while (core_count) {
+        struct core *core = cores[--core_count];
+        dispatcher_destroy(&core->dispatcher);
+        close(core->wake_fd);
+        close(core->epoll_fd);
+        memory_release(core->scratch, SLICE_MAX_BYTES);
+        p4_pipeline_destroy(core->pipeline);
+        p4_pipeline_destroy(core->port_pipeline);
+        rte_ring_free(core->inbox);
+        memory_release(core, sizeof(*core));
+    }
+}
+
+bool core_watch(struct core *core, int fd, uint32_t epoll_events, struct watcher *watcher)
+{
+    struct epoll_event event = {.events = epoll_events, .data.ptr = watcher};
+    return epoll_ctl(core->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+void core_unwatch(struct core *core, int fd)
+{
+    (void)epoll_ctl(core->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+}
+
+void core_wake(struct core *core)
+{
+    /* Orders our news before the look at `asleep`; sleep_for has the matching fence. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (core->asleep)
+        (void)eventfd_write(core->wake_fd, 1);
+}
+
+void core_post(struct core *core, struct message *message)
+{
+    RTE_VERIFY(rte_ring_enqueue(core->inbox, message) == 0);
+    core_wake(core);
+}
+
+void core_request_sweep(struct core *core)
+{
+    core->sweep_due = true;
+    core_wake(core);
+}
+
+void core_stop(struct core *core)
+{
+    core->stopping = true;
+    core_wake(core);
+}
+
+struct call {
+    struct message message;
+    void (*function)(struct core *, void *);
+    void *argument;
+    sem_t done;
+};
+
+static void deliver_call(struct message *message, struct core *core)
+{
+    struct call *call = CONTAINER_OF(message, struct call, message);
+    call->function(core, call->argument);
+    sem_post(&call->done);
+}
+
+void core_call(struct core *core, void (*function)(struct core *, void *), void *argument)
+{
+    struct call call = {.message = {deliver_call}, .function = function, .argument = argument};
+    sem_init(&call.done, 0, 0);
+    core_post(core, &call.message);
+    while (sem_wait(&call.done) != 0)
+        continue;
+    sem_destroy(&call.done);
+}
+
+static struct {
+    struct message messages[MAX_CORES];
+    pthread_barrier_t barrier;
+} pause_state;
+
+static void deliver_pause(struct message *message, struct core *core)
+{
+    (void)message;
+    (void)core;
+    pthread_barrier_wait(&pause_state.barrier);
+    pthread_barrier_wait(&pause_state.barrier);
+}
+
+void cores_pause_for(void (*function)(void *), void *argument)
+{
+    pthread_barrier_init(&pause_state.barrier, NULL, core_count);
+    for (unsigned i = 1; i < core_count; i++) {
+        pause_state.messages[i].deliver = deliver_pause;
+        core_post(cores[i], &pause_state.messages[i]);
+    }
+    pthread_barrier_wait(&pause_state.barrier);
+    function(argument);
+    pthread_barrier_wait(&pause_state.barrier);
+    pthread_barrier_destroy(&pause_state.barrier);
+}
+
+bool core_step(struct core *core, uint64_t now_ns)
+{
+    core->dispatcher.last_step_ns = core->now_ns;
+    core->now_ns = core->dispatcher.now_ns = now_ns;
+    bool worked = false;
+    void *message;
+    if (rte_ring_dequeue(core->inbox, &message) == 0) {
+        ((struct message *)message)->deliver(message, core);
+        worked = true;
+    }
+    if (core->sweep_due && atomic_exchange(&core->sweep_due, false)) {
+        connections_sweep(core);
+        local_clients_sweep(core);
+    }
+    worked |= dispatcher_poll(&core->dispatcher);
+    LIST_EACH (poller, &core->pollers, struct poller, link)
+        worked |= poller->poll(poller, core);
+    connections_check_pace(core);
+    connections_check_windows(core);
+    worked |= scheduler_run_turn(&core->scheduler, now_ns);
+    dispatcher_flush(&core->dispatcher);
+    if (core == CONTROL_CORE) {
+        connections_expire(now_ns);
+        grants_attend(now_ns);
+        workers_adapt(now_ns);
+    }
+    connections_depart(core);
+    return worked || scheduler_has_work(&core->scheduler);
+}
+
+static void poll_events(struct core *core, int timeout_ms)
+{
+    struct epoll_event events[EVENTS_PER_POLL];
+    int count = epoll_wait(core->epoll_fd, events, EVENTS_PER_POLL, timeout_ms);
+    for (int i = 0; i < count; i++) {
+        struct watcher *watcher = events[i].data.ptr;
+        watcher->ready(watcher, events[i].events);
+    }
+}
+
+static void sleep_for(struct core *core)
+{
+    int timeout_ms = -1;
+    if (core == CONTROL_CORE)
+        timeout_ms = workers_are_busy() ? WORKER_EPOCH_MS : CONTROL_SLEEP_MS;
+    core->asleep = true;
+    bool needs_polling = dispatcher_doze(&core->dispatcher, true);
+    atomic_thread_fence(memory_order_seq_cst);
+    bool has_work = false;
+    LIST_EACH (poller, &core->pollers, struct poller, link) {
+        enum rest rest = poller->rest ? poller->rest(poller, core) : REST_FREELY;
+        needs_polling |= poller->expecting || rest == REST_BRIEFLY;
+        has_work |= rest == REST_NOT;
+    }
+    if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->paced))
+        timeout_ms = SHORT_SLEEP_MS;
+    if (has_work || !rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
+        timeout_ms = 0;
+    poll_events(core, timeout_ms);
+    dispatcher_doze(&core->dispatcher, false);
+    core->asleep = false;
+}
+
+/* Polling is worth its cost only through the gaps that it can outlast. */
+static void fit_spin(struct core *core, uint64_t gap_ns)
+{
+    if (!mechanism_is_on(MECHANISM_ADAPTIVE_POLLING))
+        core->spin_ns = MAX_SPIN_NS;
+    else if (gap_ns > MAX_SPIN_NS)
+        core->spin_ns = MAX(core->spin_ns / 2, MIN_SPIN_NS);
+    else if (gap_ns > core->spin_ns / 2)
+        core->spin_ns = MIN(4 * gap_ns, MAX_SPIN_NS);
+}
+
+void core_run(struct core *core)
+{
+    uint64_t last_work_ns = 0;
+    for (unsigned probes = 0; !core->stopping;) {
+        uint64_t now_ns = monotonic_ns();
+        bool worked = core_step(core, now_ns);
+        if (worked) {
+            fit_spin(core, now_ns - last_work_ns);
+            last_work_ns = now_ns;
+        }
+        uint64_t idle_ns = now_ns - last_work_ns;
+        if (!worked && (core == CONTROL_CORE || idle_ns > core->spin_ns)) {
+            sleep_for(core);
+            continue;
+        }
+        /* The host that we wait for may need this very CPU. */
+        if (idle_ns > YIELD_AFTER_IDLE_NS)
+            sched_yield();
+        if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && connections_expect_one(core) &&
+            mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL)
+            connections_probe(core);
+        else
+            poll_events(core, 0);
+    }
+}

@@ -1,0 +1,258 @@
+#include "dpdk_app/transport/shm/grant.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "dpdk_app/backend/held_sockets.h"
+#include "common/memory.h"
+#include "dpdk_app/transport/shm/client.h"
+#include "dpdk_app/nvme/readiness.h"
+
+static struct list grants = {&grants, &grants};
+static struct list attended = {&attended, &attended}; /* those that have ended, and VMs' */
+static unsigned grant_count;
+
+static bool check_room(const struct tenant *tenant, uint64_t region_bytes, uint64_t limit_bytes,
+                       struct failure *why)
+{
+    unsigned own_count = 0;
+    uint64_t used_bytes = 0;
+    LIST_EACH (grant, &grants, struct grant, link) {
+        /* One whose client has died but that is not yet freed must not keep its successor out. */
+        if (grant->terms.tenant == tenant &&
+            poll(&(struct pollfd){.fd = grant->socket_fd}, 1, 0) <= 0) {
+            own_count++;
+            used_bytes += grant->region_bytes;
+        }
+    }
+    if (grant_count == MAX_LOCAL_CLIENTS || own_count == MAX_TENANT_LOCAL_CLIENTS)
+        return FAIL(why, -ENOSPC, "a tenant has at most %d local sessions, and a target %d",
+                    MAX_TENANT_LOCAL_CLIENTS, MAX_LOCAL_CLIENTS);
+    if (used_bytes + region_bytes > limit_bytes)
+        return FAIL(why, -EDQUOT,
+                    "tenant \"%s\" has %" PRIu64 " MiB of regions, and %" PRIu64
+                    " more would pass its local_memory",
+                    tenant->name, used_bytes / MIB, region_bytes / MIB);
+    return true;
+}
+
+/* A client that reconnects brings its region, in which its earlier commands may still run. */
+static bool check_vacant(ino_t inode, struct failure *why)
+{
+    LIST_EACH (grant, &grants, struct grant, link) {
+        if (grant->region_inode == inode)
+            return FAIL(why, -EBUSY, "that region's earlier session has not ended");
+    }
+    return true;
+}
+
+static void end(struct grant *grant)
+{
+    grant->ended = true;
+    grant->token_valid = false;
+    list_append(&attended, &grant->attention_link);
+    if (grant->controller)
+        controller_cancel(grant->controller);
+    vm_tell(grant, ECONNRESET);
+}
+
+static void socket_closed(struct watcher *watcher, uint32_t events)
+{
+    (void)events;
+    end(CONTAINER_OF(watcher, struct grant, hang_up));
+}
+
+static bool take_region(struct grant *grant, const int *descriptors, uint64_t limit_bytes,
+                        struct failure *why)
+{
+    /* A region that could shrink would turn our next touch of it into SIGBUS. */
+    int fd = descriptors[GRANT_REGION], seals = fcntl(fd, F_GET_SEALS);
+    struct stat facts;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &facts) != 0 ||
+        facts.st_size < REGION_DATA_OFFSET)
+        return FAIL(why, -EINVAL, "a region is a memfd of 64 KiB or more that cannot shrink");
+    if (!check_vacant(facts.st_ino, why) ||
+        !check_room(grant->terms.tenant, facts.st_size, limit_bytes, why))
+        return false;
+    void *region = mmap(NULL, facts.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (region == MAP_FAILED)
+        return FAIL(why, -errno, "cannot map the region: %s", strerror(errno));
+    (void)madvise(region, facts.st_size, MADV_DONTDUMP);
+    grant->header = memset(region, 0, sizeof(*grant->header));
+    grant->region_inode = facts.st_ino;
+    grant->region_bytes = facts.st_size;
+    grant->doorbell_fd = fcntl(descriptors[GRANT_DOORBELL], F_DUPFD_CLOEXEC, 0);
+    grant->socket_fd = fcntl(descriptors[GRANT_SOCKET], F_DUPFD_CLOEXEC, 0);
+    if (grant->socket_fd >= 0)
+        held_sockets_add(grant->socket_fd);
+    return (grant->doorbell_fd >= 0 &&
+            core_watch(CONTROL_CORE, grant->socket_fd, EPOLLET, &grant->hang_up)) ||
+           FAIL(why, -EMFILE, "the target has too many open files");
+}
+
+static void destroy(struct grant *grant)
+{
+    grant_count -= list_linked(&grant->link);
+    list_remove(&grant->link);
+    list_remove(&grant->attention_link);
+    memory_release(grant->header, grant->region_bytes);
+    if (grant->doorbell_fd >= 0)
+        close(grant->doorbell_fd);
+    /* The client may take this to mean that nothing touches its buffers any more. */
+    if (grant->socket_fd >= 0) {
+        core_unwatch(CONTROL_CORE, grant->socket_fd);
+        held_sockets_remove(grant->socket_fd);
+        close(grant->socket_fd);
+    }
+    free(grant);
+}
+
+static bool check_policy(const struct tenant *tenant, unsigned paths, struct failure *why)
+{
+    return !tenant->mediated_only || paths == 1U << LOCAL_MEDIATED ||
+           FAIL(why, -EPERM, "tenant \"%s\" has a policy, so it may use only the mediated path",
+                tenant->name);
+}
+
+bool grant_open_session(struct grant *grant, enum local_path path, struct failure *why)
+{
+    if (!standby_check(grant->terms.subsystem, why))
+        return false;
+    grant->header->session.path = path;
+    if (path != LOCAL_SHARED)
+        return local_client_start(grant, path, why);
+    if (getrandom(grant->token, sizeof(grant->token), 0) != sizeof(grant->token))
+        return FAIL(why, -errno, "cannot make a token: %s", strerror(errno));
+    memcpy(grant->header->session.token, grant->token, sizeof(grant->token));
+    return grant->token_valid = true;
+}
+
+bool grant_create(struct grant_terms terms, const char *peer, const int *descriptors,
+                  uint64_t limit_bytes, struct failure *why)
+{
+    if (!check_policy(terms.tenant, terms.paths, why))
+        return false;
+    struct grant *grant = malloc(sizeof(*grant));
+    if (!grant)
+        return FAIL(why, -ENOMEM, "no memory for a local client");
+    *grant = (struct grant){terms, .doorbell_fd = -1, .socket_fd = -1, .hang_up = {socket_closed}};
+    (void)snprintf(grant->peer, sizeof(grant->peer), "%s", peer);
+    if (!take_region(grant, descriptors, limit_bytes, why) ||
+        !(terms.for_vm || grant_open_session(grant, __builtin_ctz(terms.paths), why))) {
+        destroy(grant);
+        return false;
+    }
+    list_append(&grants, &grant->link);
+    grant_count++;
+    if (terms.for_vm)
+        list_append(&attended, &grant->attention_link);
+    return true;
+}
+
+/* Takes as long whichever bytes differ. */
+static bool same_token(const uint8_t *first, const uint8_t *second)
+{
+    unsigned difference = 0;
+    for (unsigned i = 0; i < REGION_TOKEN_BYTES; i++)
+        difference |= first[i] ^ second[i];
+    return !difference;
+}
+
+struct grant *grant_by_token(const struct subsystem *subsystem, const uint8_t *token)
+{
+    LIST_EACH (grant, &grants, struct grant, link) {
+        if (grant->token_valid && grant->terms.subsystem == subsystem &&
+            same_token(grant->token, token))
+            return grant;
+    }
+    return NULL;
+}
+
+void grant_occupy(struct grant *grant, struct controller *controller, enum local_path path)
+{
+    grant->token_valid = false;
+    memset(grant->header->session.token, 0, REGION_TOKEN_BYTES);
+    grant->locked = grant->header->session.locked;
+    grant->controller = controller;
+    controller->grant = grant;
+    controller->path = local_path_name(path);
+}
+
+void grant_vacate(struct grant *grant)
+{
+    grant->controller = NULL;
+    if (grant->terms.for_vm)
+        vm_tell(grant, ECONNRESET);
+    else
+        end(grant);
+}
+
+unsigned grants_end(const struct tenant *tenant, unsigned kept_paths)
+{
+    unsigned count = 0;
+    LIST_EACH (grant, &grants, struct grant, link) {
+        if ((!tenant || grant->terms.tenant == tenant) && (grant->terms.paths & ~kept_paths)) {
+            end(grant);
+            count++;
+        }
+    }
+    return count;
+}
+
+unsigned grants_end_matching(struct grant_terms wanted)
+{
+    unsigned count = 0;
+    LIST_EACH (grant, &grants, struct grant, link) {
+        const struct grant_terms *terms = &grant->terms;
+        if ((wanted.subsystem && wanted.subsystem != terms->subsystem) ||
+            (wanted.tenant && wanted.tenant != terms->tenant) ||
+            (wanted.namespace && wanted.namespace != terms->namespace))
+            continue;
+        if (!grant->ended)
+            end(grant);
+        count++;
+    }
+    return count;
+}
+
+unsigned grants_count(void)
+{
+    return grant_count;
+}
+
+/* Freeing waits for this, because a batch of events may still name a grant that has ended. */
+void grants_attend(uint64_t now_ns)
+{
+    LIST_EACH (grant, &attended, struct grant, attention_link) {
+        if (!grant->ended)
+            vm_attend(grant, now_ns);
+        else if (!grant->controller)
+            destroy(grant);
+    }
+}
+
+uint16_t grant_find_data(const struct grant *grant, struct request *request)
+{
+    const struct nvme_sgl sgl = request->command.sgl;
+    if (sgl.length != request->data_bytes)
+        return REFUSE(NVME_SGL_LENGTH_INVALID);
+    /* Direct I/O to a device needs its blocks aligned. */
+    if (sgl.address < REGION_DATA_OFFSET || sgl.address > grant->region_bytes ||
+        sgl.length > grant->region_bytes - sgl.address ||
+        sgl.address & ((1U << request->io.volume->block_shift) - 1))
+        return REFUSE(NVME_SGL_OFFSET_INVALID);
+    request->in_region = true;
+    request->data = (uint8_t *)grant->header + sgl.address;
+    /* A list of ranges is checked and then used, so it is copied first. */
+    if (request->io.operation == IO_DISCARD)
+        request->data = memcpy(request->slot, request->data, request->data_bytes);
+    return NVME_SUCCESS;
+}
