@@ -55,9 +55,9 @@ test: test-tools lint fuzzers
 
 # The benchmark's tests run alone, because SPDK's two ends take every hugepage.
 test-long: long-packages test-tools backends arm64 deb-packages fuzzers
-	$(PYTEST) -m long --ignore tests/test_fuzz.py --ignore tests/test_bench.py
-	$(PYTEST) -m long tests/test_bench.py
-	$(PYTEST) -m long --dist load tests/test_fuzz.py
+	$(PYTEST) -m long --ignore tests/robustness/test_fuzz.py --ignore tests/project/test_bench.py
+	$(PYTEST) -m long tests/project/test_bench.py
+	$(PYTEST) -m long --dist load tests/robustness/test_fuzz.py
 	@$(MAKE) --no-print-directory test-sanitized
 
 # The tests of `make test` again, on a build with ASan and UBSan. ARGS go to pytest.

@@ -10,7 +10,7 @@ import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
-from laneway.namespaces import Namespace
+from laneway.lab.namespaces import Namespace
 from ptf_tests.control import BMV2_JSON, P4INFO
 from ptf_tests.lab.network import cable
 from ptf_tests.lab.switches import ROOT, SWITCHES

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from laneway.namespaces import Namespace
+from laneway.lab.namespaces import Namespace
 from support import sanitizers
 from support.local import local_tenant
 from support.target import TENANTS, Target, volume

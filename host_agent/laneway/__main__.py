@@ -1,3 +1,3 @@
-from laneway.cli import main
+from laneway.cli.main import main
 
 main()

@@ -11,18 +11,18 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from laneway import steps
-from laneway.broker import Broker
-from laneway.config import ConfigError, spdk_calls
-from laneway.config_checks import key_of
-from laneway.difference import Difference
+from laneway.config.checks import key_of
+from laneway.config.loading import ConfigError, spdk_calls
+from laneway.config.schema import Config
+from laneway.daemon import steps
+from laneway.daemon.broker import Broker
+from laneway.daemon.difference import Difference
+from laneway.daemon.metrics import listener as metrics
+from laneway.daemon.orders import Orders
+from laneway.daemon.planner import Planner, policy_of
+from laneway.daemon.steps import Step
 from laneway.errors import LanewayError
-from laneway.metrics import listener as metrics
-from laneway.orders import Orders
-from laneway.planner import Planner, policy_of
 from laneway.rpc import Rpc
-from laneway.schema import Config
-from laneway.steps import Step
 
 
 def set_policies(path: Path, config: Config, rpc: Rpc) -> None:

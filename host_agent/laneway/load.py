@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass
 from enum import IntFlag, auto
 from typing import Any
 
-from laneway import hugepages, paths
+from laneway import paths
+from laneway.config.schema import Port
 from laneway.errors import LanewayError, printable
-from laneway.schema import Port
+from laneway.machine import hugepages
 
 Report = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from pathlib import Path
 
-from laneway.namespaces import returning, run
+from laneway.lab.namespaces import returning, run
 
 
 def prepare(name, address=None, mtu=1500):

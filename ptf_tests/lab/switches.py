@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from laneway.lab import free_port
+from laneway.lab.sandbox import free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 START_TIMEOUT_S = 60

@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import pytest
 
-from laneway.lab import free_port
-from laneway.plugin_backends import is_built
+from laneway.config.plugin_backends import is_built
+from laneway.lab.sandbox import free_port
 
 WATCH_TIMEOUT_S = 8
 NEEDS = [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from laneway.lab import free_port
+from laneway.lab.sandbox import free_port
 from support.target import ROOT
 
 KERNEL = ROOT / "build" / "guest-kernel"

@@ -7,7 +7,8 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
-from laneway import cables, paths
+from laneway import paths
+from laneway.lab import veth
 from support.devices import raw_socket
 from support.target import perf, volume
 
@@ -19,16 +20,14 @@ DRIVERS = "af_xdp", "af_packet"
 
 
 def port(device, **keys):
-    keys = {"name": "lab", "device": device, "addresses": [f"{cables.TARGET}/24"]} | keys
+    keys = {"name": "lab", "device": device, "addresses": [f"{veth.TARGET}/24"]} | keys
     return "\n[[port]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
 
-def serve_on(
-    serve, cable, driver="af_xdp", tables=None, hosts=(cables.TARGET,), cores=None, **keys
-):
-    keys |= {"gateway": cables.ROUTER} if cable.router else {}
+def serve_on(serve, cable, driver="af_xdp", tables=None, hosts=(veth.TARGET,), cores=None, **keys):
+    keys |= {"gateway": veth.ROUTER} if cable.router else {}
     with cable.targets.entered():
-        tables = (tables or volume()) + port(f"{driver}:{cables.INTERFACE}", **keys)
+        tables = (tables or volume()) + port(f"{driver}:{veth.INTERFACE}", **keys)
         return serve(tables, hosts=hosts, cores=cores)
 
 
@@ -49,10 +48,10 @@ class FrameHost:
     MAC, ADDRESS = "02:00:00:00:00:09", "192.0.2.9"
 
     def __init__(self, target, vlan=None):
-        self.raw, self.tcp_port, self.vlan = raw_socket(cables.INTERFACE), target.port, vlan
+        self.raw, self.tcp_port, self.vlan = raw_socket(veth.INTERFACE), target.port, vlan
         self.raw.settimeout(20)
         self.target_mac = "ff:ff:ff:ff:ff:ff"
-        self.send(self.link() / ARP(hwsrc=self.MAC, psrc=self.ADDRESS, pdst=cables.TARGET))
+        self.send(self.link() / ARP(hwsrc=self.MAC, psrc=self.ADDRESS, pdst=veth.TARGET))
         self.target_mac = self.receive(ARP).hwsrc
 
     def link(self):
@@ -61,7 +60,7 @@ class FrameHost:
 
     def segment(self, source=ADDRESS, **fields):
         fields = {"dport": self.tcp_port} | fields
-        return self.link() / IP(src=source, dst=cables.TARGET) / TCP(**fields)
+        return self.link() / IP(src=source, dst=veth.TARGET) / TCP(**fields)
 
     def send(self, frame):
         self.raw.send(bytes(frame))

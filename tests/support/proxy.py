@@ -4,7 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from laneway.lab import LOOPBACK
+from laneway.lab.sandbox import LOOPBACK
 
 
 def forward(source: socket.socket, sink: socket.socket) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from laneway.lab import free_port
+from laneway.lab.sandbox import free_port
 from laneway.rpc import Rpc
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from finsy import P4Schema
 
-from laneway import device_state
+from laneway.daemon.orders import Orders
 from laneway.errors import LanewayError, printable
-from laneway.orders import Orders
 from laneway.p4 import plan, runtime
 from laneway.p4.device import Device, DeviceError
 from laneway.p4.in_target import TargetDevice
 from laneway.p4.plan import Facts, Wiring
 from laneway.p4.reconcile import Reconciler
 from laneway.rpc import Rpc
+from laneway.state import notes
 
 POLL_INTERVAL_S = 0.05
 RECONNECT_INTERVAL_S = 0.5
@@ -122,7 +122,7 @@ class RuntimeKeeper(Keeper):
 
     def report(self, name: str, problems: set[str]) -> None:
         if problems != self.problems:
-            device_state.write(self.config, sorted(problems))
+            notes.write(self.config, sorted(problems))
         super().report(name, problems)
 
     async def check_program(self, device: Device) -> None:

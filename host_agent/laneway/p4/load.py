@@ -1,9 +1,9 @@
 """`laneway p4 load`: puts the program and a configuration's entries on a device, once."""
 
+from laneway.config.schema import Config
 from laneway.p4 import plan, runtime
 from laneway.p4.device import DeviceError
 from laneway.p4.reconcile import Reconciler
-from laneway.schema import Config
 
 
 async def load(config: Config) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Any, NamedTuple
 
+from laneway.config.schema import Config, to_address
 from laneway.p4.device import Action, Key, Prefix, Rates
-from laneway.schema import Config, to_address
 
 TO_HOST, LATENCY, THROUGHPUT, OTHER = 1, 2, 3, 4  # verdicts; the middle two are also the lanes
 GREEN, YELLOW, RED = range(3)

@@ -11,6 +11,7 @@ from finsy.proto import U128, p4r
 from google.protobuf.message import DecodeError
 from google.protobuf.text_format import ParseError
 
+from laneway.config.schema import P4
 from laneway.p4.device import (
     Action,
     Change,
@@ -22,7 +23,6 @@ from laneway.p4.device import (
     Stored,
     built_in_schema,
 )
-from laneway.schema import P4
 
 OUR_MARK = b"laneway"
 ANSWER_TIMEOUT_S = 5

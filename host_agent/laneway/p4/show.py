@@ -6,14 +6,14 @@ from typing import Any
 from finsy import P4Schema
 from rich.console import Console
 
-from laneway import device_state
+from laneway.cli.status import table
+from laneway.config.schema import P4
 from laneway.errors import printable
 from laneway.p4 import runtime
 from laneway.p4.device import Device, DeviceError, Key, Prefix, Stored
 from laneway.p4.in_target import TargetDevice
 from laneway.rpc import Rpc
-from laneway.schema import P4
-from laneway.status import table
+from laneway.state import notes
 from laneway.units import format_size
 
 VERDICTS = {1: "host", 2: "latency", 3: "throughput", 4: "other"}
@@ -86,7 +86,7 @@ async def gather_target(rpc: Rpc) -> list[Report]:
     status = rpc.call("laneway_get_status")
     if len(status["ports"]) > bool(status["engine"]):
         reports.append(await gather(TargetDevice(rpc, "ports")))
-    if state := device_state.read(rpc.run_dir):
+    if state := notes.read(rpc.run_dir):
         try:
             reports.append(await gather_device(P4.model_validate(state["settings"])))
         except DeviceError as error:

@@ -1,6 +1,0 @@
-import sys
-
-from laneway.cli import main
-
-sys.argv.insert(1, "bench")
-main()

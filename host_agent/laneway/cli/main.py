@@ -1,0 +1,388 @@
+"""The `laneway` command."""
+
+import io
+import json
+import os
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from laneway import load, paths
+from laneway.agent import set_policies
+from laneway.cli import hdf5, p4, status, vm
+from laneway.config import loading
+from laneway.config.schema import Port
+from laneway.daemon import reload
+from laneway.daemon.serve import serve as run_server
+from laneway.errors import LanewayError
+from laneway.lab.demo import demo as run_demo
+from laneway.load import Client, Connection, Mechanism, Workload
+from laneway.machine import doctor
+from laneway.rpc import Rpc
+from laneway.units import parse_size
+
+MAX_RUNTIME_S = 10**7
+
+app = typer.Typer(
+    help="An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(hdf5.app, name="hdf5")
+app.add_typer(p4.app, name="p4")
+app.add_typer(vm.app, name="vm")
+
+
+class Pattern(StrEnum):
+    RANDREAD = "randread"
+    RANDWRITE = "randwrite"
+    RANDRW = "randrw"
+    READ = "read"
+    WRITE = "write"
+
+
+class Lane(StrEnum):
+    LATENCY = "latency"
+    THROUGHPUT = "throughput"
+
+
+class DataPath(StrEnum):
+    AUTO = "auto"
+    TCP = "tcp"
+    SHARED = "shared"
+    MEDIATED = "mediated"
+    DIRECT = "direct"
+
+
+class MechanismName(StrEnum):
+    ZERO_COPY = "zero-copy"
+    POLLING = "polling"
+    LOCK_FREE_SLOTS = "lock-free-slots"
+    UNASKED_WRITES = "unasked-writes"
+
+
+def size_of(option: str, text: str, minimum: int = 0) -> int:
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if size < minimum:
+        raise typer.BadParameter("must not be 0", param_hint=option)
+    return size
+
+
+def port_of(
+    device: str, source: str, gateway: str | None, vlan: int | None, mtu: int | None
+) -> Port:
+    keys: dict[str, object] = {"device": device, "addresses": source, "gateway": gateway or []}
+    try:
+        return Port.model_validate(keys | {"name": "perf", "vlan": vlan, "mtu": mtu})
+    except ValidationError as error:
+        raise typer.BadParameter(loading.explain(error.errors()[0])) from None
+
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file, or SPDK's JSON.")]
+HostNqn = Annotated[
+    str | None, typer.Option(help="Default: $LANEWAY_HOSTNQN, then /etc/nvme/hostnqn.")
+]
+LaneOption = Annotated[
+    Lane | None, typer.Option(case_sensitive=False, help="Default: the tenant's.")
+]
+PathOption = Annotated[
+    DataPath | None,
+    typer.Option(case_sensitive=False, help="Default: auto."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
+Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
+HostKey = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The host's DH-HMAC-CHAP key, for TCP.")
+]
+CtrlKey = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The key that the target must prove it has.")
+]
+Psk = Annotated[str | None, typer.Option(metavar="FILE", help="Use TLS, with this key.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"laneway {version('laneway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def common_options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=show_version, is_eager=True, help="Show the release."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def serve(config_file: ConfigFile) -> None:
+    """Run the target and its agent in the foreground, until SIGTERM or Ctrl-C."""
+    run_server(config_file, loading.load(config_file))
+
+
+@app.command()
+def check(config_file: ConfigFile) -> None:
+    """Check a configuration file, and change nothing."""
+    loaded = loading.load(config_file)
+    print(f"{config_file}: ok")
+    for line in loading.summary(loaded):
+        print(f"  {line}")
+
+
+@app.command("reload")
+def reload_target(
+    config_file: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="Finds the target, by its run_dir.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the changes.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Remove even an attached volume.")] = False,
+) -> None:
+    """Have a running target take up the changes to its file: all of them, or none."""
+    with Rpc(loading.load(config_file).run_dir) if config_file else Rpc.find() as rpc:
+        request = reload.Request(
+            path=config_file and config_file.absolute(), dry_run=dry_run, force=force
+        )
+        changes = reload.ask(rpc.run_dir, request)
+    print(
+        "\n".join(f"would {change}" if dry_run else change for change in changes)
+        or "nothing to change"
+    )
+
+
+@app.command()
+def policy(config_file: ConfigFile) -> None:
+    """Give a running target's tenants the policies that its configuration file has now."""
+    loaded = loading.load(config_file)
+    with Rpc(loaded.run_dir) as rpc:
+        set_policies(config_file, loaded, rpc)
+    names = [tenant.name for tenant in loaded.tenant if tenant.policy]
+    print(f"Tenants with a policy: {', '.join(names) or 'none'}")
+
+
+@app.command()
+def perf(
+    url: Annotated[str, typer.Argument(help="nvme+tcp://HOST[:4420]/NAME")],
+    rw: Annotated[Pattern, typer.Option(case_sensitive=False)] = Pattern.RANDREAD,
+    bs: Annotated[str, typer.Option(help="The size of each I/O.")] = "4k",
+    iodepth: Annotated[int, typer.Option(min=1, max=65536, help="I/Os in flight, per job.")] = 1,
+    runtime: Annotated[float, typer.Option(help="Seconds.")] = 5,
+    rate: Annotated[
+        float | None,
+        typer.Option(help="I/Os per second, per job. Latency then counts from when each was due."),
+    ] = None,
+    numjobs: Annotated[
+        int, typer.Option(min=1, max=1024, help="Each has a thread and a controller.")
+    ] = 1,
+    rwmixread: Annotated[
+        int, typer.Option(min=0, max=100, help="Percent of reads in randrw.")
+    ] = 50,
+    offset: Annotated[str, typer.Option(help="Where the range that is used begins.")] = "0",
+    size: Annotated[str | None, typer.Option(help="Its length. Default: to the end.")] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Write a pattern, check reads, and read writes back.")
+    ] = False,
+    as_json: AsJson = False,
+    stock: Annotated[bool, typer.Option("--stock", help="Leave the extension off.")] = False,
+    digests: Digests = False,
+    window: Annotated[
+        int | None, typer.Option(min=1, max=32, help="Commands per completion. Default: adaptive.")
+    ] = None,
+    without: Annotated[
+        list[MechanismName] | None,
+        typer.Option(case_sensitive=False, help="Turn a mechanism off. May be repeated."),
+    ] = None,
+    hostnqn: HostNqn = None,
+    lane: LaneOption = None,
+    path: PathOption = None,
+    force: Force = False,
+    dhchap_key_file: HostKey = None,
+    dhchap_ctrl_key_file: CtrlKey = None,
+    psk_file: Psk = None,
+    port: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="Bypass the kernel, on this DPDK port.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="ADDRESS/PREFIX", help="The port's own address.")
+    ] = None,
+    gateway: Annotated[str | None, typer.Option(help="The port's router.")] = None,
+    vlan: Annotated[int | None, typer.Option(min=1, max=4094, help="The port's VLAN.")] = None,
+    mtu: Annotated[int | None, typer.Option(min=576, max=16000, help="The port's MTU.")] = None,
+) -> None:
+    """Measure a volume, on laneway or any other NVMe/TCP target."""
+    if not 0 < runtime <= MAX_RUNTIME_S:
+        raise typer.BadParameter(
+            f"must be above 0, and at most {MAX_RUNTIME_S}", param_hint="--runtime"
+        )
+    if rate is not None and not 0.001 <= rate <= 10**9:
+        raise typer.BadParameter("must be from 0.001 to 1000000000", param_hint="--rate")
+    own_port = None
+    if port or source or gateway or vlan or mtu:
+        if not (port and source) or path not in (None, DataPath.AUTO, DataPath.TCP):
+            raise LanewayError(
+                "a DPDK port needs both --port and --source, and has only --path tcp"
+            )
+        own_port, path = port_of(port, source, gateway, vlan, mtu), DataPath.TCP
+    off = Mechanism(sum({Mechanism[each.name] for each in without or []}))
+    key_files = dhchap_key_file, dhchap_ctrl_key_file, psk_file
+    connection = Connection(url, hostnqn, lane, path, stock, digests, window, off, *key_files)
+    workloads = [
+        Workload(
+            f"job{job}",
+            random=rw.startswith("rand"),
+            read_percent=rwmixread if rw == Pattern.RANDRW else 100 * rw.endswith("read"),
+            io_bytes=size_of("--bs", bs, minimum=1),
+            depth=iodepth,
+            offset=size_of("--offset", offset),
+            size=0 if size is None else size_of("--size", size, minimum=1),
+            # Jobs that check their writes must not overwrite each other's.
+            part=job if verify else 0,
+            part_count=numjobs if verify else 1,
+            verify=verify,
+            rate=rate,
+        )
+        for job in range(numjobs)
+    ]
+    threads = [[Client(connection, [each])] for each in workloads]
+    report = load.run(threads, runtime, force=force, port=own_port, may_reconnect=True)
+    facts = "path", "fallback_reason", "extension", "reconnects"
+    total = report["total"] | {key: report[key] for key in facts}
+    total |= load.breakdown(report)
+    print(json.dumps(total) if as_json else load.describe(total, verify))
+    if total["errors"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def cp(
+    source: Annotated[str, typer.Argument(help="A file or a URL.")],
+    dest: Annotated[str, typer.Argument(help="A URL or a file.")],
+    size: Annotated[str | None, typer.Option(help="How much. Default: all of the source.")] = None,
+    digests: Digests = False,
+    hostnqn: HostNqn = None,
+    lane: LaneOption = None,
+    path: PathOption = None,
+    force: Force = False,
+    dhchap_key_file: HostKey = None,
+    dhchap_ctrl_key_file: CtrlKey = None,
+    psk_file: Psk = None,
+) -> None:
+    """Copy a file to the start of a volume, or a volume to a file."""
+    from_volume, to_volume = (bool(re.match(r"[\w+.-]+://", each)) for each in (source, dest))
+    if from_volume == to_volume:
+        raise LanewayError(
+            "one of SOURCE and DEST must be a file, and the other an nvme+tcp:// URL"
+        )
+    url, file = (dest, source) if to_volume else (source, dest)
+    connection = Connection(
+        url,
+        hostnqn,
+        lane,
+        path,
+        digests=digests,
+        dhchap_key_file=dhchap_key_file,
+        dhchap_ctrl_key_file=dhchap_ctrl_key_file,
+        psk_file=psk_file,
+    )
+    job = {"connection": connection, "to_volume": to_volume, "force": force}
+    if size is not None:
+        job["size"] = size_of("--size", size)
+    program = paths.program("laneway-copy")
+    os.execv(program, [str(program), load.to_json(job), file])
+
+
+@app.command("status")
+def show_status(as_json: AsJson = False) -> None:
+    """Show this machine's target: its volumes, tenants and hosts."""
+    with Rpc.find() as rpc:
+        gathered = status.gather(rpc)
+    if as_json:
+        print(json.dumps(gathered, indent=2))
+    else:
+        status.show(gathered)
+
+
+@app.command()
+def top(
+    interval: Annotated[float, typer.Option(help="Seconds between updates.")] = 1,
+    count: Annotated[int | None, typer.Option(min=1, help="Print so many, and stop.")] = None,
+) -> None:
+    """Watch this machine's target: who uses it, and who is held up by whom."""
+    from laneway.cli.top import top as run_top
+
+    if not 0.1 <= interval <= 3600:
+        raise typer.BadParameter("must be from 0.1 to 3600", param_hint="--interval")
+    with Rpc.find() as rpc:
+        run_top(rpc, interval, count)
+
+
+@app.command("doctor")
+def examine_machine(
+    config_file: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="Also check what this file needs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check hugepages, drivers, offloads, privileges and tools, and give the remedy for each."""
+    findings = list(doctor.examine(loading.load(config_file) if config_file else None))
+    if as_json:
+        print(json.dumps({"findings": [each._asdict() for each in findings]}, indent=2))
+    else:
+        print("\n".join(map(doctor.describe, findings)))
+    if any(each.state == "problem" for each in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="For each of four runs.")] = 4,
+) -> None:
+    """Show a quiet tenant beside four busy ones, with lanes off and then on."""
+    run_demo(seconds)
+
+
+@app.command()
+def bench(
+    quick: Annotated[bool, typer.Option("--quick", help="Short runs of the main suites.")] = False,
+    only: Annotated[str, typer.Option(help='Rows whose "SUITE: LOAD" matches this pattern.')] = "",
+    rounds: Annotated[int | None, typer.Option(min=1, help="Default: 5; quick, 3.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(min=0.1, max=600, help="For each run. Default: 1; quick, 0.2.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option(help="The folder for bench.json and bench.html.")
+    ] = Path(),
+) -> None:
+    """Measure a target of its own, beside SPDK's if that is on PATH, and beside bare loops."""
+    from laneway.lab.benchmark import report, run
+
+    output.mkdir(parents=True, exist_ok=True)
+    results = run.run(only, quick, rounds or (3 if quick else 5), seconds or (0.2 if quick else 1))
+    (output / "bench.json").write_text(json.dumps(results, indent=1))
+    (output / "bench.html").write_text(report.page(results), encoding="utf-8")
+    report.show(results)
+    print(f"Wrote {output / 'bench.json'} and {output / 'bench.html'}")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
+    try:
+        app(prog_name="laneway")
+    except load.ToolFailedError as error:
+        sys.exit(1 if error.explained else f"laneway: {error}")
+    except (LanewayError, OSError) as error:
+        sys.exit("\n".join(f"laneway: {line}" for line in str(error).splitlines()))

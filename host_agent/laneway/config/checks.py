@@ -1,0 +1,338 @@
+"""Judges a configuration's keys against each other, and against this machine."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
+from pathlib import Path
+from typing import TypeVar
+
+from laneway import paths
+from laneway.config import keys, plugin_backends
+from laneway.config.schema import (
+    ANYONE,
+    DEFAULT_PORT,
+    DELAY_KEYS,
+    GUEST,
+    Address,
+    Config,
+    Port,
+    Tenant,
+    Volume,
+)
+from laneway.daemon.local_access import uid_of
+from laneway.units import format_size
+
+MAX_SOCKET_PATH_BYTES = 107
+MAX_TENANTS = 255
+BACKENDS_BY_KEY = {
+    "path": ["file"],
+    "buffered": ["file"],
+    "device": ["file", "delay", "spdk", "rbd"],
+    **{key: ["delay"] for key in DELAY_KEYS},
+    **plugin_backends.BACKENDS_BY_KEY,
+}
+
+Problem = tuple[str, str]  # where, and what with its remedy
+T = TypeVar("T")
+
+
+def key_of(item: Volume | Tenant | Port, key: str) -> str:
+    return f'{type(item).__name__.lower()} "{item.name}": {key}'
+
+
+def repeats(items: Iterable[T], identify: Callable[[T], Hashable | None]) -> Iterator[tuple[T, T]]:
+    """Each item that has an earlier one's identity, with that one."""
+    seen: dict[Hashable, T] = {}
+    for item in items:
+        if (identity := identify(item)) in seen:
+            yield item, seen[identity]
+        elif identity is not None:
+            seen[identity] = item
+
+
+def file_identity(volume: Volume) -> Hashable | None:
+    if not volume.path:
+        return None
+    try:
+        facts = volume.path.stat()
+    except OSError:
+        return os.path.realpath(volume.path)
+    return facts.st_rdev or (facts.st_dev, facts.st_ino)
+
+
+def check_machine(config: Config) -> Iterator[Problem]:
+    allowed = sorted(os.sched_getaffinity(0))
+    for cpu in config.cores or []:
+        # The kernel lets a process pin a thread outside its own mask, as onto an isolated CPU.
+        if cpu not in allowed and not (
+            cpu >= 0 and Path(f"/sys/devices/system/cpu/cpu{cpu}").exists()
+        ):
+            yield "cores", f"this machine has no CPU {cpu}; choose from {allowed}"
+    for cpu, _ in repeats(config.cores or [], lambda cpu: cpu):
+        yield "cores", f"CPU {cpu} is listed twice; list it once"
+    if len(bytes(config.run_dir / paths.RPC_SOCKET_NAME)) > MAX_SOCKET_PATH_BYTES:
+        yield "run_dir", "is too long for a socket's path; choose a shorter one"
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    ram_bytes = 0
+    for volume in config.volume:
+        ram_bytes += (volume.size or 0) * (volume.backend in ("ram", "delay"))
+        if ram_bytes > memory_bytes:
+            yield (
+                key_of(volume, "size"),
+                f"ram volumes need more than this machine's {format_size(memory_bytes)}; "
+                "lower it, or use the file backend",
+            )
+            break
+
+
+def overlap(address: Address, other: Address, config: Config) -> bool:
+    wildcard = address.host.is_unspecified or other.host.is_unspecified
+    same_port = (address.port, address.host.version) == (other.port, other.host.version)
+    on_port = any(port.has(each.host) for port in config.port for each in (address, other))
+    return same_port and ((wildcard and not on_port) or address.host == other.host)
+
+
+def check_listeners(config: Config) -> Iterator[Problem]:
+    if not config.listener and not config.spdk_config:
+        yield "listener", 'is missing; add [[listener]] with address = "127.0.0.1:4420"'
+    addresses = [listener.address for listener in config.listener]
+    for index, address in enumerate(addresses):
+        for other in addresses[:index]:
+            if overlap(address, other, config):
+                yield f"listener {index + 1}: address", f"{address} overlaps {other}; keep one"
+
+
+def check_file(volume: Volume, path: Path) -> Iterator[Problem]:
+    where = key_of(volume, "path")
+    try:
+        facts = path.stat()
+    except FileNotFoundError:
+        if volume.read_only or not volume.size:
+            remedy = "correct the path" if volume.read_only else "set size to create it"
+            yield where, f"{path} does not exist; {remedy}"
+        elif not os.access(path.parent, os.W_OK):
+            yield where, f"cannot create a file in {path.parent}; make that folder, and writable"
+        return
+    except OSError as error:
+        yield where, f"cannot reach {path}: {error.strerror}; correct the path or its permissions"
+        return
+    if not stat.S_ISREG(facts.st_mode) and not stat.S_ISBLK(facts.st_mode):
+        yield where, f"{path} is neither a file nor a block device; name one"
+    elif not os.access(path, os.R_OK if volume.read_only else os.R_OK | os.W_OK):
+        yield where, f"no permission for {path}; change its mode or owner"
+    elif stat.S_ISREG(facts.st_mode):
+        size = max(facts.st_size, volume.size or 0)
+        if volume.read_only and size > facts.st_size:
+            yield key_of(volume, "size"), f"read-only {path} cannot grow; remove size"
+        elif size == facts.st_size and (not size or size % volume.block_size):
+            grown = (size // volume.block_size + 1) * volume.block_size
+            yield (
+                key_of(volume, "size"),
+                f"{path} has {size} bytes, not a whole number of blocks; "
+                f"set size to {grown} or more to grow it",
+            )
+
+
+def check_storage(volume: Volume) -> Iterator[Problem]:
+    if volume.size is not None and (not volume.size or volume.size % volume.block_size):
+        nearest = max(volume.size // volume.block_size, 1) * volume.block_size
+        yield (
+            key_of(volume, "size"),
+            f"{volume.size} bytes is not a whole number of {volume.block_size}-byte blocks; "
+            f"use {nearest}, or a binary unit such as MiB",
+        )
+    for key, backends in BACKENDS_BY_KEY.items():
+        if getattr(volume, key) is not None and volume.backend not in backends:
+            yield (
+                key_of(volume, key),
+                f'needs backend = "{backends[0]}"; set that, or remove this key',
+            )
+    if volume.backend != "file":
+        if volume.size is None and volume.backend not in plugin_backends.SOURCE_KEYS:
+            yield key_of(volume, "size"), 'is missing; add one, like size = "1GiB"'
+    elif not volume.path:
+        yield key_of(volume, "path"), "is missing; name a file or a block device"
+
+
+def check_access(volume: Volume, tenants: dict[str, Tenant]) -> Iterator[Problem]:
+    where = key_of(volume, "tenants")
+    names = [name for name in dict.fromkeys(volume.tenants) if name != ANYONE]
+    for name in names:
+        if name not in tenants:
+            yield where, f'there is no tenant "{name}"; add a [[tenant]] of that name, or remove it'
+    pairs = dict.fromkeys(
+        (name, host.nqn) for name in names if name in tenants for host in tenants[name].hosts
+    )
+    for (name, nqn), (earlier, _) in repeats(pairs, lambda pair: pair[1]):
+        yield where, f'host {nqn} is in both "{earlier}" and "{name}"; list only one of them'
+
+
+def check_shared_subsystem(volumes: list[Volume]) -> Iterator[Problem]:
+    first = volumes[0]
+    for volume in volumes:
+        if volume.nsid is None:
+            yield key_of(volume, "nsid"), "is missing; volumes that share an nqn must each set one"
+        if set(volume.tenants) != set(first.tenants):
+            yield key_of(volume, "tenants"), f'must be those of "{first.name}", whose nqn it shares'
+    for volume, other in repeats(volumes, lambda volume: volume.nsid):
+        yield key_of(volume, "nsid"), f'is that of "{other.name}", whose nqn it shares; change one'
+    serials = [volume for volume in volumes if volume.serial]
+    for volume in serials:
+        if volume.serial != serials[0].serial:
+            yield (
+                key_of(volume, "serial"),
+                f'must be that of "{serials[0].name}", whose nqn it shares',
+            )
+
+
+def check_classifiers(config: Config) -> Iterator[Problem]:
+    for key in ("subnets", "vlans", "dscp"):
+        claims = [(tenant, value) for tenant in config.tenant for value in getattr(tenant, key)]
+        for (tenant, value), (other, _) in repeats(claims, lambda claim: claim[1]):
+            yield key_of(tenant, key), f'{value} is also listed by "{other.name}"; list it once'
+    trusted = any(link.trust_dscp for link in config.link) or any(p.trust_dscp for p in config.port)
+    for tenant in config.tenant:
+        if tenant.dscp and not trusted:
+            yield (
+                key_of(tenant, "dscp"),
+                "needs a [[link]] or [[port]] with trust_dscp = true; add one",
+            )
+        if tenant.wire_burst and not tenant.wire_rate:
+            yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
+
+
+def check_policy(tenant: Tenant, config: Config) -> Iterator[Problem]:
+    if not tenant.policy:
+        return
+    where = key_of(tenant, "policy")
+    if "mediated" not in tenant.local:
+        yield where, 'leaves it only the mediated path; add "mediated" to its local'
+    volumes = {v.name: v for v in config.volume if tenant.name in v.tenants}
+    for volume in volumes.values():
+        if ANYONE in volume.tenants:
+            yield where, f'could be got round, as volume "{volume.name}" admits "*"; remove that'
+    for number, span in enumerate(tenant.policy.ranges or [], start=1):
+        if span.volume not in volumes:
+            yield f"{where}: ranges {number}", f'no volume "{span.volume}" lists this tenant'
+        elif (span.offset | (span.size or 0)) % (block_size := volumes[span.volume].block_size):
+            yield f"{where}: ranges {number}", f"must be whole blocks of {block_size} bytes"
+
+
+def check_keys(config: Config) -> Iterator[Problem]:
+    hosts = [(tenant, host) for tenant in config.tenant for host in tenant.hosts]
+    for tenant, host in hosts:
+        if host.dhchap_ctrl_key_file and not host.dhchap_key_file:
+            yield key_of(tenant, "hosts"), f"{host.nqn} needs dhchap_key_file too; add that"
+    for (tenant, host), (_, other) in repeats(hosts, lambda pair: (pair[0].name, pair[1].nqn)):
+        if host != other:
+            yield key_of(tenant, "hosts"), f"{host.nqn} is there twice, with other keys; keep one"
+
+
+def check_key_files(tenant: Tenant) -> Iterator[Problem]:
+    for number, host in enumerate(tenant.hosts, start=1):
+        for key, path in host.key_files.items():
+            if fault := keys.fault_of(path, keys.FORMATS[key]):
+                yield key_of(tenant, f"hosts {number}: {key}"), fault
+
+
+def check_port(port: Port, config: Config) -> Iterator[Problem]:
+    for key in ("gateway", "vlan", "trust_dscp"):
+        if getattr(port, key) and not port.addresses:
+            yield key_of(port, key), "needs addresses; add those, or remove this key"
+    listened = any(port.has(listener.address.host) for listener in config.listener)
+    if port.addresses and not listened and not config.spdk_config:
+        example = Address(port.addresses[0].ip, DEFAULT_PORT)
+        yield key_of(port, "addresses"), f'no listener has one; add one with address = "{example}"'
+    for gateway in port.gateway if port.addresses else ():
+        near = any(gateway in address.network for address in port.addresses)
+        if not (near or (gateway.version == 6 and gateway.is_link_local)) or port.has(gateway):
+            yield key_of(port, "gateway"), f"{gateway} is no neighbour in a subnet of this port"
+    for gateway, _ in repeats(port.gateway, attrgetter("version")):
+        yield key_of(port, "gateway"), f"has two for IPv{gateway.version}; keep one"
+
+
+def check_wiring(config: Config) -> Iterator[Problem]:
+    for key in ("name", "device"):
+        for port, _ in repeats(config.port, attrgetter(key)):
+            yield key_of(port, key), "is also another port's; change one"
+    owned = [(port, address.ip) for port in config.port for address in port.addresses]
+    for (port, address), _ in repeats(owned, lambda pair: pair[1]):
+        yield key_of(port, "addresses"), f"{address} is given twice; keep one"
+    for port in config.port:
+        yield from check_port(port, config)
+    uses: list[tuple[str, int | str]]
+    uses = [(key_of(port, "addresses"), port.name) for port in config.port if port.addresses]
+    if config.p4.engine:
+        uses += [("p4: engine", config.p4.engine), ("p4: engine_port", config.p4.engine_port)]
+    for number, link in enumerate(config.link, start=1):
+        ends = link.model_dump(exclude_none=True, exclude={"trust_dscp"})
+        uses += [(f"link {number}: {key}", end) for key, end in ends.items()]
+        if len(set(map(type, link.ends))) > 1:
+            yield (
+                f"link {number}",
+                "mixes a device's port numbers with [[port]] names; use one kind",
+            )
+    for where, end in uses:
+        if isinstance(end, str) and end not in (port.name for port in config.port):
+            yield where, f'there is no port "{end}"; add a [[port]] of that name'
+    for (where, end), (earlier, _) in repeats(uses, lambda use: use[1]):
+        yield where, f"port {end} is also used by {earlier}; choose another"
+
+
+def check_for_serving(config: Config) -> Iterator[Problem]:
+    """What matters only on the machine that runs the target."""
+    yield from check_machine(config)
+    yield from plugin_backends.check_for_serving(config)
+    for volume in config.volume:
+        if volume.backend == "file" and volume.path:
+            yield from check_file(volume, volume.path)
+    for tenant in config.tenant:
+        yield from check_key_files(tenant)
+        for user in tenant.users:
+            if uid_of(user) is None:
+                yield (
+                    key_of(tenant, "users"),
+                    f'there is no account "{user}"; correct it, or give a uid',
+                )
+        if tenant.local and not tenant.users:
+            yield key_of(tenant, "local"), "needs users; list the accounts that may use it"
+    if config.p4.engine and not config.p4.address:
+        yield "p4: address", "is missing; the engine's tables are filled over P4Runtime"
+    for key, path in config.p4:
+        if isinstance(path, Path) and not (path.is_file() and os.access(path, os.R_OK)):
+            yield f"p4: {key}", f"cannot read {path}; correct the path or its permissions"
+
+
+def check(config: Config) -> Iterator[Problem]:
+    yield from check_classifiers(config)
+    yield from check_wiring(config)
+    yield from check_listeners(config)
+    yield from check_keys(config)
+    yield from plugin_backends.check(config)
+    tenants = {tenant.name: tenant for tenant in config.tenant}
+    for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
+        yield key_of(tenant, "name"), "is used twice; rename one"
+    for tenant in config.tenant:
+        yield from check_policy(tenant, config)
+    if len({*tenants, GUEST}) > MAX_TENANTS and any(ANYONE in v.tenants for v in config.volume):
+        yield "tenant", f'with "{GUEST}" there are over {MAX_TENANTS}; remove one'
+
+    identities: dict[str, Callable[[Volume], Hashable | None]] = {
+        "name": lambda volume: volume.name,
+        "uuid": lambda volume: volume.uuid,
+        "nguid": lambda volume: volume.nguid or volume.uuid,
+        "path": file_identity,
+    }
+    for key, identify in identities.items():
+        for volume, other in repeats(config.volume, identify):
+            yield key_of(volume, key), f'is also that of volume "{other.name}"; change one'
+    by_nqn = defaultdict(list)
+    for volume in config.volume:
+        yield from check_storage(volume)
+        yield from check_access(volume, tenants)
+        by_nqn[volume.nqn].append(volume)
+    for nqn, volumes in by_nqn.items():
+        if nqn and len(volumes) > 1:
+            yield from check_shared_subsystem(volumes)

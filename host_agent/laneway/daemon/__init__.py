@@ -1,0 +1,1 @@
+"""`laneway serve`, and the work of its agent."""

@@ -1,0 +1,107 @@
+"""`laneway demo`: a quiet tenant beside four busy ones, without lanes, with them, and local."""
+
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column, Table
+
+from laneway import load
+from laneway.errors import LanewayError
+from laneway.lab import sandbox
+from laneway.load import Client, Connection, Report, Workload
+from laneway.rpc import Rpc
+
+VOLUME_BYTES = 256 << 20
+BUSY_IO_BYTES = 4 << 10
+BUSY_DEPTH = 128
+WARMUP_S = 0.5
+
+
+@dataclass(frozen=True)
+class Phase:
+    title: str
+    quiet_lane: str
+    busy_tenants: tuple[str, ...]
+    local: bool = False
+
+
+PHASES = (
+    # Not in the latency lane, or slices would stay short for the start of the next run.
+    Phase("alone", "throughput", ()),
+    Phase("lanes off", "throughput", sandbox.BUSY_TENANTS),
+    Phase("lanes on", "latency", sandbox.BUSY_TENANTS),
+    Phase("local, alone", "latency", (), local=True),
+)
+
+
+def clients(url: str, phase: Phase) -> list[Client]:
+    quiet = Workload(sandbox.QUIET_TENANT, verify=True)
+    if phase.local:
+        return [
+            Client(Connection(url, sandbox.host_nqn(sandbox.LOCAL_TENANT), path="direct"), [quiet])
+        ]
+    workloads = [quiet] + [
+        Workload(name, io_bytes=BUSY_IO_BYTES, depth=BUSY_DEPTH, verify=True)
+        for name in phase.busy_tenants
+    ]
+    return [Client(Connection(url, sandbox.host_nqn(each.name)), [each]) for each in workloads]
+
+
+def run_phase(url: str, phase: Phase, seconds: float, progress: Progress) -> Report:
+    task = progress.add_task(phase.title, total=WARMUP_S + seconds, note="")
+
+    def show(update: Report) -> None:
+        counts, measured_s = update["ios"], max(update["elapsed_s"] - WARMUP_S, 0.01)
+        busy_mib = sum(counts[name] for name in phase.busy_tenants) * BUSY_IO_BYTES / 2**20
+        note = f"quiet {counts[sandbox.QUIET_TENANT]:>7,} reads"
+        note += f", busy {busy_mib / min(measured_s, seconds):>5,.0f} MiB/s" * bool(busy_mib)
+        progress.update(task, completed=update["elapsed_s"], note=note)
+        if not progress.console.is_terminal and int(update["elapsed_s"] * 5) % 5 == 0:
+            progress.console.print(f"{phase.title}: {note}")
+
+    cpu = sandbox.target_and_host_cpus()[1]
+    return load.run([clients(url, phase)], seconds, warmup_s=WARMUP_S, cpu=cpu, on_progress=show)
+
+
+def results_table(reports: list[Report]) -> Table:
+    figures = ("quiet p50 µs", "quiet p99 µs", "quiet IOPS", "busy MiB/s")
+    table = Table("", *(Column(title, justify="right") for title in figures))
+    for phase, report in zip(PHASES, reports, strict=True):
+        quiet = report["workloads"][sandbox.QUIET_TENANT]
+        busy_mib_s = sum(report["workloads"][name]["mib_s"] for name in phase.busy_tenants)
+        cells = [f"{quiet[key]:,.{int(quiet[key] < 10)}f}" for key in ("p50_us", "p99_us", "iops")]
+        table.add_row(phase.title, *cells, f"{busy_mib_s:,.0f}" if phase.busy_tenants else "-")
+    return table
+
+
+def demo(seconds: float) -> None:
+    console = Console(highlight=False)
+    console.print(
+        "A quiet tenant reads 4 KiB at a time, one after another. Four busy tenants each keep\n"
+        f"{BUSY_DEPTH} such reads in flight. All share one RAM volume and one target core.\n"
+        "From lanes off to on, one entry in the P4 table changes: the quiet tenant's lane.\n"
+        "Last, a tenant on this machine does the same reads through shared memory.\n",
+        soft_wrap=True,
+    )
+    reports = []
+    columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[note]}")
+    with sandbox.running_target(VOLUME_BYTES) as (server, url), Rpc(server.config.run_dir) as rpc:
+        load.fill(Connection(url, sandbox.host_nqn(sandbox.BUSY_TENANTS[0])), verify=True)
+        with Progress(
+            *columns, console=console, auto_refresh=True, refresh_per_second=5
+        ) as progress:
+            for phase in PHASES:
+                rpc.call("laneway_tenant_set", name=sandbox.QUIET_TENANT, lane=phase.quiet_lane)
+                reports.append(run_phase(url, phase, seconds, progress))
+    console.print(results_table(reports))
+
+    verified = sum(report["total"]["verified"] for report in reports)
+    wrong = sum(report["total"]["errors"] + report["total"]["unverified"] for report in reports)
+    if wrong:
+        raise LanewayError(f"{wrong:,} reads failed or returned the wrong data")
+    off, on = (report["workloads"][sandbox.QUIET_TENANT]["p99_us"] for report in reports[1:3])
+    console.print(
+        f"The quiet tenant's p99 with lanes off is {off / max(on, 1):.1f}x that with lanes on."
+    )
+    console.print(f"Data verified: {verified:,} reads, 0 errors.")

@@ -1,0 +1,1 @@
+"""What this machine has: disks, hugepages, NICs and virtual machines."""

@@ -1,0 +1,76 @@
+"""The target's identity, and the identifiers that follow from it.
+
+Hosts drop a disk whose identifiers change, so these derivations are a stored format.
+"""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import UUID, uuid4, uuid5
+
+from laneway.config.schema import Config, Volume
+from laneway.errors import LanewayError
+
+IDENTITY_FILE_NAME = "identity"
+
+
+def create_identity(path: Path) -> None:
+    """Whole or not at all, and only once if two targets start together."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        print(uuid4(), file=draft, flush=True)
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def load_identity(state_dir: Path) -> UUID:
+    path = state_dir / IDENTITY_FILE_NAME
+    try:
+        if not path.exists():
+            create_identity(path)
+        return UUID(path.read_text(encoding="utf-8-sig").strip())
+    except OSError as error:
+        raise LanewayError(
+            f"cannot keep {path}: {error.strerror}; choose another folder"
+        ) from error
+    except ValueError as error:
+        raise LanewayError(
+            f"{path} does not hold a UUID; restore it, or delete it to give every volume new "
+            "default identifiers"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Namespace:
+    volume: Volume
+    nsid: int
+    uuid: UUID
+    nguid: UUID
+
+
+@dataclass
+class Subsystem:
+    nqn: str
+    serial: str
+    tenants: list[str]
+    namespaces: list[Namespace] = field(default_factory=list)
+
+
+def subsystems(config: Config, identity: UUID) -> list[Subsystem]:
+    by_nqn: dict[str, Subsystem] = {}
+    for volume in config.volume:
+        nqn = volume.nqn or f"nqn.2026-12.io.laneway:{identity.hex}:{volume.name}"
+        serial = uuid5(identity, f"serial:{nqn}").hex[:20]
+        subsystem = by_nqn.setdefault(nqn, Subsystem(nqn, serial, volume.tenants))
+        subsystem.serial = volume.serial or subsystem.serial
+        uuid = volume.uuid or uuid5(identity, f"volume:{volume.name}")
+        subsystem.namespaces.append(Namespace(volume, volume.nsid or 1, uuid, volume.nguid or uuid))
+    return list(by_nqn.values())

@@ -1,0 +1,46 @@
+import json
+import subprocess
+
+import pytest
+
+from laneway.machine import pci
+from support.ports import port
+from support.target import LANEWAY, TENANTS, Target, laneway, volume
+
+
+def test_it_finds_missing_tools_and_gives_each_a_remedy(folder):
+    findings = json.loads(laneway("doctor", "--json", env={"PATH": str(folder)}).stdout)["findings"]
+    by_subject = {each["subject"]: each for each in findings}
+    assert by_subject["the target"]["state"] == by_subject["DPDK's memif driver"]["state"] == "ok"
+    assert by_subject["nvme"]["text"].endswith("run `apt install nvme-cli`")
+    assert all("; " in each["text"] for each in findings if each["state"] != "ok")
+
+
+@pytest.mark.needs("root", "setpriv")
+def test_a_privilege_that_the_file_needs_is_a_problem(namespace, folder):
+    target = Target(folder, volume() + port("af_packet:lo") + TENANTS, hosts=["192.0.2.1"])
+    command = ["setpriv", "--bounding-set=-net_raw", LANEWAY, "doctor", target.config]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    lines = [line for line in result.stdout.splitlines() if "CAP_NET_RAW" in line]
+    assert [line.split()[0] for line in lines] == ["problem", "optional"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "driver", "words"),
+    [
+        ("0x020000", "ice", "is bound to ice; run `modprobe vfio-pci && dpdk-devbind.py"),
+        ("0x020000", None, "is bound to no driver"),
+        ("0x010802", "vfio-pci", "is not a NIC"),
+        ("0x020000", "mlx5_core", "None"),
+    ],
+)
+def test_a_pci_device_must_be_a_nic_that_dpdk_can_have(folder, monkeypatch, kind, driver, words):
+    monkeypatch.setattr(pci, "DEVICES", folder)
+    device = folder / "0000:3b:00.0"
+    device.mkdir()
+    (device / "class").write_text(kind)
+    if driver:
+        (folder / driver).mkdir()
+        (device / "driver").symlink_to(folder / driver)
+    assert words in str(pci.obstacle(device.name))
