@@ -49,7 +49,11 @@ static_assert(offsetof(struct nvme_identify_controller, extension_magic) == 3072
 struct NVME_PACKED nvme_identify_namespace {
     uint64_t nsze, ncap, nuse;
     uint8_t nsfeat, nlbaf, flbas, mc, dpc, dps, nmic;
-    uint8_t reserved31[68];
+    uint8_t rescap, fpi, dlfeat;
+    uint16_t nawun, nawupf, nacwu;
+    uint8_t reserved40[24];
+    uint16_t npwg, npwa, npdg, npda, nows;
+    uint8_t reserved74[25];
     uint8_t nsattr;
     uint8_t reserved100[4];
     uint8_t nguid[16], eui64[8];
@@ -78,8 +82,8 @@ struct NVME_PACKED nvme_discovery_header {
 
 struct NVME_PACKED nvme_discovery_entry {
     uint8_t trtype, adrfam, subtype, treq;
-    uint16_t portid, cntlid, asqsz;
-    uint8_t reserved10[22];
+    uint16_t portid, cntlid, asqsz, eflags;
+    uint8_t reserved12[20];
     char trsvcid[32];
     uint8_t reserved64[192];
     char subnqn[NVME_NQN_FIELD_BYTES];

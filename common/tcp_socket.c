@@ -56,6 +56,13 @@ void tcp_socket_tune(int fd)
     advise(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_INTERVAL_S);
 }
 
+void tcp_socket_limit_silence(int fd)
+{
+    enum { SILENCE_LIMIT_S = 20 };
+    advise(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_INTERVAL_S);
+    advise(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_LIMIT_S * 1000);
+}
+
 void tcp_socket_mark(int fd, enum lane lane)
 {
     bool urgent = lane == LANE_LATENCY;

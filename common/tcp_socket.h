@@ -13,5 +13,10 @@ ssize_t tcp_socket_send(int fd, const struct iovec *pieces, unsigned count);
 /* No Nagle delay, a short unsent backlog, and probes that find a vanished peer. */
 void tcp_socket_tune(int fd);
 
+/*
+ * Ends a connection whose peer has stopped answering, before a host would give up on its writes and
+ * send them again elsewhere, whatever keep-alive timeout it chose.
+ */
+void tcp_socket_limit_silence(int fd);
 /* Sets the socket priority and DSCP of a lane. */
 void tcp_socket_mark(int fd, enum lane lane);

@@ -12,6 +12,7 @@ from support.local import local_tenant
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
 
+pytest.register_assert_rewrite("support.storing")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

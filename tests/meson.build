@@ -30,7 +30,7 @@ executable(
   'programs/tenants.c',
   '../initiator/tools/histogram.c',
   objects: tool_library.extract_objects('tools/pattern.c'),
-  dependencies: [target, meson.get_compiler('c').find_library('m')],
+  dependencies: [world, meson.get_compiler('c').find_library('m')],
 )
 executable('erlang', 'programs/erlang.c', dependencies: target)
 

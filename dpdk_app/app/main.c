@@ -11,20 +11,21 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "dpdk_app/control/rpc.h"
-#include "dpdk_app/runtime/core.h"
-#include "dpdk_app/runtime/descriptors.h"
-#include "ports/eal.h"
-#include "dpdk_app/runtime/log.h"
 #include "dpdk_app/app/stopping.h"
 #include "dpdk_app/app/target.h"
+#include "dpdk_app/control/rpc.h"
 #include "dpdk_app/nvme/connection_quota.h"
+#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/runtime/descriptors.h"
+#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/tcp/listener.h"
+#include "ports/eal.h"
 
 enum { EXIT_UNFLUSHED = 3 }; /* `laneway serve` knows it */
 
 static const char usage[] =
     "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"
-    "                      [--hugepages] [--pci ADDRESS]...\n"
+    "                      [--hugepages] [--pci ADDRESS]... [--rehearse]\n"
     "`laneway serve` runs this for you. Hosts are accepted after the laneway_start RPC.\n";
 
 struct options {
@@ -46,16 +47,21 @@ static bool add_cpu(struct options *options, const char *text)
 
 static bool parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {
-        {"rpc-socket", required_argument, NULL, 'r'}, {"core", required_argument, NULL, 'c'},
-        {"exit-with-parent", no_argument, NULL, 'p'}, {"hugepages", no_argument, NULL, 'h'},
-        {"pci", required_argument, NULL, 'd'},        {0}};
+    static const struct option known[] = {{"rpc-socket", required_argument, NULL, 'r'},
+                                          {"core", required_argument, NULL, 'c'},
+                                          {"exit-with-parent", no_argument, NULL, 'p'},
+                                          {"hugepages", no_argument, NULL, 'h'},
+                                          {"pci", required_argument, NULL, 'd'},
+                                          {"rehearse", no_argument, NULL, 'n'},
+                                          {0}};
     int option;
     while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
         if (option == 'r')
             options->rpc_path = optarg;
         else if (option == 'p')
             (void)prctl(PR_SET_PDEATHSIG, SIGTERM);
+        else if (option == 'n')
+            rpc_is_rehearsal = true;
         else if (option == 'h')
             options->eal.hugepages = true;
         else if (option == 'd' && options->eal.pci_count < MAX_PCI_DEVICES)
@@ -111,9 +117,11 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "laneway: %s\n", why.text);
         return 1;
     }
-    if (room_capacity() < MAX_CONNECTIONS)
+    if (rpc_is_rehearsal)
+        listeners_only_pretend();
+    else if (quota_capacity() < MAX_CONNECTIONS)
         log_line("the limit on open files allows %u connections, not %d; raise it to 16384",
-                 room_capacity(), MAX_CONNECTIONS);
+                 quota_capacity(), MAX_CONNECTIONS);
 
     for (unsigned i = 1; i < core_count; i++)
         rte_eal_remote_launch(run_data_core, cores[i], i);

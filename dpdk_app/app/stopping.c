@@ -2,21 +2,16 @@
 
 #include <string.h>
 
-#include "dpdk_app/control/retirement.h"
+#include "dpdk_app/control/operation.h"
+#include "dpdk_app/control/removal.h"
+#include "dpdk_app/nvme/readiness.h"
 #include "dpdk_app/runtime/log.h"
-#include "dpdk_app/transport/shm/client.h"
+#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/listener.h"
 
 enum { ANSWER_TIMEOUT_S = 5, BACKEND_TIMEOUT_S = 20, FLUSH_TIMEOUT_S = 60 };
 #define CHECK_INTERVAL_NS NS_PER_MS
-
-static bool stopping;
-
-bool target_is_stopping(void)
-{
-    return stopping;
-}
 
 struct wait {
     struct poller poller;
@@ -57,8 +52,7 @@ static bool drain_queues(struct poller *poller, struct core *core)
 {
     struct drainer *drainer = CONTAINER_OF(poller, struct drainer, poller);
     if (core->now_ns >= drainer->next_check_ns) {
-        connections_drain(core);
-        local_clients_drain(core);
+        io_queues_drain(dispatchers[core->index]);
         drainer->next_check_ns = core->now_ns + CHECK_INTERVAL_NS;
     }
     return false;
@@ -74,7 +68,7 @@ static void begin_draining(struct message *message, struct core *core)
 static bool owes_answers(const struct controller *controller)
 {
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
-        if (!queue->drained && !queue->cancelled)
+        if (!queue->io.drained && !queue->io.cancelled)
             return true;
     }
     return false;
@@ -110,7 +104,7 @@ static void answer_taken_commands(void)
         core_post(cores[i], &drainers[i].message);
     }
     listeners_stop_accepting();
-    connections_close_strangers();
+    connections_close_unassociated();
     if (!wait_for(all_are_answered, ANSWER_TIMEOUT_S))
         log_line("%u controllers still have commands after %d s; their hosts must send those again",
                  release_answered_hosts(), ANSWER_TIMEOUT_S);
@@ -121,7 +115,7 @@ static void answer_taken_commands(void)
 static bool all_have_left(void)
 {
     connections_cancel_all();
-    return !grants_count() && !connections_count() && !retirements_pending(0, retirements_mark());
+    return !grants_count() && !connections_count();
 }
 
 static bool end_sessions(void)
@@ -131,63 +125,41 @@ static bool end_sessions(void)
         return true;
     log_vital("a backend did not finish its I/O in %d s; stopping without it", BACKEND_TIMEOUT_S);
     LIST_EACH (volume, &volumes, struct volume, link) {
-        if (volume->device && volume->device->command_count)
+        if (volume->device && volume->device->load.command_count)
             log_vital("the device of volume \"%s\" still has commands", volume->name);
     }
     return false;
 }
 
-/* ---- Flushing: all at once, so that a slow disk keeps no other from it ---- */
+/* ---- Closing: all at once, so that a slow disk keeps no other from its flush ---- */
 
-static unsigned pending_flush_count, failed_flush_count;
-
-static void flush_done(struct backend_io *io, int error)
+static bool all_are_closed(void)
 {
-    if (error)
-        log_vital("cannot flush volume \"%s\": %s; writes that no host had flushed may be lost",
-                  io->volume->name, strerror(-error));
-    failed_flush_count += error != 0;
-    pending_flush_count--;
-    io->volume = NULL;
+    return !operations_pending();
 }
 
-static bool all_are_flushed(void)
+static enum stop_outcome close_volumes(void)
 {
-    return !pending_flush_count;
-}
-
-static bool has_own_storage(const struct volume *volume)
-{
-    return volume->path && !volume->base && !volume->read_only && !volume_is_standby(volume);
-}
-
-/* False if one is still under way. */
-static bool flush_volumes(void)
-{
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (!has_own_storage(volume))
-            continue;
-        volume->last_flush =
-            (struct backend_io){.operation = IO_FLUSH, .volume = volume, .done = flush_done};
-        pending_flush_count++;
-        volume->backend->submit(&volume->last_flush, &CONTROL_CORE->dispatcher.backends);
-    }
-    if (wait_for(all_are_flushed, FLUSH_TIMEOUT_S))
-        return true;
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (volume->last_flush.volume)
-            log_vital("cannot flush volume \"%s\": it did not finish in %d s", volume->name,
-                      FLUSH_TIMEOUT_S);
-    }
-    return false;
+    outcome_begin();
+    while (!list_empty(&volumes))
+        remove_volume(CONTAINER_OF(volumes.next, struct volume, link));
+    struct outcome *outcome = outcome_end();
+    bool closed = wait_for(all_are_closed, FLUSH_TIMEOUT_S), failed = outcome && outcome->why.code;
+    json_t *pending = operations_describe(), *each;
+    size_t index;
+    json_array_foreach (pending, index, each)
+        log_vital("gave up after %d s on waiting for %s", FLUSH_TIMEOUT_S,
+                  json_string_value(json_object_get(each, "text")));
+    json_decref(pending);
+    outcome_abandon(outcome);
+    return !closed ? STOPPED_STUCK : failed ? STOPPED_UNFLUSHED : STOPPED_CLEANLY;
 }
 
 enum stop_outcome target_stop_serving(void)
 {
-    stopping = true;
+    target_is_stopping = true;
     answer_taken_commands();
     bool idle = end_sessions();
-    if (!flush_volumes() || !idle)
-        return STOPPED_STUCK;
-    return failed_flush_count ? STOPPED_UNFLUSHED : STOPPED_CLEANLY;
+    enum stop_outcome outcome = close_volumes();
+    return idle ? outcome : STOPPED_STUCK;
 }

@@ -11,4 +11,3 @@ enum stop_outcome {
 
 /* Answers the commands that it has taken, ends every session, and flushes. Data cores must run. */
 enum stop_outcome target_stop_serving(void);
-bool target_is_stopping(void);

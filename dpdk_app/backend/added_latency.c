@@ -4,30 +4,30 @@
 
 #include "dpdk_app/backend/backend_core.h"
 
-static void delayed_submit(struct backend_io *io, struct backend_core *core)
+static void submit(struct backend_io *io, struct backend_core *core)
 {
     const struct volume *volume = io->volume;
     bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
-    uint64_t delay_ns = moves_data ? volume->added.ns[io->operation][rte_rand_max(100) == 0] : 0;
-    backend_start_at(core, io, core->now_ns + delay_ns);
+    uint64_t added_ns = moves_data ? volume->added.ns[io->operation][rte_rand_max(100) == 0] : 0;
+    backend_start_at(core, io, core->core->now_ns + added_ns);
 }
 
-static void delayed_close(struct volume *volume)
+static bool attach(struct volume *volume, const struct volume_settings *settings,
+                   struct failure *why)
 {
-    volume->base->claimed = false;
-}
-
-bool delayed_open(struct volume *volume, const struct volume_settings *settings,
-                  struct failure *why)
-{
-    static const struct backend backend = {"delayed", delayed_submit, NULL, delayed_close};
+    static const struct backend backend = {"delayed", submit};
     struct volume *base = settings->base;
-    if (base->claimed || base->base)
+    if (base->claimed || base->base || base->phase != VOLUME_OPEN || base->awaits_closing)
         return FAIL(why, -EBUSY, "volume \"%s\" is in use, or is delayed already", base->name);
     volume->device = base->device ?: device_by_name(settings->name);
     volume->state = base->state;
     volume->added = settings->added;
+    volume->traits = base->traits;
+    volume->writable = base->writable;
     volume->base = base;
+    base->stacked = volume;
     volume->backend = &backend;
     return base->claimed = true;
 }
+
+const struct driver added_latency_driver = {attach};

@@ -2,9 +2,12 @@
 
 #include "dpdk_app/runtime/core.h"
 
+struct backend_core *backend_cores[MAX_CORES];
+
 void backend_core_init(struct backend_core *self, struct core *core)
 {
     self->core = core;
+    backend_cores[core->index] = self;
     list_init(&self->timed);
     uring_init(&self->uring, core->wake_fd);
 }
@@ -25,19 +28,21 @@ void backend_start_at(struct backend_core *self, struct backend_io *io, uint64_t
     io->starts = true;
 }
 
-void backend_return(struct backend_core *self, struct backend_io *io)
+void backend_return(struct backend_io *io, void (*resume)(struct backend_io *, int), int error)
 {
-    io->next_returned = self->returned;
-    while (!atomic_compare_exchange_weak(&self->returned, &io->next_returned, io))
-        continue;
-    core_wake(self->core);
+    struct backend_core *origin = io->origin;
+    io->resume = resume;
+    io->error = error;
+    io_stack_push(&origin->returned, io);
+    core_wake(origin->core);
 }
 
 bool backend_core_poll(struct backend_core *self)
 {
     bool worked = uring_poll(&self->uring);
     struct backend_io *io;
-    while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) && io->due_ns <= self->now_ns) {
+    while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) &&
+           io->due_ns <= self->core->now_ns) {
         list_remove(&io->link);
         if (io->starts)
             io->volume->base->backend->submit(io, self);
@@ -47,14 +52,14 @@ bool backend_core_poll(struct backend_core *self)
     }
     if (!atomic_load_explicit(&self->returned, memory_order_relaxed))
         return worked;
-    for (struct backend_io *next = atomic_exchange(&self->returned, NULL); (io = next);) {
-        next = io->next_returned;
-        io->done(io, io->error);
+    for (struct backend_io *next = io_stack_take(&self->returned); (io = next);) {
+        next = io->next;
+        io->resume(io, io->error);
     }
     return true;
 }
 
 bool backend_core_doze(struct backend_core *self, bool dozing)
 {
-    return uring_doze(&self->uring, dozing) || !list_empty(&self->timed) || self->returned;
+    return uring_doze(&self->uring, dozing) || !list_empty(&self->timed);
 }

@@ -36,12 +36,13 @@ static void delay_submit(struct backend_io *io, struct backend_core *core)
     struct delay_model *model = io->volume->device->model;
     ram_transfer(io);
     backend_finish_at(core, io,
-                      take_channel(model, service_ns(&model->settings, io), core->now_ns));
+                      take_channel(model, service_ns(&model->settings, io), core->core->now_ns));
 }
 
-bool delay_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+static bool attach(struct volume *volume, const struct volume_settings *settings,
+                   struct failure *why)
 {
-    static const struct backend backend = {"delay", delay_submit, NULL, ram_close, ram_make_room};
+    static const struct backend backend = {"delay", delay_submit, NULL, ram_close, ram_extend};
     const struct delay_settings *wanted = &settings->delay;
     struct device *device = volume->device = device_by_name(settings->device ?: settings->name);
     if (device && !device->model &&
@@ -52,8 +53,10 @@ bool delay_open(struct volume *volume, const struct volume_settings *settings, s
     if (memcmp(&device->model->settings, wanted, sizeof(*wanted)) != 0)
         return FAIL(why, -EINVAL, "volumes on device \"%s\" must have the same channels and times",
                     device->name);
-    if (!ram_open(volume, settings, why))
+    if (!ram_attach(volume, settings, why))
         return false;
     volume->backend = &backend;
     return true;
 }
+
+const struct driver delay_driver = {attach};

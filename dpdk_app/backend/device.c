@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/backend/workers.h"
-#include "dpdk_app/runtime/core.h"
 #include "common/memory.h"
+#include "dpdk_app/backend/workers.h"
 
 struct list devices = {&devices, &devices};
 
@@ -20,8 +19,7 @@ struct device *device_by_name(const char *name)
         memory_release(device, sizeof(*device));
         return NULL;
     }
-    for (unsigned core = 0; core < core_count; core++)
-        list_init(&device->on_core[core].waiters);
+    device_load_init(&device->load);
     list_append(&devices, &device->link);
     return device;
 }

@@ -5,6 +5,9 @@
  */
 #pragma once
 
-void held_sockets_add(int fd);
+#include "common/failure.h"
+
+/* After a failure, the client must not be given zero-copy I/O. */
+bool held_sockets_add(int fd, struct failure *why);
 /* Hangs up at once, though some kernels let go of the socket up to a second later. */
 void held_sockets_remove(int fd);

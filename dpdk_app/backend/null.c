@@ -18,12 +18,7 @@ static const uint8_t *null_locate(const struct volume *volume, uint64_t offset)
     return volume_zeroes();
 }
 
-static void null_close(struct volume *volume)
-{
-    (void)volume;
-}
-
-static bool null_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+static bool null_extend(struct volume *volume, uint64_t bytes, struct failure *why)
 {
     (void)volume;
     (void)bytes;
@@ -31,12 +26,15 @@ static bool null_make_room(struct volume *volume, uint64_t bytes, struct failure
     return true;
 }
 
-bool null_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+static bool attach(struct volume *volume, const struct volume_settings *settings,
+                   struct failure *why)
 {
     (void)settings;
     (void)why;
-    static const struct backend null = {"null", null_submit, null_locate, null_close,
-                                        null_make_room};
+    static const struct backend null = {"null", null_submit, null_locate, NULL, null_extend};
     volume->backend = &null;
+    volume->traits.discard_zeroes = true;
     return true;
 }
+
+const struct driver null_driver = {attach};

@@ -6,26 +6,14 @@
 
 #include "dpdk_app/backend/volume.h"
 
-enum plugin_kind { PLUGIN_SPDK, PLUGIN_RBD, PLUGIN_COUNT };
-
-struct plugin_settings {
-    struct volume_settings volume; /* its `path` names the bdev or the image */
-    const char *config_path;       /* SPDK's JSON file, or ceph.conf */
-    const char *user;
-};
-
 struct plugin {
-    volume_open_fn *open; /* is given the `volume` of a plugin_settings */
-    void (*stop)(void);   /* optional: runs once the volumes are closed and the data cores over */
+    struct driver driver;
+    void (*stop)(void); /* optional: runs once the volumes are closed and the data cores over */
 };
 
 /* What each shared object defines. */
 extern const struct plugin laneway_plugin __attribute__((visibility("default")));
 
-const struct plugin *plugin_load(enum plugin_kind kind, struct failure *why);
-void plugins_stop(void);
+extern const struct driver spdk_driver, rbd_driver;
 
-static inline const struct plugin_settings *plugin_settings_of(const struct volume_settings *volume)
-{
-    return CONTAINER_OF(volume, const struct plugin_settings, volume);
-}
+void plugins_stop(void);

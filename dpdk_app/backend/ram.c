@@ -18,13 +18,13 @@
 
 struct ram {
     uint8_t *bytes; /* one mapping, on a hugepage boundary */
-    size_t room_bytes;
+    size_t mapped_bytes;
     pthread_t prefaulter;
     bool has_prefaulter;
     atomic_bool closing;
 };
 
-static uint64_t promised_bytes; /* to all ram volumes */
+static _Atomic uint64_t promised_bytes; /* to all ram volumes */
 
 void ram_transfer_at(const struct backend_io *io, uint8_t *place)
 {
@@ -63,8 +63,8 @@ static const uint8_t *ram_locate(const struct volume *volume, uint64_t offset)
 static void *prefault(void *argument)
 {
     const struct ram *ram = argument;
-    for (size_t done = 0; done < ram->room_bytes && !ram->closing; done += HUGE_PAGE_BYTES) {
-        if (madvise(ram->bytes + done, MIN(HUGE_PAGE_BYTES, ram->room_bytes - done),
+    for (size_t done = 0; done < ram->mapped_bytes && !ram->closing; done += HUGE_PAGE_BYTES) {
+        if (madvise(ram->bytes + done, MIN(HUGE_PAGE_BYTES, ram->mapped_bytes - done),
                     MADV_POPULATE_WRITE) != 0)
             break;
     }
@@ -88,8 +88,8 @@ void ram_close(struct volume *volume)
 {
     struct ram *ram = volume->state;
     stop_prefaulting(ram);
-    munmap(ram->bytes, ram->room_bytes);
-    promised_bytes -= ram->room_bytes;
+    munmap(ram->bytes, ram->mapped_bytes);
+    promised_bytes -= ram->mapped_bytes;
     free(ram);
 }
 
@@ -98,7 +98,7 @@ static bool refuse_memory(struct failure *why)
     return FAIL(why, -ENOMEM, "no memory for the volume; lower size, or use the file backend");
 }
 
-static bool machine_has_room(uint64_t more_bytes, struct failure *why)
+static bool machine_has_memory(uint64_t more_bytes, struct failure *why)
 {
     struct sysinfo machine;
     return sysinfo(&machine) != 0 ||
@@ -135,20 +135,20 @@ static void move_pages(void *argument)
 {
     const struct move *move = argument;
     struct ram *ram = move->ram;
-    if (mremap(ram->bytes, ram->room_bytes, move->bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+    if (mremap(ram->bytes, ram->mapped_bytes, move->bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
                move->place) == MAP_FAILED)
         return;
-    promised_bytes += move->bytes - ram->room_bytes;
+    promised_bytes += move->bytes - ram->mapped_bytes;
     ram->bytes = move->place;
-    ram->room_bytes = move->bytes;
+    ram->mapped_bytes = move->bytes;
 }
 
-bool ram_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+bool ram_extend(struct volume *volume, uint64_t bytes, struct failure *why)
 {
     struct ram *ram = volume->state;
-    if (bytes == ram->room_bytes)
+    if (bytes == ram->mapped_bytes)
         return true;
-    if (bytes > ram->room_bytes && !machine_has_room(bytes - ram->room_bytes, why))
+    if (bytes > ram->mapped_bytes && !machine_has_memory(bytes - ram->mapped_bytes, why))
         return false;
     struct move move = {ram, map_aligned(bytes), bytes};
     if (!move.place)
@@ -156,23 +156,26 @@ bool ram_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
     stop_prefaulting(ram);
     cores_pause_for(move_pages, &move);
     start_prefaulting(ram);
-    return ram->room_bytes == bytes || refuse_memory(why);
+    return ram->mapped_bytes == bytes || refuse_memory(why);
 }
 
-bool ram_open(struct volume *volume, const struct volume_settings *settings, struct failure *why)
+bool ram_attach(struct volume *volume, const struct volume_settings *settings, struct failure *why)
 {
-    static const struct backend backend = {"ram", ram_submit, ram_locate, ram_close, ram_make_room};
-    if (!machine_has_room(settings->bytes, why))
+    static const struct backend backend = {"ram", ram_submit, ram_locate, ram_close, ram_extend};
+    if (!machine_has_memory(settings->bytes, why))
         return false;
     struct ram *ram = calloc(1, sizeof(*ram));
     if (!ram || !(ram->bytes = map_aligned(settings->bytes))) {
         free(ram);
         return refuse_memory(why);
     }
-    ram->room_bytes = settings->bytes;
-    promised_bytes += ram->room_bytes;
+    ram->mapped_bytes = settings->bytes;
+    promised_bytes += ram->mapped_bytes;
     start_prefaulting(ram);
     volume->state = ram;
     volume->backend = &backend;
+    volume->traits.discard_zeroes = true;
     return true;
 }
+
+const struct driver ram_driver = {ram_attach};

@@ -1,4 +1,4 @@
-/* For backends that keep their data as ram_open does. */
+/* For backends that keep their data as ram_attach does. */
 #pragma once
 
 #include "dpdk_app/backend/volume.h"
@@ -6,4 +6,5 @@
 void ram_transfer(const struct backend_io *io);
 void ram_transfer_at(const struct backend_io *io, uint8_t *place);
 void ram_close(struct volume *volume);
-bool ram_make_room(struct volume *volume, uint64_t bytes, struct failure *why);
+bool ram_extend(struct volume *volume, uint64_t bytes, struct failure *why);
+volume_attach_fn ram_attach;

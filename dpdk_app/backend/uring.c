@@ -48,7 +48,7 @@ bool uring_poll(struct uring *uring)
         io_uring_cqe_seen(&uring->ring, completion);
         uring->in_flight--;
         count++;
-        file_complete(io, uring, result);
+        io->resume(io, result);
     }
     return count > 0;
 }

@@ -16,12 +16,11 @@ struct uring {
 void uring_init(struct uring *uring, int wake_fd);
 void uring_destroy(struct uring *uring);
 
-/* An entry whose result goes to file_complete, or NULL if the kernel takes no more now. */
+/* An entry whose result goes to the `resume` of the I/O that is its data, or NULL if the kernel
+ * takes no more now. */
 struct io_uring_sqe *uring_entry(struct uring *uring);
 void uring_flush(struct uring *uring);
 bool uring_poll(struct uring *uring);
 
 /* True if the core must still poll. */
 bool uring_doze(struct uring *uring, bool dozing);
-
-void file_complete(struct backend_io *io, struct uring *uring, int result);

@@ -4,13 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/runtime/core.h"
 #include "common/memory.h"
+#include "dpdk_app/backend/backend_core.h"
+#include "dpdk_app/runtime/log.h"
 
 /* A device holds its stripes far longer than memory does, so chance collisions cost more. */
 enum { MEMORY_STRIPES = 4096, DEVICE_STRIPES = 65536 };
 
+#define VOLUME_OF(pointer, member) CONTAINER_OF(pointer, struct volume, changing.member)
+
 struct list volumes = {&volumes, &volumes};
+void (*volume_lost_hook)(const struct volume *volume);
 
 const uint8_t *volume_zeroes(void)
 {
@@ -27,89 +31,285 @@ struct volume *volume_by_name(const char *name)
     return NULL;
 }
 
+static bool check_shape(const struct volume_settings *settings, struct failure *why)
+{
+    uint32_t block_bytes = settings->block_bytes ?: 512;
+    if (block_bytes < 512 || block_bytes > 4096 || !powerof2(block_bytes))
+        return FAIL(why, -EINVAL, "block_size must be 512, 1024, 2048 or 4096");
+    return settings->bytes % block_bytes == 0 ||
+           FAIL(why, -EINVAL, "size must be a multiple of block_size");
+}
+
+bool volume_reshape(struct volume *volume, const struct volume_settings *settings,
+                    struct failure *why)
+{
+    static uint64_t last_number;
+    if (!check_shape(settings, why))
+        return false;
+    unsigned shift = (unsigned)__builtin_ctz(settings->block_bytes ?: 512);
+    if (shift != volume->block_shift)
+        volume->number = ++last_number;
+    volume->block_shift = shift;
+    volume->bytes = settings->bytes;
+    volume->read_only = settings->read_only;
+    volume->write_cache = settings->write_cache;
+    uuid_copy(volume->uuid, settings->uuid);
+    return true;
+}
+
+struct volume *volume_create(const struct volume_settings *settings, struct failure *why)
+{
+    if (volume_by_name(settings->name)) {
+        failure_set(why, -EEXIST, "volume \"%s\" already exists", settings->name);
+        return NULL;
+    }
+    struct volume *volume = memory_reserve(sizeof(*volume));
+    if (!volume || !(volume->name = strdup(settings->name))) {
+        failure_set(why, -ENOMEM, "no memory for volume \"%s\"", settings->name);
+        memory_release(volume, sizeof(*volume));
+        return NULL;
+    }
+    if (!volume_reshape(volume, settings, why)) {
+        volume_destroy(volume);
+        return NULL;
+    }
+    volume->serial = volume->number;
+    health_close(volume, "it is opening");
+    list_append(&volumes, &volume->link);
+    return volume;
+}
+
 void volume_destroy(struct volume *volume)
 {
-    if (volume->backend)
-        volume->backend->close(volume);
-    if (volume->device)
-        device_release(volume->device);
     list_remove(&volume->link);
-    range_lock_destroy(&volume->lock);
     free(volume->name);
     free(volume->path);
     memory_release(volume, sizeof(*volume));
 }
 
-static bool check_settings(const struct volume_settings *settings, struct failure *why)
+/* ---- Changes ---- */
+
+static struct failure *begin(struct volume *volume, enum volume_phase phase,
+                             struct volume_change *change)
 {
-    uint32_t block_bytes = settings->block_bytes;
-    if (volume_by_name(settings->name))
-        return FAIL(why, -EEXIST, "volume \"%s\" already exists", settings->name);
-    if (block_bytes < 512 || block_bytes > 4096 || !powerof2(block_bytes))
-        return FAIL(why, -EINVAL, "block_size must be 512, 1024, 2048 or 4096");
-    if (settings->bytes % block_bytes)
-        return FAIL(why, -EINVAL, "size must be a multiple of block_size");
-    if (!settings->bytes && !settings->path)
-        return FAIL(why, -EINVAL, "size must be at least one block");
-    return true;
+    volume->phase = phase;
+    volume->changing.change = change;
+    change->why.code = 0;
+    return &change->why;
 }
 
-static bool set_up(struct volume *volume, volume_open_fn *open_backend,
-                   const struct volume_settings *settings, struct failure *why)
+static void conclude(struct volume *volume, enum volume_phase phase)
 {
-    volume->name = strdup(settings->name);
-    volume->path = settings->path ? strdup(settings->path) : NULL;
-    volume->bytes = settings->bytes;
-    volume->block_shift = (unsigned)__builtin_ctz(settings->block_bytes);
-    volume->read_only = settings->read_only;
-    uuid_copy(volume->uuid, settings->uuid);
-    bool opened = open_backend(volume, settings, why);
+    struct volume_change *change = volume->changing.change;
+    volume->changing.change = NULL;
+    volume->phase = phase;
+    change->done(change);
+}
+
+static void in_background(struct volume *volume, void (*run)(struct background_job *),
+                          void (*done)(struct background_job *))
+{
+    volume->changing.job = (struct background_job){run, done};
+    background_start(&volume->changing.job);
+}
+
+/* ---- Closing ---- */
+
+static void close_backend(struct background_job *job)
+{
+    struct volume *volume = VOLUME_OF(job, job);
+    if (volume->backend && volume->backend->close)
+        volume->backend->close(volume);
+}
+
+static void forget_backend(struct volume *volume)
+{
     if (volume->device)
-        volume->device->volume_count++;
-    if (!opened)
-        return false;
-
-    bool memory = volume_is_memory(volume);
-    bool contended = !volume->read_only && (!memory || core_count > 2);
-    if (!volume->name || (!memory && !volume->device) ||
-        !range_lock_init(&volume->lock, memory ? MEMORY_STRIPES : DEVICE_STRIPES, contended))
-        return FAIL(why, -ENOMEM, "no memory for volume \"%s\"", settings->name);
-    return true;
+        device_release(volume->device);
+    if (volume->base) {
+        volume->base->claimed = false;
+        volume->base->stacked = NULL;
+    }
+    range_lock_destroy(&volume->lock);
+    volume->lock = (struct range_lock){0};
+    volume->traits = (struct storage_traits){0};
+    volume->backend = NULL;
+    volume->device = NULL;
+    volume->base = NULL;
 }
 
-struct volume *volume_create(volume_open_fn *open_backend, const struct volume_settings *settings,
-                             struct failure *why)
+static void closed(struct background_job *job)
 {
-    if (!check_settings(settings, why))
-        return NULL;
-    struct volume *volume = memory_reserve(sizeof(*volume));
-    if (!volume) {
-        failure_set(why, -ENOMEM, "no memory for volume \"%s\"", settings->name);
-        return NULL;
-    }
-    if (!set_up(volume, open_backend, settings, why)) {
-        volume_destroy(volume);
-        return NULL;
-    }
-    static uint64_t last_number;
-    volume->number = ++last_number;
-    list_append(&volumes, &volume->link);
-    return volume;
+    forget_backend(VOLUME_OF(job, job));
+    conclude(VOLUME_OF(job, job), VOLUME_CLOSED);
 }
 
-bool volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+static void detach(struct volume *volume)
 {
-    if (bytes < volume->bytes || bytes % (1U << volume->block_shift))
-        return FAIL(why, -EINVAL, "size must be whole blocks, and no less than it is");
-    if (!volume->backend->make_room)
-        return FAIL(why, -ENOTSUP, "a volume of the %s backend cannot grow while it is served",
-                    volume->backend->name);
-    return volume->backend->make_room(volume, bytes, why);
+    if (volume->backend && volume->backend->detach)
+        volume->backend->detach(volume);
+}
+
+static void let_go(struct volume *volume)
+{
+    volume->phase = VOLUME_CLOSING;
+    detach(volume);
+    in_background(volume, close_backend, closed);
+}
+
+static void flushed(struct backend_io *io, int error)
+{
+    struct failure *why = &io->volume->changing.change->why;
+    if (error) {
+        failure_set(why, error,
+                    "cannot flush volume \"%s\": %s; writes that no host had flushed may be lost",
+                    io->volume->name, strerror(-error));
+        log_vital("%s", why->text);
+    }
+    let_go(io->volume);
+}
+
+void volume_close(struct volume *volume, struct volume_change *change)
+{
+    begin(volume, VOLUME_CLOSING, change);
+    /* A backend that has standbys has no cache. */
+    if (!volume->backend || !volume->path || !volume->writable || !volume->write_cache ||
+        volume->backend->is_standby) {
+        let_go(volume);
+        return;
+    }
+    volume->changing.flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = flushed};
+    volume->backend->submit(&volume->changing.flush, backend_cores[0]);
 }
 
 /* The newest first, as it may stand on an older one. */
 void volumes_destroy(void)
 {
-    while (!list_empty(&volumes))
-        volume_destroy(CONTAINER_OF(volumes.previous, struct volume, link));
+    while (!list_empty(&volumes)) {
+        struct volume *volume = CONTAINER_OF(volumes.previous, struct volume, link);
+        detach(volume);
+        close_backend(&volume->changing.job);
+        forget_backend(volume);
+        volume_destroy(volume);
+    }
+}
+
+/* ---- Opening ---- */
+
+static bool attach(struct volume *volume, struct volume_settings *settings, struct failure *why)
+{
+    free(volume->path);
+    volume->path = settings->path ? strdup(settings->path) : NULL;
+    volume->writable = !settings->read_only || !settings->path;
+    if (uuid_is_null(settings->uuid))
+        uuid_generate_random(settings->uuid);
+    /* A driver that has loaded something has checked its shape, and must get to attach it. */
+    bool attached = volume_reshape(volume, settings, why) &&
+                    (settings->bytes || FAIL(why, -EINVAL, "size must be at least one block")) &&
+                    volume->changing.driver->attach(volume, settings, why);
+    if (volume->device)
+        volume->device->volume_count++;
+    if (!attached)
+        return false;
+    bool memory = volume_is_memory(volume);
+    return ((memory || volume->device) && !volume->path == !settings->path &&
+            range_lock_init(&volume->lock, memory ? MEMORY_STRIPES : DEVICE_STRIPES,
+                            !memory || core_count > 2)) ||
+           FAIL(why, -ENOMEM, "no memory for volume \"%s\"", volume->name);
+}
+
+static void load(struct background_job *job)
+{
+    struct volume *volume = VOLUME_OF(job, job);
+    struct failure *why = &volume->changing.change->why;
+    if (volume->changing.driver->load(&volume->changing.settings, why))
+        why->code = 0;
+}
+
+static void loaded(struct background_job *job)
+{
+    struct volume *volume = VOLUME_OF(job, job);
+    struct failure *why = &volume->changing.change->why;
+    if (!why->code && attach(volume, &volume->changing.settings, why)) {
+        volume->has_opened = true;
+        health_open(volume);
+        conclude(volume, VOLUME_OPEN);
+        return;
+    }
+    health_close(volume, why->text);
+    if (volume->backend)
+        let_go(volume);
+    else
+        closed(job);
+}
+
+void volume_open(struct volume *volume, const struct driver *driver,
+                 const struct volume_settings *settings, struct volume_change *change)
+{
+    struct failure *why = begin(volume, VOLUME_OPENING, change);
+    volume->changing.driver = driver;
+    volume->changing.settings = *settings;
+    if (check_shape(settings, why) && driver->load)
+        in_background(volume, load, loaded);
+    else
+        loaded(&volume->changing.job);
+}
+
+/* ---- Growing, and becoming writable ---- */
+
+static void changed(struct background_job *job)
+{
+    conclude(VOLUME_OF(job, job), VOLUME_OPEN);
+}
+
+static void extend(struct background_job *job)
+{
+    struct volume *volume = VOLUME_OF(job, job);
+    uint64_t *bytes = &volume->changing.settings.bytes;
+    if (*bytes == VOLUME_AS_IT_IS) {
+        struct findings findings = {0};
+        volume->backend->examine(volume, &findings);
+        *bytes = MAX(volume->bytes,
+                     findings.present_bytes >> volume->block_shift << volume->block_shift);
+    }
+    volume->backend->extend(volume, *bytes, &volume->changing.change->why);
+}
+
+void volume_extend(struct volume *volume, uint64_t bytes, struct volume_change *change)
+{
+    struct failure *why = begin(volume, VOLUME_CHANGING, change);
+    volume->changing.settings.bytes = bytes;
+    bool measures = bytes == VOLUME_AS_IT_IS && volume->backend->examine;
+    if (!measures && (bytes < volume->bytes || bytes % (1U << volume->block_shift))) {
+        failure_set(why, -EINVAL, "size must be whole blocks, and no less than it is");
+    } else if (!volume->backend->extend) {
+        failure_set(why, -ENOTSUP, "a volume of the %s backend cannot grow while it is served",
+                    volume->backend->name);
+    } else if (volume->path) {
+        in_background(volume, extend, changed);
+        return;
+    } else {
+        extend(&volume->changing.job);
+    }
+    conclude(volume, VOLUME_OPEN);
+}
+
+static void allow_writes(struct background_job *job)
+{
+    struct volume *volume = VOLUME_OF(job, job);
+    volume->writable = volume->backend->allow_writes(volume, &volume->changing.change->why);
+}
+
+void volume_allow_writes(struct volume *volume, struct volume_change *change)
+{
+    struct failure *why = begin(volume, VOLUME_CHANGING, change);
+    if (!volume->writable && volume->backend->allow_writes) {
+        in_background(volume, allow_writes, changed);
+        return;
+    }
+    if (!volume->writable)
+        failure_set(why, -ENOTSUP,
+                    "a volume of the %s backend must close before it can become writable",
+                    volume->backend->name);
+    conclude(volume, VOLUME_OPEN);
 }

@@ -1,133 +1,116 @@
-/* A volume is raw bytes behind a backend. The control core creates volumes; any core does I/O. */
+/*
+ * A volume is raw bytes behind a backend. The control core makes and changes volumes; any core does
+ * I/O. A volume exists before it opens and after it closes, so that hosts keep it meanwhile.
+ */
 #pragma once
 
-#include <uuid/uuid.h>
-
-#include "common/failure.h"
-#include "common/list.h"
-#include "dpdk_app/runtime/counters.h"
+#include "dpdk_app/backend/backend.h"
 #include "dpdk_app/backend/device.h"
-#include "dpdk_app/runtime/latency_histogram.h"
+#include "dpdk_app/backend/health.h"
 #include "dpdk_app/backend/range_lock.h"
+#include "dpdk_app/runtime/counters.h"
+#include "dpdk_app/runtime/latency_histogram.h"
+#include "dpdk_app/runtime/owner.h"
 
-enum io_operation {
-    IO_READ,
-    IO_WRITE,
-    IO_FLUSH,
-    IO_ZERO,    /* must read back as zeroes */
-    IO_DISCARD, /* may */
+enum { BACKING_BYTES = 512 };
+
+enum volume_phase { VOLUME_CLOSED, VOLUME_OPENING, VOLUME_OPEN, VOLUME_CHANGING, VOLUME_CLOSING };
+
+/* What hosts and operators are told of the storage. */
+struct storage_traits {
+    uint32_t physical_bytes;      /* the unit in which it writes, or 0 if that is a block */
+    bool atomic_physical;         /* a power cut tears no such unit */
+    bool is_file, thin, reserved; /* a file may be neither, if its filesystem cannot reserve */
+    bool discard_zeroes, keeps_blocks, direct;
+    char backing[BACKING_BYTES]; /* see backing.h; empty if it has none */
 };
 
-struct volume;
-struct backend_core;
-
-struct backend_io {
-    enum io_operation operation;
-    bool durable;    /* FUA */
-    bool deallocate; /* for IO_ZERO: the space may be given back */
-    struct volume *volume;
-    uint64_t offset;
-    uint32_t bytes;
-    uint8_t *buffer;
-    const uint8_t *next_source; /* a hint for memory: where the next command lies, or NULL */
-    /* Called once, on the submitting core, with 0 or a negative errno. */
-    void (*done)(struct backend_io *io, int error);
-
-    /* The backend's own. */
-    uint32_t done_bytes;
-    void *bounce;
-    union {
-        struct {
-            struct list link;
-            uint64_t due_ns;
-            bool starts; /* when it is due, on the volume's base */
-        };
-        struct {
-            struct backend_core *origin;
-            struct backend_io *next_returned;
-            int error;
-        };
-    };
-};
-
-struct backend {
-    const char *name;
-    /* Never sleeps. */
-    void (*submit)(struct backend_io *io, struct backend_core *core);
-    /*
-     * Set by backends that are memory: they finish inside `submit`, and a read can be sent from
-     * where it lies. Valid for MAX_TRANSFER_BYTES or to the volume's end.
-     */
-    const uint8_t *(*locate)(const struct volume *volume, uint64_t offset);
-    /* Makes the data durable if it can be, and frees `state`. */
-    void (*close)(struct volume *volume);
-    /* Optional. Has storage for that many bytes, and gives up any that an earlier call added. */
-    bool (*make_room)(struct volume *volume, uint64_t bytes, struct failure *why);
-    /* Set by backends whose data another target may own. */
-    bool (*is_standby)(const struct volume *volume);
-};
-
-/* For IO_READ and IO_WRITE: the usual delay, and that of one command in a hundred. */
-struct added_delays {
-    uint64_t ns[2][2];
+/* One change at a time. `done` runs on the control core, perhaps before the change's call returns.
+ */
+struct volume_change {
+    void (*done)(struct volume_change *change);
+    struct failure why; /* its code is 0 after a success */
 };
 
 struct volume {
-    const struct backend *backend;
+    const struct backend *backend; /* NULL while it is closed */
     void *state;
-    _Atomic uint64_t bytes; /* it only grows */
+    _Atomic uint64_t bytes; /* it only grows, while it is open */
     unsigned block_shift;
-    bool read_only;
+    atomic_bool available; /* commands may start */
+    atomic_bool read_only;
+    atomic_bool has_opened;
+    atomic_bool write_cache; /* a write need not be durable until a flush */
     struct range_lock lock;
     struct device *device; /* NULL for memory */
 
     struct list link;
-    uint64_t number; /* from 1, and never used again */
+    uint64_t serial; /* its first number */
+    uint64_t number; /* from 1; never used again, nor kept through a change of block size */
     char *name;
     char *path; /* NULL for memory */
     uuid_t uuid;
+    enum owner owner;
+    enum volume_phase phase;
+    bool is_tentative;   /* it goes again if it fails to open, so nothing may refer to it yet */
+    bool awaits_closing; /* it has been asked to close, and has not yet */
+    bool writable;       /* its storage is, even if hosts may not write just now */
     bool claimed;        /* by a namespace, or as a base */
-    struct volume *base; /* that it delays, or NULL */
-    struct added_delays added;
-    uint64_t max_iops, max_mib_per_s; /* see control/qos.h */
+    struct volume *base, *stacked; /* the one that it adds latency to, and the other way round */
+    struct added_latency added;
+    struct storage_traits traits;
+    struct health health;
+
+    struct {
+        struct volume_change *change;
+        struct background_job job;
+        const struct driver *driver;
+        struct volume_settings settings;
+        struct backend_io flush;
+    } changing;
+
     struct volume_times times[MAX_CORES];
     struct io_counters counters[MAX_CORES];
     struct latency_histogram latency[MAX_CORES];
-    struct backend_io last_flush; /* when the target stops */
 };
-
-struct delay_settings {
-    uint64_t channels, read_ns, write_ns, channel_bytes_per_s;
-};
-
-struct volume_settings {
-    const char *name;
-    uint64_t bytes; /* a file grows to this, and never shrinks */
-    uint32_t block_bytes;
-    bool read_only, buffered;
-    struct delay_settings delay;
-    struct volume *base;
-    struct added_delays added;
-    uuid_t uuid;
-    const char *path;
-    const char *device; /* overrides the disk that was detected */
-};
-
-/* Sets a new volume's backend, state and size, and its device unless it is memory. */
-typedef bool volume_open_fn(struct volume *volume, const struct volume_settings *settings,
-                            struct failure *why);
-volume_open_fn ram_open, null_open, file_open, delay_open, delayed_open;
 
 extern struct list volumes;
 
-struct volume *volume_create(volume_open_fn *open_backend, const struct volume_settings *settings,
-                             struct failure *why);
+/* Called when another target has taken a volume's data. */
+extern void (*volume_lost_hook)(const struct volume *volume);
+
+/* A closed one, with the name, identity and shape in `settings`. */
+struct volume *volume_create(const struct volume_settings *settings, struct failure *why);
+/* For a closed one that is to have another shape. */
+bool volume_reshape(struct volume *volume, const struct volume_settings *settings,
+                    struct failure *why);
 struct volume *volume_by_name(const char *name);
-/* The caller may then raise `bytes` to that. */
-bool volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why);
+/* It must be closed. */
 void volume_destroy(struct volume *volume);
+/* When no core runs. This closes them too. */
 void volumes_destroy(void);
 
+/* For a closed volume, which a failure leaves closed. */
+void volume_open(struct volume *volume, const struct driver *driver,
+                 const struct volume_settings *settings, struct volume_change *change);
+/* These two are for one in VOLUME_OPEN. The first leaves its size in `changing.settings`. */
+#define VOLUME_AS_IT_IS UINT64_MAX /* as large as its storage has become */
+void volume_extend(struct volume *volume, uint64_t bytes, struct volume_change *change);
+void volume_allow_writes(struct volume *volume, struct volume_change *change);
+/* For one that is idle, and that no request names. It closes even if its last flush fails. */
+void volume_close(struct volume *volume, struct volume_change *change);
+
+static inline bool volume_is_idle(const struct volume *volume)
+{
+    return !volume->changing.change && !volume->health.examining;
+}
+
+static inline const char *volume_backend_name(const struct volume *volume)
+{
+    return volume->backend ? volume->backend->name : "none";
+}
+
+/* For one that is open. */
 static inline bool volume_is_memory(const struct volume *volume)
 {
     return volume->backend->locate != NULL;
@@ -135,7 +118,8 @@ static inline bool volume_is_memory(const struct volume *volume)
 
 static inline bool volume_is_standby(const struct volume *volume)
 {
-    return volume->backend->is_standby && volume->backend->is_standby(volume);
+    const struct backend *backend = volume->available ? volume->backend : NULL;
+    return backend && backend->is_standby && backend->is_standby(volume);
 }
 
 /* MAX_TRANSFER_BYTES of zeroes, page-aligned. */

@@ -14,6 +14,7 @@
 #define MAX_WAITING_PROBABILITY 0.2
 /* More than a core can have in flight on one device. */
 enum { SLOTS_PER_CORE = 2048 };
+enum { EPOCH_MS = REST_A_WHILE };
 
 struct worker {
     struct workers *pool;
@@ -31,6 +32,7 @@ struct totals {
 
 struct workers {
     worker_job_fn *run;
+    void (*resume)(struct backend_io *io, int error);
     atomic_uint count, started_count; /* those past `count` are given nothing more */
     atomic_bool stopping;
     _Atomic uint64_t arrived_count;
@@ -70,11 +72,11 @@ static void *work(void *argument)
         worker->idle = false;
         uint64_t start_ns = monotonic_ns();
         worker->busy_since_ns = start_ns;
-        io->error = worker->pool->run(io);
+        int error = worker->pool->run(io);
         worker->busy_since_ns = 0;
         worker->busy_ns += monotonic_ns() - start_ns;
         worker->finished_count++;
-        backend_return(io->origin, io);
+        backend_return(io, worker->pool->resume, error);
     }
     return NULL;
 }
@@ -84,10 +86,9 @@ static bool wake(struct worker *worker)
     return worker->idle && atomic_exchange(&worker->idle, false) && sem_post(&worker->wake) == 0;
 }
 
-void workers_submit(struct workers *workers, struct backend_io *io, struct backend_core *from)
+void workers_submit(struct workers *workers, struct backend_io *io)
 {
-    unsigned count = workers->count, first = from->next_worker++ % count;
-    io->origin = from;
+    unsigned count = workers->count, first = io->origin->next_worker++ % count;
     atomic_fetch_add_explicit(&workers->arrived_count, 1, memory_order_relaxed);
     RTE_VERIFY(rte_ring_enqueue(workers->all[first].jobs, io) == 0);
     atomic_thread_fence(memory_order_seq_cst);
@@ -121,12 +122,16 @@ static void resize(struct workers *workers, unsigned count)
         wake(&workers->all[i]);
 }
 
-struct workers *workers_create(worker_job_fn *run)
+static struct poller adapter;
+
+struct workers *workers_create(worker_job_fn *run, void (*resume)(struct backend_io *, int))
 {
     struct workers *workers = calloc(1, sizeof(*workers));
     if (!workers)
         return NULL;
     workers->run = run;
+    workers->resume = resume;
+    core_add_poller(CONTROL_CORE, &adapter);
     resize(workers, fixed_count ?: 1);
     if (workers->count)
         return workers;
@@ -204,11 +209,13 @@ static double measure_load(struct workers *workers, uint64_t now_ns, uint64_t ep
     return MAX(job_count * service_ns / (double)epoch_ns, 0);
 }
 
-void workers_adapt(uint64_t now_ns)
+static bool adapt(struct poller *poller, struct core *core)
 {
+    (void)poller;
     static uint64_t last_ns;
-    if (now_ns - last_ns < WORKER_EPOCH_MS * NS_PER_MS)
-        return;
+    uint64_t now_ns = core->now_ns;
+    if (now_ns - last_ns < EPOCH_MS * NS_PER_MS)
+        return false;
     busy = false;
     LIST_EACH (device, &devices, struct device, link) {
         struct workers *workers = device->workers;
@@ -220,12 +227,17 @@ void workers_adapt(uint64_t now_ns)
         resize(workers, fixed_count ?: MAX(erlang_servers(load), workers->count * 3 / 4));
     }
     last_ns = now_ns;
+    return false;
 }
 
-bool workers_are_busy(void)
+static enum rest rest_between_epochs(struct poller *poller, const struct core *core)
 {
-    return busy;
+    (void)poller;
+    (void)core;
+    return busy ? REST_A_WHILE : REST_FREELY;
 }
+
+static struct poller adapter = {.poll = adapt, .rest = rest_between_epochs};
 
 void workers_fix_count(unsigned count)
 {

@@ -3,80 +3,65 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/control/retirement.h"
+#include "dpdk_app/control/opening.h"
+#include "dpdk_app/control/operation.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/runtime/log.h"
-#include "dpdk_app/transport/shm/client.h"
-#include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/nvme/access.h"
+#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/listener.h"
 
-/* After this, a host that has not let its commands on a removed namespace end is disconnected. */
-#define PATIENCE_NS (5 * NS_PER_SECOND)
-
-struct leaver {
-    struct retirement retirement;
+/* Without memory for one, the thing is out of reach but never freed. */
+struct removal {
+    struct operation operation;
     void *thing;
-    struct backend_io flush;
-    enum { UNFLUSHED, FLUSHING, FLUSHED } stage;
+    struct volume_change change;
+    enum { DRAINING, CLOSING, CLOSED } stage;
     char nqn[NVME_NQN_FIELD_BYTES];
 };
 
-/* Without memory, the thing is out of reach but never freed. */
-static struct leaver *retire(void *thing, bool (*try_finish)(struct retirement *))
-{
-    struct leaver *leaver = calloc(1, sizeof(*leaver));
-    if (leaver) {
-        leaver->thing = thing;
-        retirement_begin(&leaver->retirement, try_finish);
-    }
-    return leaver;
-}
+#define REMOVE(what, try_finish, ...)                                                     \
+    ({                                                                                    \
+        struct removal *begun = operation_begin(sizeof(*begun), try_finish, __VA_ARGS__); \
+        if (begun)                                                                        \
+            begun->thing = (what);                                                        \
+        begun;                                                                            \
+    })
 
-static struct leaver *leaver_of(struct retirement *retirement)
+static struct removal *removal_of(struct operation *operation)
 {
-    return CONTAINER_OF(retirement, struct leaver, retirement);
+    return CONTAINER_OF(operation, struct removal, operation);
 }
 
 /* ---- Namespaces and volumes ---- */
 
-struct search {
+struct eviction {
     const struct volume *volume;
-    bool cancels, found;
+    uint16_t status;
+    bool clear;
 };
 
-static void search_requests(struct search *search, const struct request *requests, unsigned count)
+static void evict_on_core(struct core *core, void *argument)
 {
-    for (const struct request *request = requests; request < requests + count; request++) {
-        if (request->state == REQUEST_FREE || request->io.volume != search->volume)
-            continue;
-        search->found = true;
-        if (search->cancels)
-            queue_cancel(request->queue);
-    }
+    struct eviction *eviction = argument;
+    eviction->clear &=
+        io_queues_evict(dispatchers[core->index], eviction->volume, eviction->status);
 }
 
-/* Between two steps, a core knows of a volume only through its requests. */
-static void search_core(struct core *core, void *search)
+/* True once no request names the volume. */
+static bool evict(const struct volume *volume, uint16_t status)
 {
-    LIST_EACH (connection, &core->connections, struct connection, core_link)
-        search_requests(search, connection->requests, connection->made_requests);
-    LIST_EACH (connection, &core->leaving, struct connection, core_link)
-        search_requests(search, connection->requests, connection->made_requests);
-    LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
-        for (unsigned lane = 0; lane < LANE_COUNT; lane++)
-            search_requests(search, client->rings[lane].requests,
-                            client->rings[lane].made_requests);
-    }
-}
-
-static bool finish_namespace(struct retirement *retirement)
-{
-    struct namespace_entry *entry = leaver_of(retirement)->thing;
-    struct search search = {entry->volume, monotonic_ns() > retirement->began_ns + PATIENCE_NS};
-    search_core(CONTROL_CORE, &search);
+    struct eviction eviction = {volume, status, true};
+    evict_on_core(CONTROL_CORE, &eviction);
     for (unsigned i = 1; i < core_count; i++)
-        core_call(cores[i], search_core, &search);
-    if (search.found || grants_end_matching((struct grant_terms){.namespace = entry}))
+        core_call(cores[i], evict_on_core, &eviction);
+    return eviction.clear;
+}
+
+static bool finish_namespace(struct operation *operation)
+{
+    struct namespace_entry *entry = removal_of(operation)->thing;
+    if (!evict(entry->volume, REFUSE(NVME_INVALID_NAMESPACE)) ||
+        grants_end_matching((struct grant_terms){.namespace = entry}))
         return false;
     entry->volume->claimed = false;
     free(entry);
@@ -85,34 +70,41 @@ static bool finish_namespace(struct retirement *retirement)
 
 void remove_namespace(struct subsystem *subsystem, struct namespace_entry *entry)
 {
+    const char *name = entry->volume->name;
     subsystem->namespaces[entry->nsid] = NULL;
     /* A local client hears no event, and would take the next namespace of that number for this. */
     grants_end_matching((struct grant_terms){.namespace = entry});
     controllers_notify(subsystem, entry->nsid);
-    retire(entry, finish_namespace);
+    REMOVE(entry, finish_namespace, name, "the last commands on volume \"%s\"", name);
 }
 
-static void flushed(struct backend_io *io, int error)
+static void closed(struct volume_change *change)
 {
-    if (error)
-        log_line("cannot flush volume \"%s\": %s", io->volume->name, strerror(-error));
-    CONTAINER_OF(io, struct leaver, flush)->stage = FLUSHED;
+    struct removal *removal = CONTAINER_OF(change, struct removal, change);
+    removal->operation.why = change->why;
+    removal->operation.next_try_ns = 0;
+    removal->stage = CLOSED;
 }
 
-/* Closing would flush it too, but other hosts' admin commands would have to wait for that. */
-static bool finish_volume(struct retirement *retirement)
+static void begin_closing(struct removal *removal)
 {
-    struct leaver *leaver = leaver_of(retirement);
-    struct volume *volume = leaver->thing;
-    if (!volume->claimed && leaver->stage == UNFLUSHED) {
-        leaver->stage = volume->read_only || volume_is_standby(volume) ? FLUSHED : FLUSHING;
-        leaver->flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = flushed};
-        if (leaver->stage == FLUSHING)
-            volume->backend->submit(&leaver->flush, &CONTROL_CORE->dispatcher.backends);
+    removal->stage = CLOSING;
+    removal->change.done = closed;
+    volume_close(removal->thing, &removal->change);
+}
+
+static bool finish_volume(struct operation *operation)
+{
+    struct removal *removal = removal_of(operation);
+    struct volume *volume = removal->thing;
+    if (removal->stage == DRAINING && !volume->claimed && volume_is_idle(volume) &&
+        !volume->awaits_closing) {
+        health_close(volume, "it is being removed"); /* it may have opened meanwhile */
+        begin_closing(removal);
     }
-    if (leaver->stage == FLUSHED)
+    if (removal->stage == CLOSED)
         volume_destroy(volume);
-    return leaver->stage == FLUSHED;
+    return removal->stage == CLOSED;
 }
 
 static void withdraw_volume(struct volume *volume)
@@ -122,26 +114,49 @@ static void withdraw_volume(struct volume *volume)
     if (entry)
         remove_namespace(subsystem, entry);
     list_remove(&volume->link);
-    retire(volume, finish_volume);
+    opening_forget(volume);
+    REMOVE(volume, finish_volume, volume->name, "volume \"%s\" to be flushed and closed",
+           volume->name);
 }
 
 void remove_volume(struct volume *volume)
 {
-    LIST_EACH (other, &volumes, struct volume, link) {
-        if (other->base == volume)
-            withdraw_volume(other);
-    }
+    if (volume->stacked && list_linked(&volume->stacked->link))
+        withdraw_volume(volume->stacked);
     withdraw_volume(volume);
+}
+
+static bool finish_closing(struct operation *operation)
+{
+    struct removal *removal = removal_of(operation);
+    struct volume *volume = removal->thing;
+    if (removal->stage == DRAINING && evict(volume, NVME_NAMESPACE_NOT_READY) &&
+        volume_is_idle(volume))
+        begin_closing(removal);
+    volume->awaits_closing = removal->stage != CLOSED;
+    return removal->stage == CLOSED;
+}
+
+void close_volume(struct volume *volume, const char *reason)
+{
+    struct subsystem *subsystem;
+    const struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
+    health_close(volume, reason);
+    /* Each has been told its shape, which may be another when it opens again. */
+    if (entry)
+        grants_end_matching((struct grant_terms){.namespace = entry});
+    volume->awaits_closing =
+        REMOVE(volume, finish_closing, volume->name, "volume \"%s\" to close", volume->name);
 }
 
 /* ---- Tenants ---- */
 
-static bool finish_tenant(struct retirement *retirement)
+static bool finish_tenant(struct operation *operation)
 {
-    struct tenant *tenant = leaver_of(retirement)->thing;
+    struct tenant *tenant = removal_of(operation)->thing;
     if (tenant->controller_count || grants_end_matching((struct grant_terms){.tenant = tenant}))
         return false;
-    policy_forget(tenant);
+    rpc_forget_policy(tenant);
     tables_destroy_tenant(tenant);
     return true;
 }
@@ -149,108 +164,92 @@ static bool finish_tenant(struct retirement *retirement)
 void remove_tenant(struct tenant *tenant)
 {
     tenant->removed = true;
+    rpc_forget_members(tenant);
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        subsystem->tenants[tenant->number] = false;
+        subsystem->local_overrides[tenant->number] = AS_OWNED;
+    }
     grants_end(tenant, 0);
-    retire(tenant, finish_tenant);
-}
-
-/* One that was made for a host goes with it, or such tenants would use up the numbers. */
-static void remove_if_spare(struct tenant *tenant)
-{
-    if (tenant && tenant->implied && !tenant->removed && !subsystem_admitting(tenant))
-        remove_tenant(tenant);
+    review_access(NULL);
+    REMOVE(tenant, finish_tenant, NULL, "the last commands of tenant \"%s\"", tenant->name);
 }
 
 /* ---- Hosts, listeners and subsystems ---- */
 
-static bool finish_dropped_hosts(struct retirement *retirement)
+static bool has_dropped_hosts(const struct subsystem *subsystem)
 {
-    const struct subsystem *subsystem = subsystem_by_nqn(leaver_of(retirement)->nqn);
-    if (!subsystem)
-        return true;
     LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        if (controller->admin->cancelled && !list_empty(&controller->io_queues))
-            return false;
+        if (controller->admin->io.cancelled && !list_empty(&controller->io_queues))
+            return true;
     }
-    return true;
+    return false;
 }
 
-void await_dropped_hosts(const struct subsystem *subsystem)
+static bool finish_dropped_hosts(struct operation *operation)
 {
-    struct leaver *leaver = retire(NULL, finish_dropped_hosts);
-    if (leaver)
-        memcpy(leaver->nqn, subsystem->nqn, sizeof(leaver->nqn));
+    const struct subsystem *subsystem = subsystem_by_nqn(removal_of(operation)->nqn);
+    return !subsystem || !has_dropped_hosts(subsystem);
 }
 
-void remove_host(struct subsystem *subsystem, struct allowed_host *host)
+/* An override goes when the owner changes what it replaced. */
+static void drop_stale_entries(struct subsystem *subsystem)
 {
-    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        if (strcmp(controller->host_nqn, host->nqn) == 0)
-            controller_cancel(controller);
-    }
-    struct tenant *tenant = host->tenant;
-    subsystem_drop_host(host);
-    remove_if_spare(tenant);
-    await_dropped_hosts(subsystem);
-}
-
-void remove_guests(struct subsystem *subsystem)
-{
-    struct tenant *guest = subsystem->guest;
-    subsystem_set_guest(subsystem, NULL);
-    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        if (!controller->grant && !subsystem_admits(subsystem, controller->host_nqn))
-            controller_cancel(controller);
-    }
-    remove_if_spare(guest);
-    await_dropped_hosts(subsystem);
-}
-
-static bool is_unproven(const struct controller *controller, const struct nvme_queue *queue)
-{
-    const struct subsystem *subsystem = controller->subsystem;
-    const struct allowed_host *host = subsystem_find_host(subsystem, controller->host_nqn);
-    return (host && host->keys.dhchap && !queue->authentication) ||
-           (!queue->tls && subsystem_needs_tls(subsystem, queue->port, controller->host_nqn));
-}
-
-void remove_unproven(struct subsystem *subsystem)
-{
-    bool any = false;
-    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        if (controller->grant)
+    LIST_EACH (host, &subsystem->hosts, struct host_entry, link) {
+        if (host->kind == HOST_ADDED)
             continue;
-        bool unproven = is_unproven(controller, controller->admin);
-        LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
-            unproven |= is_unproven(controller, queue);
-        if (unproven)
-            controller_cancel(controller);
-        any |= unproven;
+        struct listings listings;
+        members_find(host->nqn, &listings);
+        const struct listed_host *listing = access_listing(subsystem, &listings);
+        if (!listing || (host->kind == HOST_REKEYED &&
+                         access_fingerprint(&listing->keys) != host->replaced_keys))
+            subsystem_forget_host(host);
     }
-    if (any)
-        await_dropped_hosts(subsystem);
 }
 
-void remove_listener(struct subsystem *subsystem, const struct port *port)
+static void review_hosts(struct subsystem *subsystem)
 {
-    subsystem_drop_port(subsystem, port);
+    drop_stale_entries(subsystem);
     LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        bool came_by_it = controller->admin->port == port;
-        LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
-            came_by_it |= queue->port == port;
-        if (came_by_it)
+        if (controller->admin->listener && !controller->admin->io.cancelled &&
+            !access_still_holds(controller))
             controller_cancel(controller);
     }
-    await_dropped_hosts(subsystem);
-    LIST_EACH (other, &subsystems, struct subsystem, link) {
-        if (other->ports[port->index])
+    struct removal *removal =
+        has_dropped_hosts(subsystem)
+            ? REMOVE(NULL, finish_dropped_hosts, NULL,
+                     "the last commands of hosts that %s no longer admits", subsystem->nqn)
+            : NULL;
+    if (removal)
+        memcpy(removal->nqn, subsystem->nqn, sizeof(removal->nqn));
+}
+
+void review_access(struct subsystem *subsystem)
+{
+    discovery_changed();
+    grants_review(subsystem);
+    if (subsystem) {
+        review_hosts(subsystem);
+        return;
+    }
+    LIST_EACH (each, &subsystems, struct subsystem, link)
+        review_hosts(each);
+}
+
+void remove_listener_if_unused(struct listener *listener)
+{
+    if (listener->owner == OWNER_FILE)
+        return;
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        if (subsystem_listener(subsystem, listener->index))
             return;
     }
-    listener_close(port);
+    listener_close(listener);
+    discovery_changed();
 }
 
-static bool finish_subsystem(struct retirement *retirement)
+static bool finish_subsystem(struct operation *operation)
 {
-    struct subsystem *subsystem = leaver_of(retirement)->thing;
+    struct subsystem *subsystem = removal_of(operation)->thing;
     if (!list_empty(&subsystem->controllers) ||
         grants_end_matching((struct grant_terms){.subsystem = subsystem}))
         return false;
@@ -263,18 +262,17 @@ void remove_subsystem(struct subsystem *subsystem)
     LIST_EACH (controller, &subsystem->controllers, struct controller, link)
         controller_cancel(controller);
     grants_end_matching((struct grant_terms){.subsystem = subsystem});
-    for (uint32_t nsid = 1; nsid <= MAX_NSID; nsid++) {
+    for (uint32_t nsid = 1; nsid <= subsystem->highest_nsid; nsid++) {
         if (subsystem->namespaces[nsid])
             remove_namespace(subsystem, subsystem->namespaces[nsid]);
     }
-    memset(subsystem->local_tenants, 0, sizeof(subsystem->local_tenants));
-    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
-        remove_host(subsystem, host);
-    remove_guests(subsystem);
-    for (unsigned i = 0; i < MAX_PORTS; i++) {
-        if (subsystem->ports[i])
-            remove_listener(subsystem, subsystem->ports[i]);
-    }
+    LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
+        subsystem_forget_host(host);
     list_remove(&subsystem->link);
-    retire(subsystem, finish_subsystem);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        if (subsystem_listener(subsystem, i))
+            remove_listener_if_unused(listeners[i]);
+    }
+    discovery_changed();
+    REMOVE(subsystem, finish_subsystem, NULL, "the hosts of %s to leave", subsystem->nqn);
 }

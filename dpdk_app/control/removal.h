@@ -1,6 +1,6 @@
 /*
  * Taking things from a running target. Each is out of every host's reach on return, and its name
- * free; a retirement frees it once the commands that name it have ended. Control core only.
+ * free; an operation frees it once the commands that name it have ended. Control core only.
  */
 #pragma once
 
@@ -10,14 +10,12 @@ void remove_namespace(struct subsystem *subsystem, struct namespace_entry *entry
 void remove_subsystem(struct subsystem *subsystem);
 /* With its namespace, or the volume that is stacked on it. */
 void remove_volume(struct volume *volume);
+/* Lets go of its storage, but keeps it for hosts, as unavailable for that reason. */
+void close_volume(struct volume *volume, const char *reason);
 /* No subsystem may admit it. */
 void remove_tenant(struct tenant *tenant);
+/* Closes it, unless the file or a subsystem still wants it. */
+void remove_listener_if_unused(struct listener *listener);
 
-/* These disconnect whoever came in that way. */
-void remove_host(struct subsystem *subsystem, struct allowed_host *host);
-void remove_guests(struct subsystem *subsystem);
-void remove_listener(struct subsystem *subsystem, const struct port *port);
-/* Disconnects hosts that came without a kind of proof that they need now. */
-void remove_unproven(struct subsystem *subsystem);
-/* Begins a retirement that lasts while a host that the subsystem has dropped still has I/O. */
-void await_dropped_hosts(const struct subsystem *subsystem);
+/* After any change in who may attach to a subsystem, or with NULL to any: disconnects the rest. */
+void review_access(struct subsystem *subsystem);

@@ -3,19 +3,12 @@
 
 #include <string.h>
 
-#include "dpdk_app/control/spdk/qos.h"
-#include "dpdk_app/control/retirement.h"
-#include "dpdk_app/runtime/log.h"
+#include "dpdk_app/control/operation.h"
 
-static json_t *get_methods(json_t *params, struct failure *why);
-
-static const struct rpc_method own_methods[] = {{"rpc_get_methods", get_methods}, {0}};
-static const struct rpc_method *const method_groups[] = {
-    own_methods,           rpc_bdev_methods,   rpc_nvmf_methods,   rpc_tenant_methods,
-    rpc_pipeline_methods,  rpc_port_methods,   rpc_local_methods,  rpc_policy_methods,
-    rpc_tuning_methods,    rpc_status_methods, rpc_volume_methods, rpc_access_methods,
-    rpc_framework_methods, rpc_saving_methods, rpc_qos_methods,    rpc_stats_methods,
-    rpc_metrics_methods,   rpc_plugin_methods, rpc_key_methods};
+enum owner rpc_caller;
+const char *rpc_method_name;
+bool rpc_is_rehearsal;
+static uint64_t change_count;
 
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
 {
@@ -38,17 +31,19 @@ static json_t *get_methods(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{s?b s?b}", "current", &ignored, "include_aliases", &ignored))
         return NULL;
     json_t *names = json_array();
-    for (size_t i = 0; i < ARRAY_LENGTH(method_groups); i++) {
-        for (const struct rpc_method *method = method_groups[i]; method->name; method++)
+    for (size_t i = 0; rpc_method_groups[i]; i++) {
+        for (const struct rpc_method *method = rpc_method_groups[i]; method->name; method++)
             json_array_append_new(names, json_string(method->name));
     }
     return names;
 }
 
+const struct rpc_method rpc_own_methods[] = {{"rpc_get_methods", get_methods}, {0}};
+
 static rpc_handler *find_handler(const char *name)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(method_groups); i++) {
-        for (const struct rpc_method *method = method_groups[i]; method->name; method++) {
+    for (size_t i = 0; rpc_method_groups[i]; i++) {
+        for (const struct rpc_method *method = rpc_method_groups[i]; method->name; method++) {
             if (strcmp(method->name, name) == 0)
                 return method->handler;
         }
@@ -56,65 +51,96 @@ static rpc_handler *find_handler(const char *name)
     return NULL;
 }
 
-json_t *rpc_error_reply(json_t *id, int code, const char *message)
+json_t *rpc_text(const char *message)
 {
-    /* A message that was cut to length may end in part of a character. */
     size_t length = strlen(message);
     json_t *text;
     while (!(text = json_stringn(message, length)) && length)
         length--;
+    return text;
+}
+
+json_t *rpc_error_reply(json_t *id, int code, const char *message)
+{
     return json_pack("{ss sO? s{si so}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
-                     "message", text);
+                     "message", rpc_text(message));
 }
 
-static json_t *call(const char *name, json_t *params, struct failure *why)
+json_t *rpc_call(const char *method, json_t *params, struct failure *why)
 {
-    rpc_handler *handler = find_handler(name);
+    rpc_handler *handler = find_handler(method);
     if (!handler)
-        return RPC_ERROR(why, RPC_NO_SUCH_METHOD, "Method not found: %s", name);
-    json_t *result = rpc_sift_params(name, params, why) ? handler(params, why) : NULL;
-    if (result && !strstr(name, "_get_")) {
-        rpc_note_success(name, params, result);
-        qos_follow();
-    }
-    return result;
+        return RPC_ERROR(why, RPC_NO_SUCH_METHOD, "Method not found: %s", method);
+    rpc_method_name = method;
+    return rpc_dialect.before_call(method, params, why) ? handler(params, why) : NULL;
 }
 
-static void create_awaiting_delay(const json_t *result)
+uint64_t rpc_change_count(void)
 {
-    const char *name = json_string_value(result);
-    json_t *params = name && volume_by_name(name) ? rpc_take_awaiting_delay(name) : NULL;
-    struct failure why = {.text = "out of memory"};
-    json_t *made = params ? call("bdev_delay_create", params, &why) : NULL;
-    if (params && !made)
-        log_line("cannot delay volume \"%s\": %s", name, why.text);
-    json_decref(made);
-    json_decref(params);
+    return change_count;
 }
 
-static json_t *answer_one(json_t *request)
+static void reply_to(struct rpc_job *job, json_t *request, json_t *result,
+                     const struct failure *why)
 {
     json_t *id = json_object_get(request, "id");
-    json_t *params = json_object_get(request, "params");
-    const char *version = json_string_value(json_object_get(request, "jsonrpc"));
-    const char *name = json_string_value(json_object_get(request, "method"));
-    if (!version || strcmp(version, "2.0") != 0 || !name)
-        return rpc_error_reply(id, RPC_INVALID_REQUEST,
-                               "a request is an object with jsonrpc \"2.0\" and a method");
-
-    struct failure why = {RPC_INTERNAL_ERROR, "out of memory"};
-    json_t *no_params = json_object();
-    json_t *result = call(name, params && !json_is_null(params) ? params : no_params, &why);
-    json_decref(no_params);
-    create_awaiting_delay(result);
-
-    if (!id) {
-        json_decref(result);
-        return NULL;
+    const char *method = json_string_value(json_object_get(request, "method"));
+    if (result && !strstr(method, "_get_")) {
+        change_count++;
+        rpc_dialect.after_call(method, json_object_get(request, "params"));
     }
-    if (!result)
-        return rpc_error_reply(id, why.code, why.text);
-    return json_pack("{ss sO so}", "jsonrpc", "2.0", "id", id, "result", result);
+    if (id)
+        json_array_append_new(job->replies, result ? json_pack("{ss sO sO}", "jsonrpc", "2.0", "id",
+                                                               id, "result", result)
+                                                   : rpc_error_reply(id, why->code, why->text));
+    json_decref(result);
+}
+
+static void conclude_call(struct rpc_job *job)
+{
+    const struct failure *why = &job->outcome->why;
+    if (why->code)
+        json_decref(job->result);
+    reply_to(job, json_array_get(job->requests, job->done_count - 1),
+             why->code ? NULL : job->result, why);
+    outcome_abandon(job->outcome);
+    job->outcome = NULL;
+    job->result = NULL;
+}
+
+static void begin_call(struct rpc_job *job, json_t *request)
+{
+    const char *version = json_string_value(json_object_get(request, "jsonrpc"));
+    const char *method = json_string_value(json_object_get(request, "method"));
+    if (!version || strcmp(version, "2.0") != 0 || !method) {
+        json_array_append_new(
+            job->replies,
+            rpc_error_reply(json_object_get(request, "id"), RPC_INVALID_REQUEST,
+                            "a request is an object with jsonrpc \"2.0\" and a method"));
+        return;
+    }
+    if (json_is_null(json_object_get(request, "params") ?: json_null()))
+        json_object_set_new(request, "params", json_object());
+    const char *owner = json_string_value(json_object_get(request, "owner")) ?: "";
+    rpc_caller = strcmp(owner, owner_name(OWNER_FILE)) == 0 ? OWNER_FILE : OWNER_RPC;
+    struct failure why = {RPC_INTERNAL_ERROR, "out of memory"};
+    outcome_begin();
+    json_t *result = rpc_call(method, json_object_get(request, "params"), &why);
+    struct outcome *outcome = outcome_end();
+    rpc_caller = OWNER_RPC;
+    if (result && outcome &&
+        (outcome->why.code || !json_is_false(json_object_get(request, "wait")))) {
+        job->result = result;
+        job->outcome = outcome;
+        return;
+    }
+    outcome_abandon(outcome);
+    reply_to(job, request, result, &why);
+}
+
+bool rpc_job_waits(const struct rpc_job *job)
+{
+    return job->outcome && job->outcome->pending_count;
 }
 
 void rpc_job_begin(struct rpc_job *job, const char *text, size_t length)
@@ -129,14 +155,14 @@ void rpc_job_begin(struct rpc_job *job, const char *text, size_t length)
 
 bool rpc_job_advance(struct rpc_job *job)
 {
-    while (!retirements_pending(job->first_mark, job->end_mark)) {
-        json_t *request = json_array_get(job->requests, job->done_count++);
-        if (!request)
+    while (!rpc_job_waits(job)) {
+        if (job->outcome)
+            conclude_call(job);
+        if (job->done_count == json_array_size(job->requests))
             return true;
-        job->first_mark = retirements_mark();
-        json_array_append_new(job->replies, answer_one(request));
-        job->end_mark = retirements_mark();
+        begin_call(job, json_array_get(job->requests, job->done_count++));
     }
+
     return false;
 }
 
@@ -144,6 +170,8 @@ json_t *rpc_job_end(struct rpc_job *job)
 {
     bool whole = job->is_batch && json_array_size(job->replies);
     json_t *reply = json_incref(whole ? job->replies : json_array_get(job->replies, 0));
+    outcome_abandon(job->outcome);
+    json_decref(job->result);
     json_decref(job->requests);
     json_decref(job->replies);
     *job = (struct rpc_job){0};

@@ -23,48 +23,70 @@ struct rpc_method {
     rpc_handler *handler;
 };
 
-/* Each ends with an empty entry. */
-extern const struct rpc_method rpc_bdev_methods[], rpc_nvmf_methods[], rpc_tenant_methods[],
+/* What another product's interface adds around every call. */
+struct rpc_dialect {
+    /* May change the parameters, or refuse them. */
+    bool (*before_call)(const char *method, json_t *params, struct failure *why);
+    /* Once a call that changes something has succeeded, and its operations have ended. */
+    void (*after_call)(const char *method, const json_t *params);
+    /* Whether tenants may reach the volumes that they now do. If not, the change is undone. */
+    bool (*check_reach)(struct failure *why);
+};
+
+/* app/ defines these. The groups end with NULL, and each of them with an empty entry. */
+extern const struct rpc_method *const rpc_method_groups[];
+extern const struct rpc_dialect rpc_dialect;
+
+extern const struct rpc_method rpc_own_methods[], rpc_tenant_methods[], rpc_member_methods[],
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
-    rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_access_methods[],
-    rpc_framework_methods[], rpc_saving_methods[], rpc_qos_methods[], rpc_stats_methods[],
-    rpc_metrics_methods[], rpc_plugin_methods[], rpc_key_methods[];
+    rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_opening_methods[],
+    rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[];
+
+/* Of the call that is being handled. */
+extern enum owner rpc_caller;
+extern const char *rpc_method_name;
+/* Calls are checked, but touch no disk, address, port or kernel policy. */
+extern bool rpc_is_rehearsal;
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 struct volume *rpc_find_volume(const char *name_or_uuid, struct failure *why);
 struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct failure *why);
-struct allowed_host *rpc_find_host(const struct subsystem *subsystem, const char *host_nqn,
-                                   struct failure *why);
+
+/* A bitmap of the local paths that a list names. */
+unsigned rpc_read_local_paths(const json_t *names);
+/* Turns a list of names into a set, by number. */
+bool rpc_read_tenants(const json_t *names, bool set[MAX_TENANTS + 1], struct failure *why);
+
 /* Changes those of a host's keys that the parameters name. */
 bool rpc_take_keys(const json_t *params, struct host_keys *keys, struct failure *why);
 /* Adds their names to a description, and returns it. */
 json_t *rpc_with_keys(json_t *description, const struct host_keys *keys);
+json_t *rpc_describe_keys(bool only_unused);
 /* The parameters of nvmf_set_config, or NULL while they are the defaults. */
 json_t *rpc_describe_dhchap_choices(void);
-bool rpc_check_transport(const char *name, struct failure *why);
-bool rpc_admit_guests(struct subsystem *subsystem, struct failure *why);
-void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps);
 
-/* Takes away SPDK's parameters that make no difference, and refuses those that laneway lacks. */
-bool rpc_sift_params(const char *method, json_t *params, struct failure *why);
-/* Keeps what a saved configuration will need of a call. */
-void rpc_note_success(const char *method, const json_t *params, const json_t *result);
-/* The params of a bdev_delay_create that came before this base, or NULL. */
-json_t *rpc_take_awaiting_delay(const char *base_name);
-/* The method and params that made it. */
-const json_t *rpc_volume_origin(const struct volume *volume);
+struct tenant *rpc_create_tenant(const char *name, enum lane lane, struct failure *why);
+/* The caps that were set for it, and those that are enforced in their place. */
+struct caps rpc_tenant_caps(const struct tenant *tenant);
+void rpc_enforce_caps(struct tenant *tenant, struct caps caps);
 
-/* The first four are also the parameters that would make it. */
+/* The parameters that would make or set it again. Those that are const are borrowed, or NULL. */
 json_t *rpc_describe_tenant_settings(const struct tenant *tenant);
-json_t *rpc_describe_subsystem_settings(const struct subsystem *subsystem);
-json_t *rpc_describe_namespace(const struct namespace_entry *entry);
-json_t *rpc_describe_listener(const struct port *port);
-json_t *rpc_describe_controller(const struct controller *controller);
-json_t *rpc_describe_transports(void);
+const json_t *rpc_tenant_members(const struct tenant *tenant);
+const json_t *rpc_tenant_policy(const struct tenant *tenant);
+json_t *rpc_describe_listener_settings(const struct listener *listener);
+const json_t *rpc_port_settings(void); /* a list */
+/* False once a volume that its ranges name has been made anew. */
+bool rpc_policy_is_current(const struct tenant *tenant);
+/* For a tenant that is going. */
+void rpc_forget_members(const struct tenant *tenant);
+void rpc_forget_policy(const struct tenant *tenant);
 
+json_t *rpc_describe_controller(const struct controller *controller);
 extern const char *const io_counter_names[];
 
 /* Parts of the status. The last two may be NULL. */
+json_t *rpc_describe_health(const struct volume *volume);
 json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);
 json_t *rpc_describe_refusals(void);
@@ -76,14 +98,23 @@ json_t *rpc_describe_mediation(const struct tenant *tenant);
 /* json_unpack, refusing keys that the format does not name. */
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...);
 
-/* A request or a batch. A call that removes something is over only when that has gone. */
+/* A message that was cut to length may end in part of a character, which this leaves out. */
+json_t *rpc_text(const char *message);
+/* Makes a call, as if it had come by the socket, but does not wait for its operations. */
+json_t *rpc_call(const char *method, json_t *params, struct failure *why);
+/* How many calls that change something have succeeded. */
+uint64_t rpc_change_count(void);
+
+/* A request or a batch. Unless it says `"wait": false`, a call is over when its operations are. */
 struct rpc_job {
     json_t *requests, *replies; /* lists; NULL while there is no job */
     bool is_batch;
     size_t done_count;
-    uint64_t first_mark, end_mark; /* of the last call's retirements */
+    json_t *result; /* of the call that waits for `outcome` */
+    struct outcome *outcome;
 };
 
+bool rpc_job_waits(const struct rpc_job *job);
 void rpc_job_begin(struct rpc_job *job, const char *text, size_t length);
 /* False while it has to wait. */
 bool rpc_job_advance(struct rpc_job *job);

@@ -2,18 +2,28 @@
 #include <errno.h>
 #include <string.h>
 
+#include "dpdk_app/control/identifiers.h"
+#include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
+#include "dpdk_app/nvme/access.h"
 #include "dpdk_app/transport/shm/grant.h"
 
-static bool read_paths(const json_t *names, struct grant_terms *terms, struct failure *why)
+unsigned rpc_read_local_paths(const json_t *names)
 {
-    terms->paths = names ? 0 : 1U << LOCAL_DIRECT;
+    unsigned paths = 0;
     size_t index;
     const json_t *name;
     json_array_foreach (names, index, name) {
         for (enum local_path path = 0; json_is_string(name) && path < LOCAL_PATH_COUNT; path++)
-            terms->paths |= !strcmp(json_string_value(name), local_path_name(path)) << path;
+            paths |= !strcmp(json_string_value(name), local_path_name(path)) << path;
     }
+    return paths;
+}
+
+static bool read_paths(const json_t *names, struct grant_terms *terms, struct failure *why)
+{
+    terms->paths = names ? rpc_read_local_paths(names) : 1U << LOCAL_DIRECT;
+
     size_t count = (size_t)__builtin_popcount(terms->paths);
     bool fits = terms->for_vm ? count && !(terms->paths & 1U << LOCAL_MEDIATED) : count == 1;
     return (fits && (!names || count == json_array_size(names))) ||
@@ -26,13 +36,14 @@ static json_t *attach(json_t *params, struct failure *why)
 {
     const char *nqn, *tenant, *peer;
     json_t *paths = NULL;
-    json_int_t limit_bytes, nsid = 0;
+    json_int_t limit_bytes, nsid = 0, uid = -1;
     int for_vm = false;
-    if (!rpc_unpack(params, why, "{ss ss ss sI s?o s?I s?b}", "nqn", &nqn, "tenant", &tenant,
+    if (!rpc_unpack(params, why, "{ss ss ss sI s?o s?I s?b s?I}", "nqn", &nqn, "tenant", &tenant,
                     "peer", &peer, "limit_bytes", &limit_bytes, "paths", &paths, "nsid", &nsid,
-                    "vm", &for_vm))
+                    "vm", &for_vm, "uid", &uid))
         return NULL;
-    struct grant_terms terms = {subsystem_by_nqn(nqn), tenant_by_name(tenant), .for_vm = for_vm};
+    struct grant_terms terms = {subsystem_by_nqn(nqn), tenant_by_name(tenant), .for_vm = for_vm,
+                                .by_membership = uid >= 0, .uid = uid};
     if (!terms.subsystem || terms.subsystem == discovery_subsystem || !terms.tenant)
         return RPC_ERROR(why, -ENODEV, "there is no such subsystem or tenant");
     if (nsid > 0 && nsid <= MAX_NSID)
@@ -58,7 +69,83 @@ static json_t *detach(json_t *params, struct failure *why)
     return tenant ? json_integer(grants_end(tenant, 0)) : NULL;
 }
 
+static json_t *set_local_tenants(json_t *params, struct failure *why)
+{
+    const char *nqn;
+    json_t *names;
+    struct subsystem *subsystem;
+    bool wanted[MAX_TENANTS + 1];
+    if (!rpc_unpack(params, why, "{ss so}", "nqn", &nqn, "tenants", &names) ||
+        !(subsystem = rpc_find_subsystem(nqn, false, why)) || !rpc_read_tenants(names, wanted, why))
+        return NULL;
+    bool had[MAX_TENANTS + 1] = {0};
+    uint8_t before[MAX_TENANTS + 1];
+    memcpy(before, subsystem->local_overrides, sizeof(before));
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        const struct tenant *tenant = tenant_by_number(number);
+        had[number] = tenant && access_admits_locally(subsystem, tenant);
+        bool as_owned = !tenant || wanted[number] == access_owner_admits_locally(subsystem, tenant);
+        subsystem->local_overrides[number] = as_owned ? AS_OWNED : wanted[number] ? GIVEN : TAKEN;
+    }
+    if (!rpc_dialect.check_reach(why)) {
+        memcpy(subsystem->local_overrides, before, sizeof(before));
+        return NULL;
+    }
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        if (had[number] && !wanted[number])
+            grants_end_matching((struct grant_terms){subsystem, tenant_by_number(number)});
+    }
+    review_access(subsystem);
+    return json_true();
+}
+
+static json_t *describe_offer(const struct subsystem *subsystem, uid_t uid)
+{
+    json_t *tenants = json_array(), *namespaces = json_array(), *places = json_array();
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        const struct tenant *tenant = tenant_by_number(number);
+        if (tenant && members_have_user(tenant, uid) && access_admits_locally(subsystem, tenant))
+            json_array_append_new(tenants, json_string(tenant->name));
+    }
+    EACH_NAMESPACE (entry, subsystem) {
+        const struct volume *volume = entry->volume;
+        json_array_append_new(
+            namespaces, json_pack("{si so si sI sb sb}", "nsid", entry->nsid, "uuid",
+                                  uuid_to_json(entry->uuid), "block_shift", volume->block_shift,
+                                  "block_count", (json_int_t)(volume->bytes >> volume->block_shift),
+                                  "read_only", volume->read_only, "available", volume->available));
+    }
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        if (subsystem_listener(subsystem, i))
+            json_array_append_new(places, json_integer(i));
+    }
+    return json_pack("{ss so so so}", "nqn", subsystem->nqn, "tenants", tenants, "namespaces",
+                     namespaces, "listeners", places);
+}
+
+/* What the agent needs to answer a local client: the listeners, and the subsystems of that name. */
+static json_t *get_offers(json_t *params, struct failure *why)
+{
+    const char *name;
+    json_int_t uid;
+    if (!rpc_unpack(params, why, "{ss sI}", "name", &name, "uid", &uid))
+        return NULL;
+    json_t *offers = json_array(), *places = json_array();
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        const char *colon = strrchr(subsystem->nqn, ':');
+        if (strcmp(subsystem->nqn, name) == 0 || (colon && strcmp(colon + 1, name) == 0))
+            json_array_append_new(offers, describe_offer(subsystem, uid));
+    }
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        json_array_append_new(places, listeners[i] ? rpc_describe_listener_settings(listeners[i])
+                                                   : json_null());
+    return json_pack("{so so sb}", "listeners", places, "subsystems", offers, "changing",
+                     access_is_changing);
+}
+
 const struct rpc_method rpc_local_methods[] = {
+    {"laneway_subsystem_set_local_tenants", set_local_tenants},
+    {"laneway_local_get_offers", get_offers},
     {"laneway_local_attach", attach},
     {"laneway_local_detach", detach},
     {0},

@@ -1,7 +1,7 @@
 /* Where time goes, by tenant, lane and volume; and who was refused. No data core is disturbed. */
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/nvme/refusals.h"
+#include "dpdk_app/runtime/core.h"
 
 struct latency_totals {
     uint64_t sum_ns, counts[LATENCY_BUCKETS];
@@ -76,9 +76,10 @@ static json_t *describe_volume(const struct volume *volume)
         io_counters_add(totals, &volume->counters[core]);
     }
     json_t *description =
-        json_pack("{ss ss? sI so}", "backend", volume->backend->name, "device",
+        json_pack("{ss ss? sI so}", "backend", volume_backend_name(volume), "device",
                   volume->device ? volume->device->name : NULL, "size_bytes",
                   (json_int_t)volume->bytes, "latency", describe_latency(&latency));
+    json_object_update_new(description, rpc_describe_health(volume));
     for (size_t i = 0; i < IO_COUNTER_COUNT; i++)
         json_object_set_new(description, io_counter_names[i], json_integer((json_int_t)totals[i]));
     return description;
@@ -93,7 +94,7 @@ static json_t *get_metrics(json_t *params, struct failure *why)
         json_array_append_new(bounds, json_integer((json_int_t)1 << bucket));
     LIST_EACH (volume, &volumes, struct volume, link)
         json_object_set_new(by_volume, volume->name, describe_volume(volume));
-    for (unsigned cause = 0; cause < REFUSAL_CAUSE_COUNT; cause++)
+    for (unsigned cause = NOT_REFUSED + 1; cause < REFUSAL_CAUSE_COUNT; cause++)
         json_object_set_new(by_cause, refusal_texts[cause].name,
                             json_integer((json_int_t)refusals.totals[cause]));
     return json_pack("{sI so so so so}", "now_ns", (json_int_t)monotonic_ns(), "bucket_bounds_us",

@@ -5,8 +5,9 @@
 
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/runtime/core.h"
+#include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/pipeline/runtime.h"
+#include "dpdk_app/runtime/core.h"
 
 /* "cores" is the one that every data core runs on commands; "ports" is the raw ports' own. */
 static bool find_pipeline(const char *name, bool *on_ports, struct failure *why)
@@ -14,8 +15,7 @@ static bool find_pipeline(const char *name, bool *on_ports, struct failure *why)
     *on_ports = name && strcmp(name, "ports") == 0;
     if (name && !*on_ports && strcmp(name, "cores") != 0)
         return FAIL(why, RPC_INVALID_PARAMS, "pipeline must be \"cores\" or \"ports\"");
-    return !*on_ports || CONTROL_CORE->port_pipeline ||
-           FAIL(why, -ENODEV, "the target has no raw port");
+    return !*on_ports || port_pipelines[0] || FAIL(why, -ENODEV, "the target has no raw port");
 }
 
 static bool find_table(const char *name, bool on_ports, unsigned *table, struct failure *why)
@@ -138,8 +138,7 @@ static json_t *get_entries(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{s?s ss}", "pipeline", &pipeline, "table", &table_name) ||
         !find_pipeline(pipeline, &on_ports, why) || !find_table(table_name, on_ports, &table, why))
         return NULL;
-    const struct p4_pipeline *master =
-        on_ports ? CONTROL_CORE->port_pipeline : CONTROL_CORE->pipeline;
+    const struct p4_pipeline *master = on_ports ? port_pipelines[0] : core_pipelines[0];
     json_t *list = json_array();
     uint32_t cursor = 0;
     const struct p4_entry *entry;
@@ -207,7 +206,7 @@ static json_t *get_meter(json_t *params, struct failure *why)
         return NULL;
     json_t *list = json_array();
     for (uint32_t index = 0; index < p4_program.meters[meter].size; index++) {
-        struct p4_rates rates = p4_meter_rates(CONTROL_CORE->port_pipeline, meter, index);
+        struct p4_rates rates = p4_meter_rates(port_pipelines[0], meter, index);
         const uint64_t values[] = {rates.committed_per_s, rates.committed_burst, rates.peak_per_s,
                                    rates.peak_burst};
         json_array_append_new(list, rates.peak_per_s ? list_values(values, ARRAY_LENGTH(values))

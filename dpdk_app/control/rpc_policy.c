@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dpdk_app/control/overrides.h"
+#include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
-#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/shm/policy.h"
 
 static uint32_t opcode_bit(const char *name)
@@ -100,32 +101,51 @@ static bool read_rules(json_t *policy, struct policy_rules *rules, struct failur
     return read_opcodes(allow, rules, why) && read_ranges(ranges, rules, why);
 }
 
-static void end_other_paths(const struct tenant *tenant)
+/* By tenant number: the policy as it was given, and the rules that it became. */
+static struct {
+    json_t *given;
+    struct policy_rules rules;
+} policies[MAX_TENANTS + 1];
+
+const json_t *rpc_tenant_policy(const struct tenant *tenant)
 {
-    grants_end(tenant, 1U << LOCAL_MEDIATED);
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-            if (controller->tenant == tenant && !controller->grant)
-                controller_cancel(controller);
-        }
-    }
+    return policies[tenant->number].given;
+}
+
+bool rpc_policy_is_current(const struct tenant *tenant)
+{
+    struct policy_rules now;
+    json_t *given = policies[tenant->number].given;
+    return !given ||
+           (read_rules(given, &now, &(struct failure){0}) &&
+            memcmp(now.ranges, policies[tenant->number].rules.ranges, sizeof(now.ranges)) == 0);
+}
+
+void rpc_forget_policy(const struct tenant *tenant)
+{
+    policy_forget(tenant);
+    json_decref(policies[tenant->number].given);
+    policies[tenant->number].given = NULL;
 }
 
 static json_t *set_policy(json_t *params, struct failure *why)
 {
     const char *name;
     json_t *policy = NULL;
-    struct policy_rules rules;
+    struct policy_rules rules = {0};
     if (!rpc_unpack(params, why, "{ss s?o}", "name", &name, "policy", &policy))
         return NULL;
     struct tenant *tenant = rpc_find_tenant(name, why);
     if (!tenant || (policy && !read_rules(policy, &rules, why)) ||
-        !policy_set(tenant, policy ? &rules : NULL, why))
+        (!rpc_is_rehearsal && !policy_set(tenant, policy ? &rules : NULL, why)))
         return NULL;
     tenant->mediated_only = policy != NULL;
-    tenant->implied &= !policy;
-    if (policy)
-        end_other_paths(tenant);
+    override_note(tenant->owner, "tenant", name, "policy",
+                  policies[tenant->number].given ?: json_null(),
+                  json_incref(policy ?: json_null()));
+    policies[tenant->number].given = json_incref(policy);
+    policies[tenant->number].rules = rules;
+    review_access(NULL);
     return json_true();
 }
 

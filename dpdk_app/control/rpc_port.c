@@ -1,10 +1,10 @@
 /* Raw ports, the outside PDU engine, and the flows that a P4 device needs to hear of. */
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
+#include "dpdk_app/pipeline/engine.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/port_stream.h"
 #include "dpdk_app/transport/tcp/ports.h"
-#include "dpdk_app/pipeline/engine.h"
 
 enum { DEFAULT_ENGINE_TIMEOUT_MS = 50, MAX_ENGINE_TIMEOUT_MS = 5000 };
 
@@ -19,6 +19,13 @@ static bool take_texts(json_t *list, struct ip_settings *ip,
             return false;
     }
     return fits || FAIL(why, RPC_INVALID_PARAMS, "addresses and gateways are lists of text");
+}
+
+static json_t *port_settings;
+
+const json_t *rpc_port_settings(void)
+{
+    return port_settings;
 }
 
 static json_t *create_port(json_t *params, struct failure *why)
@@ -36,7 +43,11 @@ static json_t *create_port(json_t *params, struct failure *why)
     if (vlan < 0 || vlan >= RTE_ETHER_MAX_VLAN_ID || (vlan && !ip.address_count))
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "vlan is from 1 to 4094, and needs addresses");
     request.mtu = MIN((uint64_t)mtu, UINT_MAX);
+    if (rpc_is_rehearsal)
+        return json_integer(1);
     unsigned number = ports_add(request, &ip, vlan, why);
+    if (number)
+        json_array_append(port_settings = port_settings ?: json_array(), params);
     if (number && ip.address_count)
         tables_link_ports(number, number + STACK_PORT_OFFSET);
     return number ? json_integer(number) : NULL;
@@ -51,7 +62,8 @@ static json_t *set_engine(json_t *params, struct failure *why)
     if (timeout_ms < 1 || timeout_ms > MAX_ENGINE_TIMEOUT_MS)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "timeout_ms must be from 1 to %d",
                          MAX_ENGINE_TIMEOUT_MS);
-    return ports_use_for_engine(port, timeout_ms * NS_PER_MS, why) ? json_true() : NULL;
+    return rpc_is_rehearsal || ports_use_for_engine(port, timeout_ms * NS_PER_MS, why) ? json_true()
+                                                                                       : NULL;
 }
 
 json_t *rpc_describe_ports(void)
@@ -111,11 +123,11 @@ static unsigned gather_flows(struct flow_facts *flows)
     for (unsigned number = 0; number < MAX_CONNECTIONS; number++) {
         const struct connection *connection = connection_by_number(number);
         const struct controller *controller = connection ? connection->queue.controller : NULL;
-        if (!controller || !controller->tenant || connection->queue.cancelled)
+        if (!controller || !controller->tenant || connection->queue.io.cancelled)
             continue;
         const struct nvme_queue *queue = &connection->queue;
-        bool urgent =
-            controller->tenant->lane == LANE_LATENCY && connection->marked_lane == LANE_LATENCY;
+        bool urgent = controller->tenant->lane == LANE_LATENCY &&
+                      connection->pace.marked_lane == LANE_LATENCY;
         flows[count++] = (struct flow_facts){queue,
                                              number,
                                              controller->tenant->number,
@@ -144,8 +156,9 @@ static json_t *get_flows(json_t *params, struct failure *why)
             list, json_pack("{si si ss sb sb ss ss si}", "queue", flow->number, "tenant",
                             flow->tenant, "lane", lane_names[flow->lane], "io", flow->is_io,
                             "extension", flow->extension, "peer", flow->queue->peer, "traddr",
-                            flow->queue->local_address, "port", flow->queue->port->number));
-    return json_pack("{sI sI so*}", "tables_version", (json_int_t)tables_version(), "digest",
+                            flow->queue->local_address, "port", flow->queue->listener->number));
+    return json_pack("{sI sI sI so*}", "tables_version", (json_int_t)tables_version(),
+                     "listeners_version", (json_int_t)discovery_generation, "digest",
                      (json_int_t)digest, "flows", list);
 }
 

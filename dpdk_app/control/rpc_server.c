@@ -9,12 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "dpdk_app/control/retirement.h"
+#include "common/memory.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/runtime/core.h"
 #include "dpdk_app/runtime/descriptors.h"
 #include "dpdk_app/runtime/log.h"
-#include "common/memory.h"
 
 enum { MAX_REQUEST_BYTES = 1 * MIB, MAX_CLIENTS = 64, MAX_DESCRIPTORS = 4 };
 
@@ -66,9 +65,9 @@ static void close_descriptors(struct client *client)
 static ssize_t receive(struct client *client)
 {
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(client->descriptors))];
-    struct iovec room = {client->input + client->input_bytes,
-                         MAX_REQUEST_BYTES - client->input_bytes};
-    struct msghdr message = {.msg_iov = &room,
+    struct iovec space = {client->input + client->input_bytes,
+                          MAX_REQUEST_BYTES - client->input_bytes};
+    struct msghdr message = {.msg_iov = &space,
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof(control)};
@@ -204,7 +203,7 @@ static bool poll_jobs(struct poller *poller, struct core *core)
     bool waiting = false;
     LIST_EACH (client, &server.clients, struct client, link) {
         const struct rpc_job *job = &client->job;
-        if (retirements_pending(job->first_mark, job->end_mark))
+        if (rpc_job_waits(job))
             waiting = true;
         else if (job->requests && watch_anew(client) != EAGAIN)
             drop(client);

@@ -1,10 +1,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/control/spdk/qos.h"
+#include "dpdk_app/control/overrides.h"
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
 #include "dpdk_app/control/tables.h"
+#include "dpdk_app/nvme/access.h"
 #include "dpdk_app/runtime/core.h"
 
 #define MAX_RATE (INT64_C(1) << 40)
@@ -13,6 +14,23 @@ struct settings {
     enum lane lane;
     json_int_t max_io_queues, weight, max_iops, max_bandwidth;
 };
+
+static struct caps own_caps[MAX_TENANTS + 1];
+
+struct caps rpc_tenant_caps(const struct tenant *tenant)
+{
+    return own_caps[tenant->number];
+}
+
+struct tenant *rpc_create_tenant(const char *name, enum lane lane, struct failure *why)
+{
+    struct tenant *tenant = tables_create_tenant(name, lane, why);
+    if (tenant) {
+        tenant->owner = rpc_caller;
+        own_caps[tenant->number] = (struct caps){0};
+    }
+    return tenant;
+}
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why)
 {
@@ -50,10 +68,10 @@ static bool read_settings(json_t *params, const char **name, struct settings *se
 
 static void reserve_again(struct core *core, void *tenant)
 {
-    dispatcher_reserve_again(&core->dispatcher, tenant);
+    dispatcher_reserve_again(dispatchers[core->index], tenant);
 }
 
-void rpc_set_tenant_caps(struct tenant *tenant, struct caps caps)
+void rpc_enforce_caps(struct tenant *tenant, struct caps caps)
 {
     struct caps old = budget_caps(&tenant->budget);
     if (caps.iops == old.iops && caps.bytes_per_s == old.bytes_per_s)
@@ -69,7 +87,8 @@ static void apply(struct tenant *tenant, const struct settings *settings)
 {
     tenant->max_io_queues = settings->max_io_queues;
     tenant->standing.weight = settings->weight;
-    rpc_set_tenant_caps(tenant, (struct caps){settings->max_iops, settings->max_bandwidth});
+    own_caps[tenant->number] = (struct caps){settings->max_iops, settings->max_bandwidth};
+    rpc_enforce_caps(tenant, own_caps[tenant->number]);
 }
 
 static json_t *create_tenant(json_t *params, struct failure *why)
@@ -78,7 +97,7 @@ static json_t *create_tenant(json_t *params, struct failure *why)
     struct settings settings = {LANE_THROUGHPUT, MAX_IO_QUEUES, .weight = 1};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
-    struct tenant *tenant = tables_create_tenant(name, settings.lane, why);
+    struct tenant *tenant = rpc_create_tenant(name, settings.lane, why);
     if (!tenant)
         return NULL;
     apply(tenant, &settings);
@@ -91,16 +110,23 @@ static json_t *set_tenant(json_t *params, struct failure *why)
     struct tenant *tenant = rpc_find_tenant(name ?: "", why);
     if (!tenant)
         return NULL;
-    struct caps caps = budget_caps(&tenant->budget);
+    struct caps caps = rpc_tenant_caps(tenant);
     struct settings settings = {tenant->lane, tenant->max_io_queues, tenant->standing.weight,
                                 (json_int_t)caps.iops, (json_int_t)caps.bytes_per_s};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
-    if (json_object_get(params, "max_iops") || json_object_get(params, "max_bandwidth"))
-        qos_release(tenant);
-    tenant->implied = false;
+    if (rpc_caller == OWNER_FILE) /* it takes over `guest`, which RPC may have made */
+        tenant->owner = OWNER_FILE;
+    json_t *before = rpc_describe_tenant_settings(tenant), *value;
+    const char *key;
+    json_object_foreach (params, key, value)
+        override_note(tenant->owner, "tenant", name, key, json_incref(json_object_get(before, key)),
+                      json_incref(value));
+    json_decref(before);
     apply(tenant, &settings);
-    tables_change(pdu_stage_lane_entry(tenant->number, settings.lane));
+    if (settings.lane != tenant->lane)
+        tables_change(pdu_stage_lane_entry(tenant->number, settings.lane));
+
     return json_true();
 }
 
@@ -113,13 +139,14 @@ static json_t *delete_tenant(json_t *params, struct failure *why)
     const struct subsystem *subsystem = subsystem_admitting(tenant);
     if (subsystem)
         return RPC_ERROR(why, -EBUSY, "%s still admits tenant \"%s\"", subsystem->nqn, name);
+    override_note_removal(tenant->owner, "tenant", name);
     remove_tenant(tenant);
     return json_true();
 }
 
 json_t *rpc_describe_tenant_settings(const struct tenant *tenant)
 {
-    struct caps caps = tenant->capped_by_volume ? tenant->own_caps : budget_caps(&tenant->budget);
+    struct caps caps = rpc_tenant_caps(tenant);
     return json_pack("{ss ss si si sI sI}", "name", tenant->name, "lane", lane_names[tenant->lane],
                      "max_io_queues", tenant->max_io_queues, "weight", tenant->standing.weight,
                      "max_iops", (json_int_t)caps.iops, "max_bandwidth",

@@ -1,29 +1,19 @@
-/* Volumes that exist, whatever their backend: describing, growing and deleting them. */
+/* Volumes that exist, whatever their backend: changing, closing and deleting them. */
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/backend/file/file.h"
-#include "dpdk_app/control/identifiers.h"
+#include "dpdk_app/control/opening.h"
+#include "dpdk_app/control/operation.h"
+#include "dpdk_app/control/overrides.h"
 #include "dpdk_app/control/removal.h"
-#include "dpdk_app/nvme/controller.h"
 
-/* SPDK's names for what each of its methods makes. */
-static const struct product {
-    const char *method, *name, *module;
-} products[] = {
-    {"bdev_malloc_create", "Malloc disk"},   {"bdev_null_create", "Null disk"},
-    {"bdev_aio_create", "AIO disk", "aio"},  {"bdev_uring_create", "URING bdev", "uring"},
-    {"bdev_delay_create", "delay", "delay"}, {"", "laneway volume"}};
-enum { MALLOC, NULL_DISK, AIO, URING, DELAY, OUR_OWN };
-
-static const struct product *product_of(const struct volume *volume)
-{
-    const char *method = json_string_value(json_object_get(rpc_volume_origin(volume), "method"));
-    const struct product *product = products;
-    while (product < products + OUR_OWN && strcmp(product->method, method ?: "") != 0)
-        product++;
-    return product;
-}
+struct change {
+    struct operation operation;
+    struct volume_change change;
+    struct volume *volume;
+    uint64_t bytes; /* to serve afterwards, or 0 */
+    enum owner caller;
+};
 
 struct volume *rpc_find_volume(const char *name, struct failure *why)
 {
@@ -33,84 +23,102 @@ struct volume *rpc_find_volume(const char *name, struct failure *why)
         LIST_EACH (each, &volumes, struct volume, link)
             volume = uuid_compare(each->uuid, alias) ? volume : each;
     }
-    if (!volume)
-        failure_set(why, -ENODEV, "No such device: there is no volume \"%s\"", name);
-    return volume;
+    if (volume && !volume->is_tentative)
+        return volume;
+    failure_set(why, -ENODEV, "No such device: there is no volume \"%s\"", name);
+    return NULL;
 }
 
-static json_t *describe_driver(const struct volume *volume)
+void rpc_announce_volume(const struct volume *volume)
 {
-    json_t *details = json_pack("{ss sb ss* ss*}", "backend", volume->backend->name, "readonly",
-                                volume->read_only, "filename", volume->path, "device",
-                                volume->device ? volume->device->name : NULL);
-    if (volume->backend->submit == file_submit)
-        json_object_set_new(details, "direct",
-                            json_boolean(((const struct file_state *)volume->state)->direct));
-    if (volume->backend->is_standby)
-        json_object_set_new(details, "standby", json_boolean(volume_is_standby(volume)));
-    json_t *drivers = json_pack("{so}", "laneway", details);
-    const json_t *given = json_object_get(rpc_volume_origin(volume), "params");
-    const char *module = product_of(volume)->module;
-    if (module)
-        json_object_set_new(
-            drivers, module,
-            volume->base
-                ? json_deep_copy(given)
-                : json_pack("{ss sb sb sb sb}", "filename", volume->path, "block_size_override",
-                            json_object_get(given, "block_size") != NULL, "readonly",
-                            volume->read_only, "fallocate", true, "nowait", false));
-    return drivers;
+    struct subsystem *subsystem;
+    const struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
+    if (entry)
+        controllers_notify(subsystem, entry->nsid);
 }
 
-static json_t *describe_operations(const struct volume *volume)
+json_t *rpc_describe_health(const struct volume *volume)
 {
-    static const char *const lacking[] = {
-        "nvme_admin",    "nvme_io",         "nvme_io_md",  "nvme_iov_md", "nvme_nssr",
-        "get_zone_info", "zone_management", "zone_append", "compare",     "compare_and_write",
-        "abort",         "seek_hole",       "seek_data",   "copy",        "write_uncorrectable"};
-    bool writes = !volume->read_only;
-    json_t *operations = json_pack("{sb sb sb sb sb sb sb}", "read", true, "write", writes, "unmap",
-                                   writes, "write_zeroes", writes, "flush", true, "reset", true,
-                                   "zcopy", volume_is_memory(volume));
-    for (size_t i = 0; i < ARRAY_LENGTH(lacking); i++)
-        json_object_set_new(operations, lacking[i], json_false());
-    return operations;
+    const struct storage_traits *traits = &volume->traits;
+    const struct health *health = &volume->health;
+    return json_pack(
+        "{ss so sb sb ss? sI}", "condition", condition_name(health->condition), "reason",
+        rpc_text(health->reason), "available", volume->available, "write_cache",
+        volume->write_cache && (volume->base ?: volume)->path, "space",
+        traits->reserved  ? "reserved"
+        : traits->thin    ? "thin"
+        : traits->is_file ? "not reserved"
+                          : NULL,
+        "allocated_bytes",
+        (json_int_t)(traits->is_file ? health->latest.allocated_bytes : volume->bytes));
 }
 
-static json_t *describe(const struct volume *volume)
+static bool check_open(const struct volume *volume, struct failure *why)
 {
-    static const char *const hints[] = {"preferred_write_alignment", "preferred_write_granularity",
-                                        "optimal_write_size", "preferred_unmap_alignment",
-                                        "preferred_unmap_granularity"};
-    json_t *limits = json_pack("{sI sI si si}", "rw_ios_per_sec", (json_int_t)volume->max_iops,
-                               "rw_mbytes_per_sec", (json_int_t)volume->max_mib_per_s,
-                               "r_mbytes_per_sec", 0, "w_mbytes_per_sec", 0);
-    json_t *description = json_pack(
-        "{ss s[o] ss si sI so si so sb ss* sb so so}", "name", volume->name, "aliases",
-        uuid_to_json(volume->uuid), "product_name", product_of(volume)->name, "block_size",
-        1 << volume->block_shift, "num_blocks", (json_int_t)(volume->bytes >> volume->block_shift),
-        "uuid", uuid_to_json(volume->uuid), "numa_id", -1, "assigned_rate_limits", limits,
-        "claimed", volume->claimed, "claim_type", volume->claimed ? "exclusive_write" : NULL,
-        "zoned", false, "supported_io_types", describe_operations(volume), "driver_specific",
-        describe_driver(volume));
-    for (size_t i = 0; i < ARRAY_LENGTH(hints); i++)
-        json_object_set_new(description, hints[i], json_integer(0));
-    return description;
+    if (!volume->available)
+        return FAIL(why, -ENXIO, "volume \"%s\" is unavailable: %.500s", volume->name,
+                    volume->health.reason);
+    return volume->phase == VOLUME_OPEN ||
+           FAIL(why, -EBUSY, "volume \"%s\" is being changed already", volume->name);
 }
 
-static json_t *get_bdevs(json_t *params, struct failure *why)
+static struct change *begin_change(struct volume *volume, void (*done)(struct volume_change *),
+                                   const char *aim, struct failure *why)
 {
-    const char *name = NULL;
-    const struct volume *only = NULL;
-    if (!rpc_unpack(params, why, "{s?s}", "name", &name) ||
-        (name && !(only = rpc_find_volume(name, why))))
-        return NULL;
-    json_t *list = json_array();
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (!only || volume == only)
-            json_array_append_new(list, describe(volume));
+    struct change *change = check_open(volume, why)
+                                ? operation_begin(sizeof(*change), NULL, volume->name,
+                                                  "volume \"%s\" to %s", volume->name, aim)
+                                : NULL;
+    if (change) {
+        change->volume = volume;
+        change->change.done = done;
     }
-    return list;
+    return change;
+}
+
+static void end_change(struct change *change, bool hosts_can_tell)
+{
+    if (hosts_can_tell)
+        rpc_announce_volume(change->volume);
+    change->operation.why = change->change.why;
+    operation_finish(&change->operation);
+}
+
+/* ---- Size ---- */
+
+static void extended(struct volume_change *done)
+{
+    struct change *change = CONTAINER_OF(done, struct change, change);
+    bool grows = !done->why.code && change->bytes > change->volume->bytes;
+    if (grows)
+        change->volume->bytes = change->bytes;
+    end_change(change, grows);
+}
+
+json_t *rpc_grow_volume(struct volume *volume, uint64_t bytes, bool only_prepares,
+                        struct failure *why)
+{
+    struct change *change = begin_change(volume, extended, "grow", why);
+    if (!change)
+        return NULL;
+    change->bytes = only_prepares ? 0 : bytes;
+    volume_extend(volume, bytes, &change->change);
+    return json_true();
+}
+
+static void measured(struct volume_change *done)
+{
+    struct change *change = CONTAINER_OF(done, struct change, change);
+    change->bytes = change->volume->changing.settings.bytes;
+    extended(done);
+}
+
+json_t *rpc_rescan_volume(struct volume *volume, struct failure *why)
+{
+    struct change *change = begin_change(volume, measured, "be measured", why);
+    if (change)
+        volume_extend(volume, VOLUME_AS_IT_IS, &change->change);
+    return change ? json_true() : NULL;
 }
 
 static json_t *grow(json_t *params, struct failure *why)
@@ -121,51 +129,109 @@ static json_t *grow(json_t *params, struct failure *why)
     struct volume *volume;
     if (!rpc_unpack(params, why, "{ss sI s?b}", "name", &name, "size", &bytes, "prepare",
                     &only_prepares) ||
-        !(volume = rpc_find_volume(name, why)) || !volume_make_room(volume, MAX(bytes, 0), why))
+        !(volume = rpc_find_volume(name, why)))
         return NULL;
-    if (only_prepares || volume->bytes == (uint64_t)bytes)
+    return rpc_grow_volume(volume, MAX(bytes, 0), only_prepares, why);
+}
+
+/* ---- Write protection ---- */
+
+static void protect(struct volume *volume, bool read_only, enum owner caller)
+{
+    enum owner before = rpc_caller;
+    rpc_caller = caller;
+    override_note(volume->owner, "volume", volume->name, "readonly",
+                  json_boolean(volume->read_only), json_boolean(read_only));
+    rpc_caller = before;
+    for (; volume; volume = volume->stacked) {
+        volume->read_only = read_only;
+        rpc_announce_volume(volume);
+    }
+}
+
+static void became_writable(struct volume_change *done)
+{
+    struct change *change = CONTAINER_OF(done, struct change, change);
+    if (!done->why.code && list_linked(&change->volume->link))
+        protect(change->volume, false, change->caller);
+    end_change(change, false);
+}
+
+static json_t *set_volume(json_t *params, struct failure *why)
+{
+    const char *name;
+    int read_only;
+    struct volume *volume;
+    if (!rpc_unpack(params, why, "{ss sb}", "name", &name, "readonly", &read_only) ||
+        !(volume = rpc_find_volume(name, why)))
+        return NULL;
+    if (volume->base)
+        return RPC_ERROR(why, -EINVAL, "set that on its base, \"%s\"", volume->base->name);
+    if (read_only) {
+        protect(volume, true, rpc_caller);
         return json_true();
-    volume->bytes = bytes;
-    struct subsystem *subsystem;
-    const struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
-    if (entry)
-        controllers_notify(subsystem, entry->nsid);
+    }
+    struct change *change = begin_change(volume, became_writable, "become writable", why);
+    if (!change)
+        return NULL;
+    change->caller = rpc_caller;
+    volume_allow_writes(volume, &change->change);
     return json_true();
 }
 
-static json_t *delete_product(const struct product *product, json_t *params, struct failure *why)
+/* ---- Closing and deleting ---- */
+
+static json_t *close_by_name(json_t *params, struct failure *why)
+{
+    const char *name, *reason;
+    struct volume *volume;
+    if (!rpc_unpack(params, why, "{ss ss}", "name", &name, "reason", &reason) ||
+        !(volume = rpc_find_volume(name, why)))
+        return NULL;
+    if (volume->owner != OWNER_FILE || rpc_caller != OWNER_FILE)
+        return RPC_ERROR(why, -EPERM, "only the agent closes a volume, and only one of the file's");
+    if (volume->phase != VOLUME_OPEN || volume->awaits_closing || volume->stacked)
+        return RPC_ERROR(why, -EBUSY, "volume \"%s\" is not open, or another stands on it", name);
+    close_volume(volume, reason);
+    return json_true();
+}
+
+void rpc_delete_volume(struct volume *volume)
+{
+    override_note_removal(volume->owner, "volume", volume->name);
+    remove_volume(volume);
+}
+
+static json_t *delete_by_name(json_t *params, struct failure *why)
 {
     const char *name;
     struct volume *volume;
     if (!rpc_unpack(params, why, "{ss}", "name", &name) || !(volume = rpc_find_volume(name, why)))
         return NULL;
-    if (product && product_of(volume) != product)
-        return RPC_ERROR(why, -ENODEV, "No such device: %s did not make \"%s\"", product->method,
-                         name);
-    remove_volume(volume);
+    rpc_delete_volume(volume);
     return json_true();
 }
 
-#define DELETER(name, product)                               \
-    static json_t *name(json_t *params, struct failure *why) \
-    {                                                        \
-        return delete_product(product, params, why);         \
+static bool all_are_examined(struct operation *operation)
+{
+    LIST_EACH (volume, &volumes, struct volume, link) {
+        if (volume->health.examining && volume->health.began_ns <= operation->began_ns)
+            return false;
     }
-DELETER(malloc_delete, &products[MALLOC])
-DELETER(null_delete, &products[NULL_DISK])
-DELETER(aio_delete, &products[AIO])
-DELETER(uring_delete, &products[URING])
-DELETER(delay_delete, &products[DELAY])
-DELETER(any_delete, NULL)
+    return true;
+}
+
+static json_t *examine(json_t *params, struct failure *why)
+{
+    if (!rpc_unpack(params, why, "{}"))
+        return NULL;
+    if (health_examine_all())
+        operation_begin(sizeof(struct operation), all_are_examined, NULL, "a disk to answer");
+    return json_true();
+}
 
 const struct rpc_method rpc_volume_methods[] = {
-    {"bdev_get_bdevs", get_bdevs},
-    {"bdev_malloc_delete", malloc_delete},
-    {"bdev_null_delete", null_delete},
-    {"bdev_aio_delete", aio_delete},
-    {"bdev_uring_delete", uring_delete},
-    {"bdev_delay_delete", delay_delete},
-    {"laneway_bdev_delete", any_delete},
-    {"laneway_bdev_grow", grow},
-    {0},
+    {"laneway_bdev_delete", delete_by_name}, {"laneway_bdev_grow", grow},
+    {"laneway_bdev_set", set_volume},        {"laneway_bdev_close", close_by_name},
+    {"laneway_bdev_examine", examine},       {0},
 };

@@ -1,5 +1,6 @@
 #include "dpdk_app/control/tables.h"
 
+#include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/runtime/core.h"
 
 static unsigned version;
@@ -11,12 +12,12 @@ unsigned tables_version(void)
 
 static void apply_on_core(struct core *core, void *change)
 {
-    (void)table_change_apply(core->pipeline, change);
+    (void)table_change_apply(core_pipelines[core->index], change);
 }
 
 bool tables_change(struct table_change change)
 {
-    struct p4_pipeline *master = CONTROL_CORE->pipeline;
+    struct p4_pipeline *master = core_pipelines[0];
     if (!table_change_apply(master, &change))
         return false;
     for (unsigned i = 1; i < core_count; i++)
@@ -33,12 +34,12 @@ bool tables_change(struct table_change change)
 
 static void apply_on_ports(struct core *core, void *change)
 {
-    (void)table_change_apply(core->port_pipeline, change);
+    (void)table_change_apply(port_pipelines[core->index], change);
 }
 
 bool tables_change_on_ports(struct table_change change)
 {
-    if (!table_change_apply(CONTROL_CORE->port_pipeline, &change))
+    if (!table_change_apply(port_pipelines[0], &change))
         return false;
     for (unsigned i = 1; i < core_count; i++)
         core_call(cores[i], apply_on_ports, &change);
@@ -75,12 +76,12 @@ struct meter_change {
 static void set_meter(struct core *core, void *argument)
 {
     const struct meter_change *change = argument;
-    (void)p4_meter_set(core->port_pipeline, change->meter, change->index, change->rates);
+    (void)p4_meter_set(port_pipelines[core->index], change->meter, change->index, change->rates);
 }
 
 bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates)
 {
-    if (!p4_meter_set(CONTROL_CORE->port_pipeline, meter, index, rates))
+    if (!p4_meter_set(port_pipelines[0], meter, index, rates))
         return false;
     for (unsigned i = 1; i < core_count; i++)
         core_call(cores[i], set_meter, &(struct meter_change){meter, index, rates});
@@ -96,7 +97,8 @@ struct array_sum {
 static void add_cells(struct core *core, void *argument)
 {
     const struct array_sum *sum = argument;
-    const struct p4_pipeline *pipeline = sum->on_ports ? core->port_pipeline : core->pipeline;
+    const struct p4_pipeline *pipeline =
+        sum->on_ports ? port_pipelines[core->index] : core_pipelines[core->index];
     for (uint32_t i = 0; pipeline && i < p4_program.arrays[sum->array].size; i++)
         sum->totals[i] += pipeline->arrays[sum->array][i];
 }
@@ -132,8 +134,8 @@ static void clear_cells(struct p4_pipeline *pipeline, unsigned tenant_number)
 static void forget_tenant(struct core *core, void *argument)
 {
     const struct tenant *tenant = argument;
-    clear_cells(core->pipeline, tenant->number);
-    clear_cells(core->port_pipeline, tenant->number);
+    clear_cells(core_pipelines[core->index], tenant->number);
+    clear_cells(port_pipelines[core->index], tenant->number);
 }
 
 void tables_destroy_tenant(struct tenant *tenant)

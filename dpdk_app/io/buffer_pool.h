@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/list.h"
+#include "dpdk_app/io/data.h"
 
 enum {
     POOL_UNIT_BYTES = 64 * KIB,
@@ -21,7 +22,8 @@ struct buffer_pool {
 bool buffer_pool_init(struct buffer_pool *pool);
 void buffer_pool_destroy(struct buffer_pool *pool);
 
-bool buffer_pool_has_room(const struct buffer_pool *pool, uint32_t bytes);
-/* There must be room. */
-uint8_t *buffer_pool_take(struct buffer_pool *pool, uint32_t bytes);
-void buffer_pool_give(struct buffer_pool *pool, const uint8_t *buffer, uint32_t bytes);
+/* `whole` asks for one piece. */
+bool buffer_pool_can_give(const struct buffer_pool *pool, uint32_t bytes, bool whole);
+/* It must be able to. If no one run is free, the other pieces are listed in `rest`. */
+struct io_data buffer_pool_take(struct buffer_pool *pool, uint32_t bytes, struct iovec *rest);
+void buffer_pool_give_back(struct buffer_pool *pool, const struct io_data *data);

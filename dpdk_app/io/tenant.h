@@ -3,30 +3,30 @@
 
 #include "common/extension.h"
 #include "common/failure.h"
-#include "dpdk_app/runtime/counters.h"
-#include "dpdk_app/sched/budget.h"
 #include "dpdk_app/io/buffer_pool.h"
+#include "dpdk_app/runtime/counters.h"
+#include "dpdk_app/runtime/owner.h"
+#include "dpdk_app/sched/budget.h"
 #include "dpdk_app/sched/scheduler.h"
 
 struct tenant_on_core {
     struct io_counters counters;
     struct lane_times times[LANE_COUNT];
     struct buffer_pool pools[LANE_COUNT]; /* mapped while it has queues there */
+    _Atomic uint64_t region_faults;       /* page faults that its local clients have paid for */
     unsigned queue_count;
 };
 
 struct tenant {
     char *name;
     uint8_t number;
+    enum owner owner;
     enum lane lane;
     unsigned max_io_queues; /* per controller */
     bool mediated_only;     /* it has a policy */
-    bool implied;           /* it was made for a host or for guests, and nobody has set it */
     bool removed;           /* it only keeps its number from others, until its hosts have gone */
-    bool capped_by_volume;  /* see control/qos.h */
     bool backlog_warned;    /* since its caps were set */
     unsigned controller_count, connection_count;
-    struct caps own_caps; /* while it is */
     struct standing standing;
     struct budget budget;
     struct tenant_on_core on_core[MAX_CORES];

@@ -10,17 +10,17 @@ static void reserve_first(struct lane_queue *queue)
     bool moves_data = request->io.operation == IO_READ || request->io.operation == IO_WRITE;
     queue->throttled_until_ns = budget_reserve(
         &queue->tenant->budget, moves_data ? request->data_bytes : DATALESS_COMMAND_BYTES,
-        queue->dispatcher->now_ns);
+        queue->dispatcher->core->now_ns);
 }
 
 static bool release_due(struct lane_queue *queue)
 {
     bool any = false;
-    while (queue->throttled_until_ns <= queue->dispatcher->now_ns) {
+    while (queue->throttled_until_ns <= queue->dispatcher->core->now_ns) {
         struct request *request = CONTAINER_OF(queue->throttled.next, struct request, link);
         list_remove(&request->link);
         counter_add(&queue->flow.share->account.times->throttled_ns,
-                    queue->dispatcher->now_ns - request->arrived_ns);
+                    queue->dispatcher->core->now_ns - request->arrived_ns);
         request_proceed(request);
         any = true;
         if (list_empty(&queue->throttled)) {
@@ -36,7 +36,7 @@ void throttle_admit(struct request *request)
 {
     struct lane_queue *queue = request->lane_queue;
     bool first = list_empty(&queue->throttled);
-    request->state = REQUEST_NEEDS_BUDGET;
+    request_set_state(request, REQUEST_NEEDS_BUDGET);
     list_append(&queue->throttled, &request->link);
     if (!first)
         return;
@@ -47,9 +47,9 @@ void throttle_admit(struct request *request)
 
 bool throttle_poll(struct dispatcher *dispatcher)
 {
-    if (list_empty(&dispatcher->throttled) || dispatcher->now_ns < dispatcher->next_tick_ns)
+    if (list_empty(&dispatcher->throttled) || dispatcher->core->now_ns < dispatcher->next_tick_ns)
         return false;
-    dispatcher->next_tick_ns = dispatcher->now_ns + TICK_NS;
+    dispatcher->next_tick_ns = dispatcher->core->now_ns + TICK_NS;
     /* The first takes most of what a tick has earned, so each is first in turn. */
     list_append(&dispatcher->throttled, dispatcher->throttled.next);
     bool any = false;

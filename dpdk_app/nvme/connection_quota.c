@@ -17,31 +17,31 @@ enum {
 
 static unsigned taken_count;
 
-unsigned room_capacity(void)
+unsigned quota_capacity(void)
 {
     return MIN(descriptors_limit() / 4 * DESCRIPTOR_QUARTERS, MAX_CONNECTIONS);
 }
 
 static bool is_counted(const struct tenant *tenant, const struct nvme_queue *queue)
 {
-    return tenant && queue->port;
+    return tenant && queue->listener;
 }
 
-bool room_admits(const struct tenant *tenant, struct nvme_queue *queue)
+bool quota_admits(const struct tenant *tenant, struct nvme_queue *queue)
 {
     if (!is_counted(tenant, queue))
         return true;
-    unsigned capacity = room_capacity(), shared_count = capacity - capacity / HANDSHAKE_DIVISOR;
+    unsigned capacity = quota_capacity(), shared_count = capacity - capacity / HANDSHAKE_DIVISOR;
     unsigned free_count = shared_count - MIN(taken_count, shared_count);
-    queue->found_no_room = tenant->connection_count >= MAX_HELD_PER_FREE * free_count;
-    if (queue->found_no_room)
+    queue->over_quota = tenant->connection_count >= MAX_HELD_PER_FREE * free_count;
+    if (queue->over_quota)
         log_line("refused %s: tenant \"%s\" has %u connections, and the %u that are free are kept "
                  "for tenants with fewer",
                  queue->peer, tenant->name, tenant->connection_count, free_count);
-    return !queue->found_no_room;
+    return !queue->over_quota;
 }
 
-void room_take(struct tenant *tenant, const struct nvme_queue *queue)
+void quota_take(struct tenant *tenant, const struct nvme_queue *queue)
 {
     if (is_counted(tenant, queue)) {
         tenant->connection_count++;
@@ -49,7 +49,7 @@ void room_take(struct tenant *tenant, const struct nvme_queue *queue)
     }
 }
 
-void room_give_back(struct tenant *tenant, const struct nvme_queue *queue)
+void quota_give_back(struct tenant *tenant, const struct nvme_queue *queue)
 {
     if (is_counted(tenant, queue)) {
         tenant->connection_count--;
@@ -75,7 +75,7 @@ static unsigned queues_on_offer(void)
     static const struct {
         unsigned below_eighths, queue_count;
     } steps[] = {{2, MAX_IO_QUEUES}, {4, 16}, {5, 4}};
-    unsigned used_count = taken_count + promised_count(), capacity = room_capacity();
+    unsigned used_count = taken_count + promised_count(), capacity = quota_capacity();
     for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
         if (used_count < capacity * steps[i].below_eighths / 8)
             return steps[i].queue_count;
@@ -83,17 +83,17 @@ static unsigned queues_on_offer(void)
     return LANE_COUNT;
 }
 
-unsigned room_promise_queues(struct controller *controller, unsigned asked_count)
+unsigned quota_promise_queues(struct controller *controller, unsigned asked_count)
 {
     struct controller_features *features = &controller->features;
     features->promised_queue_count = 0;
     unsigned allowed_count = MIN(asked_count, tenant_queue_limit(controller->tenant));
-    unsigned granted_count = MIN(allowed_count, queues_on_offer());
-    if (granted_count < allowed_count)
+    unsigned offered_count = MIN(allowed_count, queues_on_offer());
+    if (offered_count < allowed_count)
         log_line("granted %s %u I/O queues, not %u: the target is filling up",
-                 controller->admin->peer, granted_count, allowed_count);
+                 controller->admin->peer, offered_count, allowed_count);
     if (asked_count < ASKS_FOR_ALL_COUNT)
-        features->promised_queue_count = granted_count;
+        features->promised_queue_count = offered_count;
     features->promised_until_ns = CONTROL_CORE->now_ns + HANDSHAKE_TIMEOUT_NS;
-    return granted_count;
+    return offered_count;
 }

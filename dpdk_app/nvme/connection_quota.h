@@ -7,13 +7,13 @@
 #define HANDSHAKE_TIMEOUT_NS (30 * NS_PER_SECOND)
 
 /* MAX_CONNECTIONS, or fewer if the limit on open files is low. */
-unsigned room_capacity(void);
+unsigned quota_capacity(void);
 
 /* Whether the tenant may have this queue too. If not, that is logged, and noted in the queue. */
-bool room_admits(const struct tenant *tenant, struct nvme_queue *queue);
+bool quota_admits(const struct tenant *tenant, struct nvme_queue *queue);
 /* These two count only a tenant's queues, and of those only the ones that are connections. */
-void room_take(struct tenant *tenant, const struct nvme_queue *queue);
-void room_give_back(struct tenant *tenant, const struct nvme_queue *queue);
+void quota_take(struct tenant *tenant, const struct nvme_queue *queue);
+void quota_give_back(struct tenant *tenant, const struct nvme_queue *queue);
 
 /* The I/O queues to grant. They count as taken while the host may be connecting them. */
-unsigned room_promise_queues(struct controller *controller, unsigned asked_count);
+unsigned quota_promise_queues(struct controller *controller, unsigned asked_count);

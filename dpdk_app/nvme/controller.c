@@ -3,15 +3,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/runtime/log.h"
-#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/io/fence.h"
 #include "dpdk_app/nvme/connection_quota.h"
+#include "dpdk_app/nvme/local_session.h"
+#include "dpdk_app/runtime/log.h"
 
 enum {
     EVENT_TYPE_NOTICE = 2,
     NOTICE_DISCOVERY = 0xf0,
     NO_TEMPERATURE_LIMIT = 0xffff,
 };
+
+/* Linux gives up on a command after 30 s, and then connects again. */
+#define DOUBTFUL_SILENCE_NS (20 * NS_PER_SECOND)
+
+struct core_load core_loads[MAX_CORES];
 
 static bool cntlid_in_use(const struct subsystem *subsystem, uint16_t cntlid)
 {
@@ -39,7 +45,7 @@ uint16_t controller_next_id(struct subsystem *subsystem)
 struct controller *controller_create(struct subsystem *subsystem, struct tenant *tenant,
                                      struct nvme_queue *admin, const struct nvme_connect_data *host)
 {
-    if (!room_admits(tenant, admin))
+    if (!quota_admits(tenant, admin))
         return NULL;
     uint16_t cntlid = host->cntlid;
     if (!cntlid || cntlid == NVME_CNTLID_DYNAMIC)
@@ -51,8 +57,10 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
         return NULL;
     if (tenant)
         tenant->controller_count++;
-    room_take(tenant, admin);
-    CONTROL_CORE->placed_queues++;
+    quota_take(tenant, admin);
+    core_loads[0].placed_count++;
+    EACH_NAMESPACE (entry, subsystem)
+        controller->has_cache |= entry->volume->write_cache;
     controller->cntlid = cntlid;
     controller->subsystem = subsystem;
     controller->tenant = tenant;
@@ -70,7 +78,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
  * The fewest queues of that lane decide. Hosts favour their first queue, so next those keep apart,
  * and the others leave room for them. Last, the fewest queues in all.
  */
-static bool suits_better(const struct core *core, const struct core *best, enum lane lane,
+static bool suits_better(const struct core_load *core, const struct core_load *best, enum lane lane,
                          bool first)
 {
     if (core->queue_counts[lane] != best->queue_counts[lane])
@@ -84,54 +92,51 @@ static struct core *least_loaded_core(enum lane lane, bool first)
 {
     struct core *best = cores[1];
     for (unsigned i = 2; i < core_count; i++)
-        best = suits_better(cores[i], best, lane, first) ? cores[i] : best;
+        best =
+            suits_better(&core_loads[i], &core_loads[best->index], lane, first) ? cores[i] : best;
     return best;
 }
 
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue)
 {
     enum lane lane = controller->tenant->lane;
-    struct core *core = queue->nearest_core ? queue->nearest_core(queue) : NULL;
+    struct core *core =
+        queue->io.ops->nearest_core ? queue->io.ops->nearest_core(&queue->io) : NULL;
     queue->placed_first = list_empty(&controller->io_queues);
     core = core ?: least_loaded_core(lane, queue->placed_first);
-    if (!room_admits(controller->tenant, queue) ||
+    if (!quota_admits(controller->tenant, queue) ||
         !tenant_add_queue(controller->tenant, core->index))
         return false;
-    room_take(controller->tenant, queue);
+    quota_take(controller->tenant, queue);
     if (controller->features.promised_queue_count)
         controller->features.promised_queue_count--;
-    core->queue_counts[lane]++;
-    core->first_queue_counts[lane] += queue->placed_first;
-    core->placed_queues++;
-    queue->core = core;
+    struct core_load *load = &core_loads[core->index];
+    load->queue_counts[lane]++;
+    load->first_queue_counts[lane] += queue->placed_first;
+    load->placed_count++;
+    queue->io.home = core;
+    queue->io.tenant = controller->tenant;
+    queue->io.admin = &controller->admin->io;
+    queue->io.region = controller->session ? &controller->session->region : NULL;
     queue->placed_lane = lane;
     queue->extension = controller->features.extension;
     list_append(&controller->io_queues, &queue->link);
     return true;
 }
 
-void queue_cancel(struct nvme_queue *queue)
-{
-    queue->cancelled = true;
-    core_request_sweep(queue->core);
-}
-
 void controller_cancel_io_queues(struct controller *controller)
 {
-    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
-        if (!queue->cancelled)
-            queue_cancel(queue);
-    }
+    LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link)
+        io_queue_cancel(&queue->io);
 }
 
 void controller_cancel(struct controller *controller)
 {
-    if (!controller->admin->cancelled)
-        queue_cancel(controller->admin);
+    io_queue_cancel(&controller->admin->io);
     controller_cancel_io_queues(controller);
 }
 
-/* Across a broken network, the hang-up that queue_may_write looks for may never arrive. */
+/* Across a broken network, the hang-up that the fence looks for may never arrive. */
 void controller_supersede(struct controller *controller, const void *session_id)
 {
     memcpy(controller->session_id, session_id, SESSION_ID_BYTES);
@@ -144,17 +149,31 @@ void controller_supersede(struct controller *controller, const void *session_id)
     }
 }
 
+void controller_doubt_predecessors(const struct controller *controller)
+{
+    LIST_EACH (other, &controller->subsystem->controllers, struct controller, link) {
+        if (CONTROL_CORE->now_ns < other->heard_ns + DOUBTFUL_SILENCE_NS ||
+            strcmp(other->host_nqn, controller->host_nqn) != 0 ||
+            memcmp(other->host_id, controller->host_id, sizeof(other->host_id)) != 0 ||
+            memcmp(other->session_id, (uint8_t[SESSION_ID_BYTES]){0}, SESSION_ID_BYTES) != 0 ||
+            !IN6_ARE_ADDR_EQUAL(&other->admin->peer_address, &controller->admin->peer_address))
+            continue;
+        LIST_EACH (queue, &other->io_queues, struct nvme_queue, link)
+            fence_doubt(&queue->io);
+    }
+}
+
 void controller_reset(struct controller *controller)
 {
     controller_cancel_io_queues(controller);
     controller->status = 0;
-    controller->write_through = false;
+    controller->write_through = !controller->has_cache;
     controller->features = (struct controller_features){
         .io_queue_count = controller->tenant ? tenant_queue_limit(controller->tenant) : 0,
         .temperature_limits = {NO_TEMPERATURE_LIMIT, 0}};
-    /* A host forgets its commands at a reset, so a completion now would be for a stranger. */
+    /* A host forgets its commands at a reset, so a completion now would be taken for another's. */
     while (controller->events.waiting_count)
-        request_abandon(controller_take_event_request(controller, 0));
+        request_free(controller_take_event_request(controller, 0));
     controller->events = (struct controller_events){0};
 }
 
@@ -171,15 +190,16 @@ void queue_closed(struct nvme_queue *queue)
     struct controller *controller = queue->controller;
     if (!controller)
         return;
-    room_give_back(controller->tenant, queue);
+    quota_give_back(controller->tenant, queue);
     if (queue->qid == 0) {
         controller_reset(controller);
         return;
     }
     list_remove(&queue->link);
-    queue->core->queue_counts[queue->placed_lane]--;
-    queue->core->first_queue_counts[queue->placed_lane] -= queue->placed_first;
-    tenant_remove_queue(controller->tenant, queue->core->index);
+    struct core_load *load = &core_loads[queue->io.home->index];
+    load->queue_counts[queue->placed_lane]--;
+    load->first_queue_counts[queue->placed_lane] -= queue->placed_first;
+    tenant_remove_queue(controller->tenant, queue->io.home->index);
     queue->controller = NULL;
 }
 
@@ -190,38 +210,14 @@ bool queue_release(struct nvme_queue *queue)
         return true;
     if (!list_empty(&controller->io_queues))
         return false;
-    if (controller->grant)
-        grant_vacate(controller->grant);
+    if (controller->session)
+        controller->session->vacated(controller->session);
     if (controller->tenant)
         controller->tenant->controller_count--;
     list_remove(&controller->link);
+    free(controller->discovery_view);
     free(controller);
     queue->controller = NULL;
-    return true;
-}
-
-/*
- * A host hangs up before it sends its unfinished writes again elsewhere, but this core may not
- * have read that far, or may have been descheduled. So a write that would replace data stored
- * since its queue was last seen alive first asks the transport, while it holds the range. Asking
- * begins a new epoch, which makes it rare: only blocks written since then need it again.
- */
-bool queue_may_write(struct nvme_queue *queue, const struct range_claim *claim)
-{
-    static struct {
-        alignas(CACHE_LINE_BYTES) _Atomic uint64_t now;
-    } epoch;
-    const struct nvme_queue *admin = queue->controller->admin;
-    if (queue->cancelled || admin->cancelled)
-        return false;
-    if (range_last_epoch(claim) >= queue->alive_epoch) {
-        queue->alive_epoch = ++epoch.now;
-        if (queue->hung_up(queue) || admin->hung_up(admin)) {
-            queue_cancel(queue);
-            return false;
-        }
-    }
-    range_stamp(claim, epoch.now);
     return true;
 }
 
@@ -239,7 +235,7 @@ void controller_deliver_event(struct controller *controller)
     bool discovery = controller_is_discovery(controller);
     uint32_t event = discovery ? EVENT_DISCOVERY_CHANGED : EVENT_NAMESPACES_CHANGED;
     if (!events->pending || events->masked || !events->waiting_count ||
-        !(controller->features.async_events & event) || controller->admin->cancelled)
+        !(controller->features.async_events & event) || controller->admin->io.cancelled)
         return;
     events->pending = false;
     events->masked = true;

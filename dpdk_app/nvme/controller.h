@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/psk.h"
-#include "dpdk_app/io/request.h"
+#include "dpdk_app/io/queue.h"
 #include "dpdk_app/nvme/subsystem.h"
 
 enum {
@@ -14,49 +14,55 @@ enum {
 };
 #define EVENT_DISCOVERY_CHANGED (UINT32_C(1) << 31)
 
-/* Whom a TLS handshake was between, and with which of the keyring's keys. */
+/* Whom a TLS handshake was between, and with which key. */
 struct tls_peer {
     struct psk_parties parties;
-    uint64_t key_serial;
+    uint64_t key_fingerprint; /* 0 if they have none */
 };
 
+enum { PEER_BYTES = INET6_ADDRSTRLEN + 8 };
+#define NO_UID ((uid_t)-1)
+
 struct nvme_queue {
+    struct io_queue io;
     struct controller *controller; /* NULL until Connect succeeds */
     uint16_t qid;
     uint16_t entries;
     uint16_t sq_head;
     bool flow_control;
     bool extension;
-    atomic_bool cancelled; /* no write of this queue may start any more */
-    bool draining;         /* the target is stopping, so its core takes no more commands */
-    atomic_bool drained;   /* and has answered those that it took */
-    struct command_times times;
-    uint64_t alive_epoch; /* see queue_may_write */
 
-    struct list link;  /* in its controller, for an I/O queue */
-    struct core *core; /* where it runs */
+    struct list link; /* in its controller, for an I/O queue */
     enum lane placed_lane;
     bool placed_first;                     /* of its controller's */
-    bool found_no_room;                    /* at its latest Connect */
+    bool over_quota;                       /* at its latest Connect */
     struct authentication *authentication; /* if its Connect asked for that */
 
-    /* From the transport. `hung_up` may be called from any core. */
-    bool (*hung_up)(const struct nvme_queue *queue);
-    struct core *(*nearest_core)(
-        const struct nvme_queue *queue); /* it and its answer may be NULL */
-    const struct port *port;
-    const struct tls_peer *tls; /* NULL without TLS */
+    /* From the transport. */
+    const struct listener *listener; /* NULL for rings */
+    const struct tls_peer *tls;      /* NULL without TLS */
+    struct in6_addr peer_address;
+    uid_t peer_uid; /* whose socket the other end is, if that is on this machine; else NO_UID */
     char local_address[INET6_ADDRSTRLEN];
-    char peer[INET6_ADDRSTRLEN + 8];
+    char peer[PEER_BYTES];
 };
+
+/* The queues that the control core has given each core. */
+extern struct core_load {
+    unsigned queue_counts[LANE_COUNT];       /* by tenant lane */
+    unsigned first_queue_counts[LANE_COUNT]; /* of those, the ones that hosts opened first */
+    uint64_t placed_count;                   /* ever */
+} core_loads[MAX_CORES];
 
 struct controller {
     struct subsystem *subsystem;
     struct tenant *tenant; /* NULL for discovery */
     struct nvme_queue *admin;
+    bool has_cache; /* as it first told its host, who remembers that */
     atomic_bool write_through;
     const char *path;
-    struct grant *grant; /* of its region, if it has one */
+    struct local_session *session;         /* if it has a region */
+    struct discovery_view *discovery_view; /* its log, as it last read it; see discovery.c */
 
     struct list link;
     struct list io_queues;
@@ -86,6 +92,16 @@ struct controller {
     } events;
 };
 
+static inline struct nvme_queue *nvme_queue_of(const struct request *request)
+{
+    return CONTAINER_OF(request->queue, struct nvme_queue, io);
+}
+
+static inline struct controller *controller_of(const struct request *request)
+{
+    return nvme_queue_of(request)->controller;
+}
+
 /* The next number that no controller has, or 0 if the subsystem's range is used up. */
 uint16_t controller_next_id(struct subsystem *subsystem);
 /* It takes the number that `host` names, unless that is 0 or dynamic. NULL if there is no room. */
@@ -101,6 +117,8 @@ void controller_cancel(struct controller *controller);
 /* Cancels its tenant's earlier controllers of that session. An id of zeroes names none. */
 void controller_supersede(struct controller *controller, const void *session_id);
 
+/* For a host that cannot name its session: fences the controllers that it may have given up on. */
+void controller_doubt_predecessors(const struct controller *controller);
 /* What clearing CC.EN does. */
 void controller_reset(struct controller *controller);
 
@@ -116,14 +134,8 @@ static inline bool controller_is_discovery(const struct controller *controller)
     return controller->tenant == NULL;
 }
 
-/* From any core: stops the queue's writes at once, and has its core close it. */
-void queue_cancel(struct nvme_queue *queue);
-
 /* For a queue that has left its core. An admin queue takes its controller's I/O queues with it. */
 void queue_closed(struct nvme_queue *queue);
 
 /* Ends a closed queue. False while others still refer to it: ask again later. */
 bool queue_release(struct nvme_queue *queue);
-
-/* The fence against stale writes. The caller holds `claim`, and stores the data if this is true. */
-bool queue_may_write(struct nvme_queue *queue, const struct range_claim *claim);

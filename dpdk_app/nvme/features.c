@@ -50,7 +50,7 @@ static uint32_t queue_count_result(const struct controller_features *features)
 static bool has_io_queues(const struct controller *controller)
 {
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
-        if (!queue->cancelled)
+        if (!queue->io.cancelled)
             return true;
     }
     return false;
@@ -63,7 +63,7 @@ static int set_queue_count(struct request *request, struct controller *controlle
         return REFUSE(NVME_INVALID_FIELD);
     if (has_io_queues(controller))
         return REFUSE(NVME_COMMAND_SEQUENCE_ERROR);
-    controller->features.io_queue_count = room_promise_queues(controller, last_submission + 1);
+    controller->features.io_queue_count = quota_promise_queues(controller, last_submission + 1);
     request->result = queue_count_result(&controller->features);
     return NVME_SUCCESS;
 }
@@ -84,7 +84,7 @@ static int enable_extension(struct request *request, struct controller *controll
 
 int features_set(struct request *request)
 {
-    struct controller *controller = request->queue->controller;
+    struct controller *controller = controller_of(request);
     uint8_t feature = request->command.cdw10 & 0xff;
     uint32_t value = request->command.cdw11;
     if (!offered(controller, feature))
@@ -96,7 +96,7 @@ int features_set(struct request *request)
     case NVME_FEATURE_POWER:
         return value & 0x1f ? REFUSE(NVME_INVALID_FIELD) : NVME_SUCCESS;
     case NVME_FEATURE_WRITE_CACHE:
-        controller->write_through = !(value & 1);
+        controller->write_through = !(value & 1) || !controller->has_cache;
         return NVME_SUCCESS;
     case NVME_FEATURE_QUEUE_COUNT:
         return set_queue_count(request, controller, value);
@@ -135,7 +135,7 @@ static int read_feature(struct request *request, struct controller *controller, 
     case NVME_FEATURE_HOST_ID:
         if (!(request->command.cdw11 & 1) || request->data_bytes < sizeof(controller->host_id))
             return REFUSE(NVME_INVALID_FIELD);
-        memcpy(request->data, controller->host_id, sizeof(controller->host_id));
+        memcpy(request_data(request), controller->host_id, sizeof(controller->host_id));
         return NVME_SUCCESS;
     case EXTENSION_FEATURE:
         request->result = controller->features.extension ? controller->tenant->number : 0;
@@ -152,18 +152,18 @@ static int read_feature(struct request *request, struct controller *controller, 
 
 int features_get(struct request *request)
 {
-    struct controller *controller = request->queue->controller;
+    struct controller *controller = controller_of(request);
     uint8_t feature = request->command.cdw10 & 0xff;
     unsigned select = request->command.cdw10 >> 8 & 7;
     if (request->data_bytes)
-        memset(request->data, 0, request->data_bytes);
+        memset(request_data(request), 0, request->data_bytes);
     if (!offered(controller, feature) || select > SELECT_CAPABILITIES)
         return REFUSE(NVME_INVALID_FIELD);
     if (select == SELECT_CURRENT)
         return read_feature(request, controller, feature);
 
     /* The default and saved values are those of a controller just reset. */
-    struct controller fresh = {.tenant = controller->tenant};
+    struct controller fresh = {.tenant = controller->tenant, .has_cache = controller->has_cache};
     list_init(&fresh.io_queues);
     controller_reset(&fresh);
     int status = read_feature(request, &fresh, feature);

@@ -15,7 +15,11 @@ enum {
     LPA_COMMAND_EFFECTS = 2,
     LPA_OFFSETS = 4,
     KEEP_ALIVE_GRANULARITY_100_MS = 1,
-    VWC_PRESENT_AND_FLUSH_ALL = 7,
+    VWC_FLUSH_ALL = 6,
+    NSFEAT_THIN = 1,
+    NSFEAT_ATOMIC_UNITS = 2,
+    NSFEAT_PREFERRED_UNITS = 16,
+    DLFEAT_ZEROES_AND_BY_WRITE_ZEROES = 1 | 8,
     SGLS_IN_CAPSULE_AND_TRANSPORT = 1 | 1 << 20 | 1 << 21,
     NMIC_SHARED = 1,
 };
@@ -66,7 +70,7 @@ static void describe_controller(const struct controller *controller,
     page->cqes = 0x44;
     page->nn = subsystem->max_nsid;
     page->oncs = NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | NVME_ONCS_FEATURE_SELECT;
-    page->vwc = VWC_PRESENT_AND_FLUSH_ALL;
+    page->vwc = VWC_FLUSH_ALL | (controller->has_cache ? NVME_VWC_PRESENT : 0);
     page->ioccsz = (sizeof(struct nvme_command) + MAX_CAPSULE_DATA_BYTES) / 16;
     page->iorcsz = sizeof(struct nvme_completion) / 16;
     page->msdbd = 1;
@@ -77,11 +81,33 @@ static void describe_controller(const struct controller *controller,
     describe_boot(page->extension_boot_id);
 }
 
+static void describe_storage(const struct volume *volume, struct nvme_identify_namespace *page)
+{
+    const struct storage_traits *traits = &volume->traits;
+    if (traits->thin) {
+        page->nsfeat |= NSFEAT_THIN;
+        page->nuse = MIN(page->ncap, (volume->base ?: volume)->health.latest.allocated_bytes >>
+                                         volume->block_shift);
+    }
+    page->dlfeat = traits->discard_zeroes ? DLFEAT_ZEROES_AND_BY_WRITE_ZEROES : 0;
+    uint32_t unit_blocks = traits->physical_bytes >> volume->block_shift;
+    if (unit_blocks < 2)
+        return;
+    page->nsfeat |= NSFEAT_PREFERRED_UNITS;
+    page->npwg = page->npwa = page->npdg = page->npda = unit_blocks - 1;
+    /* Linux believes in a larger physical block only if it is atomic too. */
+    if (traits->atomic_physical) {
+        page->nsfeat |= NSFEAT_ATOMIC_UNITS;
+        page->nawun = page->nawupf = unit_blocks - 1;
+    }
+}
+
 static void describe_namespace(const struct namespace_entry *entry,
                                struct nvme_identify_namespace *page)
 {
     const struct volume *volume = entry->volume;
     page->nsze = page->ncap = page->nuse = volume->bytes >> volume->block_shift;
+    describe_storage(volume, page);
     page->nmic = NMIC_SHARED;
     page->nsattr = volume->read_only ? NVME_NAMESPACE_WRITE_PROTECTED : 0;
     page->lbaf[0].lbads = volume->block_shift;
@@ -118,12 +144,12 @@ static int list_namespaces(const struct subsystem *subsystem, uint32_t after, ui
 
 int identify_execute(struct request *request)
 {
-    const struct controller *controller = request->queue->controller;
+    const struct controller *controller = controller_of(request);
     uint8_t kind = request->command.cdw10 & 0xff;
     uint8_t command_set = request->command.cdw11 >> 24;
     uint32_t nsid = request->command.nsid;
     const struct namespace_entry *entry = subsystem_namespace(controller->subsystem, nsid);
-    void *page = memset(request->data, 0, NVME_PAGE_BYTES);
+    void *page = memset(request_data(request), 0, NVME_PAGE_BYTES);
     if (kind == NVME_CNS_CONTROLLER) {
         describe_controller(controller, page);
         return NVME_SUCCESS;

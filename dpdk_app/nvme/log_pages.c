@@ -1,8 +1,6 @@
-/* Get Log Page. Each page writes its parts at their offsets; the view keeps what was asked for. */
-#include "common/nvme_pages.h"
-#include "dpdk_app/runtime/core.h"
+/* Get Log Page.  */
 #include "dpdk_app/nvme/commands.h"
-#include "dpdk_app/nvme/io_command.h"
+#include "dpdk_app/nvme/log_view.h"
 #include "dpdk_app/nvme/text_field.h"
 
 enum {
@@ -13,31 +11,11 @@ enum {
     EFFECT_SUPPORTED = 1,
     EFFECT_CHANGES_BLOCKS = 2,
     EFFECTS_IO_OFFSET = 1024,
-    ADDRESS_FAMILY_IPV4 = 1,
-    ADDRESS_FAMILY_IPV6 = 2,
-    TREQ_TLS_NEEDED = 1,
-    TREQ_NO_TLS_NEEDED = 2,
-    TREQ_OPTIONAL_FLOW_CONTROL = 4,
-    SECURITY_TLS_1_3 = 2,
 };
-
-struct view {
-    uint8_t *data;
-    uint64_t offset, bytes;
-};
-
-static void put(const struct view *view, uint64_t offset, const void *part, size_t part_bytes)
-{
-    uint64_t start = MAX(offset, view->offset);
-    uint64_t end = MIN(offset + part_bytes, view->offset + view->bytes);
-    if (start < end)
-        memcpy(view->data + (start - view->offset), (const uint8_t *)part + (start - offset),
-               end - start);
-}
 
 static void put_count(const struct view *view, uint64_t offset, uint64_t count)
 {
-    put(view, offset, &count, sizeof(count));
+    view_put(view, offset, &count, sizeof(count));
 }
 
 /* Each of these returns the page's length. */
@@ -50,8 +28,11 @@ static uint64_t health_log(const struct view *view, const struct subsystem *subs
         for (unsigned core = 0; core < core_count && (!only || entry == only); core++)
             io_counters_add(totals, &entry->volume->counters[core]);
     }
+    const uint16_t temperature_kelvin =
+        298; /* it has no sensor, and tools show 0 as -273 degrees */
+    view_put(view, 1, &temperature_kelvin, sizeof(temperature_kelvin));
     const uint8_t full_spare_percent = 100;
-    put(view, 3, &full_spare_percent, 1);
+    view_put(view, 3, &full_spare_percent, 1);
     put_count(view, 32, howmany(totals[COUNT_READ_BYTES], HEALTH_UNIT_BYTES));
     put_count(view, 48, howmany(totals[COUNT_WRITTEN_BYTES], HEALTH_UNIT_BYTES));
     put_count(view, 64, totals[COUNT_READS]);
@@ -65,7 +46,7 @@ static uint64_t firmware_log(const struct view *view)
     char revision[8];
     TEXT_FIELD(revision, LANEWAY_VERSION);
     put_count(view, 0, 1); /* the active slot */
-    put(view, 8, revision, sizeof(revision));
+    view_put(view, 8, revision, sizeof(revision));
     return SMALL_LOG_BYTES;
 }
 
@@ -74,7 +55,7 @@ static uint64_t changed_namespaces_log(const struct view *view, const uint64_t *
     uint64_t offset = 0;
     for (uint32_t nsid = 1; nsid <= MAX_NSID; nsid++) {
         if (changed[nsid / 64] >> nsid % 64 & 1) {
-            put(view, offset, &nsid, sizeof(nsid));
+            view_put(view, offset, &nsid, sizeof(nsid));
             offset += sizeof(nsid);
         }
     }
@@ -84,73 +65,33 @@ static uint64_t changed_namespaces_log(const struct view *view, const uint64_t *
 static uint64_t command_effects_log(const struct view *view)
 {
     for (size_t opcode = 0; opcode <= UINT8_MAX; opcode++) {
-        uint32_t admin = admin_supports(opcode) ? EFFECT_SUPPORTED : 0;
-        uint32_t io = io_command_supported(opcode) ? EFFECT_SUPPORTED : 0;
-        if (io && opcode != NVME_IO_READ && opcode != NVME_IO_FLUSH)
+        uint32_t admin = admin_commands[opcode].parse ? EFFECT_SUPPORTED : 0;
+        uint32_t io = io_commands[opcode].parse ? EFFECT_SUPPORTED : 0;
+        if (io_commands[opcode].lock == RANGE_LOCK_WRITE)
             io |= EFFECT_CHANGES_BLOCKS;
-        put(view, opcode * sizeof(admin), &admin, sizeof(admin));
-        put(view, EFFECTS_IO_OFFSET + opcode * sizeof(io), &io, sizeof(io));
+        view_put(view, opcode * sizeof(admin), &admin, sizeof(admin));
+        view_put(view, EFFECTS_IO_OFFSET + opcode * sizeof(io), &io, sizeof(io));
     }
     return NVME_PAGE_BYTES;
-}
-
-/* A wildcard listener is named by the address that this host reached, if the families agree. */
-static bool describe_port(struct nvme_discovery_entry *entry, const struct port *port,
-                          const struct nvme_queue *asker)
-{
-    if (!port || (port->wildcard && port->family != asker->port->family))
-        return false;
-    char service[8];
-    (void)snprintf(service, sizeof(service), "%u", port->number);
-    entry->adrfam = port->family == AF_INET ? ADDRESS_FAMILY_IPV4 : ADDRESS_FAMILY_IPV6;
-    entry->portid = port->index + 1;
-    TEXT_FIELD(entry->trsvcid, service);
-    TEXT_FIELD(entry->traddr, port->wildcard ? asker->local_address : port->address);
-    return true;
-}
-
-static uint64_t discovery_log(const struct view *view, const struct nvme_queue *asker)
-{
-    struct nvme_discovery_header header = {.genctr = discovery_generation};
-    struct nvme_discovery_entry entry = {.trtype = NVME_TRANSPORT_TCP,
-                                         .subtype = NVME_SUBTYPE_NVM,
-                                         .cntlid = NVME_CNTLID_DYNAMIC,
-                                         .asqsz = MAX_QUEUE_ENTRIES};
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (!subsystem_admits(subsystem, asker->controller->host_nqn))
-            continue;
-        memcpy(entry.subnqn, subsystem->nqn, sizeof(entry.subnqn));
-        for (unsigned i = 0; i < MAX_PORTS; i++) {
-            if (!describe_port(&entry, subsystem->ports[i], asker))
-                continue;
-            bool tls =
-                subsystem_needs_tls(subsystem, subsystem->ports[i], asker->controller->host_nqn);
-            entry.treq = TREQ_OPTIONAL_FLOW_CONTROL | (tls ? TREQ_TLS_NEEDED : TREQ_NO_TLS_NEEDED);
-            entry.tsas[0] = tls ? SECURITY_TLS_1_3 : 0;
-            put(view, sizeof(header) + header.numrec++ * sizeof(entry), &entry, sizeof(entry));
-        }
-    }
-    put(view, 0, &header, sizeof(header));
-    return sizeof(header) + header.numrec * sizeof(entry);
 }
 
 static uint64_t times_log(const struct view *view, const struct controller *controller)
 {
     struct command_times sums = {0};
     LIST_EACH (queue, &controller->io_queues, struct nvme_queue, link) {
-        sums.count += queue->times.count;
-        sums.queue_ns += queue->times.queue_ns;
-        sums.device_ns += queue->times.device_ns;
+        sums.count += queue->io.times.count;
+        sums.queue_ns += queue->io.times.queue_ns;
+        sums.device_ns += queue->io.times.device_ns;
     }
-    put(view, 0, &sums, sizeof(sums));
+    view_put(view, 0, &sums, sizeof(sums));
     return sizeof(sums);
 }
 
 static uint64_t write_page(const struct view *view, const struct request *request, uint8_t page)
 {
-    const struct controller *controller = request->queue->controller;
+    const struct controller *controller = controller_of(request);
     if (controller_is_discovery(controller))
-        return page == NVME_LOG_DISCOVERY ? discovery_log(view, request->queue) : 0;
+        return page == NVME_LOG_DISCOVERY ? discovery_log(view, nvme_queue_of(request)) : 0;
     switch (page) {
     case NVME_LOG_ERRORS:
         return ERROR_LOG_BYTES; /* no status sets the More bit, so it has no entries */
@@ -173,7 +114,7 @@ static uint64_t write_page(const struct view *view, const struct request *reques
 int log_page_execute(struct request *request)
 {
     const struct nvme_command *command = &request->command;
-    struct controller *controller = request->queue->controller;
+    struct controller *controller = controller_of(request);
     uint8_t page = command->cdw10 & 0xff;
     if (command->cdw13 || command->cdw12 % 4)
         return REFUSE(NVME_INVALID_FIELD);
@@ -181,7 +122,7 @@ int log_page_execute(struct request *request)
         !subsystem_namespace(controller->subsystem, command->nsid))
         return REFUSE(NVME_INVALID_NAMESPACE);
 
-    struct view view = {request->data, command->cdw12, request->data_bytes};
+    struct view view = {request_data(request), command->cdw12, request->data_bytes};
     memset(view.data, 0, view.bytes);
     uint64_t page_bytes = write_page(&view, request, page);
     if (!page_bytes)

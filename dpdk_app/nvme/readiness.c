@@ -2,28 +2,39 @@
 
 #include <errno.h>
 
-#include "dpdk_app/app/stopping.h"
-#include "dpdk_app/nvme/controller.h"
+bool target_is_stopping;
 
 static const struct volume *storage_of(const struct namespace_entry *entry)
 {
     return entry->volume->base ?: entry->volume;
 }
 
-bool standby_check(const struct subsystem *subsystem, struct failure *why)
+enum refusal_cause readiness_check(const struct subsystem *subsystem, struct failure *why)
 {
-    if (target_is_stopping())
-        return FAIL(why, -EAGAIN, "this target is stopping");
+    if (target_is_stopping) {
+        failure_set(why, -EAGAIN, "this target is stopping");
+        return REFUSED_BUSY;
+    }
+    const struct volume *unavailable = NULL;
+    bool any_serves = false;
     EACH_NAMESPACE (entry, subsystem) {
-        if (volume_is_standby(storage_of(entry)))
-            return FAIL(why, -EAGAIN,
+        if (volume_is_standby(storage_of(entry))) {
+            failure_set(why, -EAGAIN,
                         "this target is a standby for volume \"%s\"; use the one that owns %s",
                         entry->volume->name, storage_of(entry)->path);
+            return REFUSED_STANDBY;
+        }
+        any_serves |= entry->volume->available;
+        unavailable = entry->volume;
     }
-    return true;
+    if (any_serves || !unavailable)
+        return NOT_REFUSED;
+    /* Its reason names paths, which are not a tenant's business. */
+    failure_set(why, -EAGAIN, "volume \"%s\" is unavailable", unavailable->name);
+    return REFUSED_UNAVAILABLE;
 }
 
-void standby_drop_hosts(const struct volume *volume)
+void readiness_drop_hosts(const struct volume *volume)
 {
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         EACH_NAMESPACE (entry, subsystem) {

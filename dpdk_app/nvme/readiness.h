@@ -1,9 +1,11 @@
-/* A subsystem has no hosts while another target may own one of its volumes. Control core only. */
+/* When a subsystem turns every host away for now. Control core only. */
 #pragma once
 
-#include "dpdk_app/nvme/subsystem.h"
+#include "dpdk_app/nvme/refusals.h"
 
-/* False, with the reason, while it must turn hosts away. They may try again. */
-bool standby_check(const struct subsystem *subsystem, struct failure *why);
+extern bool target_is_stopping;
+
+/* NOT_REFUSED, or the cause with its reason. Hosts may try again. */
+enum refusal_cause readiness_check(const struct subsystem *subsystem, struct failure *why);
 /* Ends the controllers that reach the volume, so that their hosts look for its new owner. */
-void standby_drop_hosts(const struct volume *volume);
+void readiness_drop_hosts(const struct volume *volume);

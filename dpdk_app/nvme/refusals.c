@@ -3,16 +3,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dpdk_app/transport/shm/grant.h"
-#include "dpdk_app/nvme/readiness.h"
-
 struct refusals refusals;
 
 const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
     [REFUSED_UNKNOWN_SUBSYSTEM] = {"unknown_subsystem", "no subsystem has that NQN",
                                    "use an NQN that `laneway status` lists, or add the volume"},
-    [REFUSED_WRONG_LISTENER] = {"wrong_listener", "the subsystem is not served at that address",
-                                "connect to one of its listeners, or add this one to it"},
+    [REFUSED_WRONG_LISTENER] = {"wrong_listener",
+                                "the subsystem is not served to it at that address",
+                                "connect to another listener, or add this one to the subsystem, or "
+                                "the tenant to this one"},
     [REFUSED_UNLISTED_HOST] = {"unlisted_host", "none of the volume's tenants lists this host",
                                "add the host's NQN to a tenant's `hosts`, and that tenant to the "
                                "volume's `tenants`"},
@@ -44,83 +43,16 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
                      "give the host the key in its `psk_file`"},
     [REFUSED_CHANNEL] = {"tls_needed", "it did not come over TLS with its own key",
                          "connect with TLS, and the key in the host's `psk_file`"},
-    [REFUSED_NO_ROOM] = {"no_room", "its tenant has its share of the target's connections",
-                         "lower the tenant's `max_io_queues`, or disconnect some of its hosts"},
+    [REFUSED_OVER_QUOTA] = {"no_room", "its tenant has its share of the target's connections",
+                            "lower the tenant's `max_io_queues`, or disconnect some of its hosts"},
+    [REFUSED_UNPROVEN] = {"unproven", "nothing shows that it is the host that it says",
+                          "give the host a key with `laneway key create`, or `addresses`; or on "
+                          "this machine, put its user in the tenant's `users`"},
+    [REFUSED_ADDRESS] = {"wrong_address", "it did not come from one of the host's addresses",
+                         "connect from one of its `addresses`, or add this one"},
+    [REFUSED_UNAVAILABLE] = {"unavailable", "no volume of the subsystem is available",
+                             "see why in `laneway status`; the host retries by itself"},
 };
-
-const char *refusal_of_channel(const struct nvme_queue *queue, const struct subsystem *subsystem,
-                               const char *host_nqn)
-{
-    if (!queue->tls)
-        return subsystem_needs_tls(subsystem, queue->port, host_nqn) ? "it must use TLS" : NULL;
-    const struct psk_parties *parties = &queue->tls->parties;
-    if (strcmp(parties->host_nqn, host_nqn) != 0 ||
-        strcmp(parties->subsystem_nqn, subsystem->nqn) != 0)
-        return "its TLS key is for another host or subsystem";
-    const struct named_key *key = subsystem_find_psk(subsystem->nqn, host_nqn);
-    return key && key->serial == queue->tls->key_serial ? NULL : "its TLS key has been replaced";
-}
-
-static enum refusal_cause cause_in_command(uint16_t offset)
-{
-    if (offset == offsetof(struct nvme_command, connect.last_entry))
-        return REFUSED_QUEUE_SIZE;
-    return offset == offsetof(struct nvme_command, connect.qid) ? REFUSED_QUEUE_COUNT
-                                                                : REFUSED_OTHERWISE;
-}
-
-static enum refusal_cause cause_in_data(uint16_t offset, const struct nvme_connect_data *data)
-{
-    if (!nqn_valid(data->host_nqn) || !nqn_valid(data->subsystem_nqn))
-        return REFUSED_INVALID_NQN;
-    if (offset != offsetof(struct nvme_connect_data, subsystem_nqn))
-        return REFUSED_UNKNOWN_CONTROLLER;
-    return subsystem_by_nqn(data->subsystem_nqn) ? REFUSED_WRONG_LISTENER
-                                                 : REFUSED_UNKNOWN_SUBSYSTEM;
-}
-
-static enum refusal_cause cause_in_host(const struct nvme_queue *queue,
-                                        const struct nvme_connect_data *data)
-{
-    const struct subsystem *subsystem = subsystem_by_nqn(data->subsystem_nqn);
-    if (subsystem == discovery_subsystem)
-        return REFUSED_CHANNEL;
-    if (strcmp(data->host_nqn, SHARED_HOST_NQN) == 0)
-        return REFUSED_TOKEN;
-    if (!subsystem_admits(subsystem, data->host_nqn))
-        return REFUSED_UNLISTED_HOST;
-    return refusal_of_channel(queue, subsystem, data->host_nqn) ? REFUSED_CHANNEL
-                                                                : REFUSED_BY_POLICY;
-}
-
-static bool is_standby_for(const char *nqn)
-{
-    const struct subsystem *subsystem = subsystem_by_nqn(nqn);
-    return subsystem && !standby_check(subsystem, &(struct failure){0});
-}
-
-static enum refusal_cause cause_of(const struct request *request, uint16_t status)
-{
-    const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
-    switch (status & NVME_STATUS_MASK) {
-    case NVME_CONNECT_INVALID_PARAMETERS:
-        /* The result is the bad field's offset, and above that whether it lies in the data. */
-        return request->result > UINT16_MAX ? cause_in_data((uint16_t)request->result, data)
-                                            : cause_in_command((uint16_t)request->result);
-    case NVME_CONNECT_INVALID_HOST:
-        return cause_in_host(request->queue, data);
-    case NVME_AUTHENTICATION_REQUIRED:
-        return REFUSED_KEY;
-    case NVME_COMMAND_SEQUENCE_ERROR:
-        return REFUSED_OUT_OF_ORDER;
-    case NVME_CONNECT_CONTROLLER_BUSY:
-        if (request->queue->found_no_room)
-            return REFUSED_NO_ROOM;
-        return is_standby_for(data->subsystem_nqn) ? REFUSED_STANDBY : REFUSED_BUSY;
-    default:
-        return REFUSED_OTHERWISE;
-    }
-}
 
 static void copy_nqn(char copy[NVME_NQN_FIELD_BYTES], const char *nqn)
 {
@@ -132,13 +64,6 @@ static bool same_subject(const struct refusal_subject *one, const struct refusal
     return one->cause == other->cause && strcmp(one->address, other->address) == 0 &&
            strcmp(one->host_nqn, other->host_nqn) == 0 &&
            strcmp(one->subsystem_nqn, other->subsystem_nqn) == 0;
-}
-
-void refusals_note(const struct request *request, uint16_t status)
-{
-    const struct nvme_connect_data *data = (const struct nvme_connect_data *)request->data;
-    refusals_add(cause_of(request, status), status, request->queue, data->host_nqn,
-                 data->subsystem_nqn);
 }
 
 void refusals_add(enum refusal_cause cause, uint16_t status, const struct nvme_queue *queue,

@@ -6,6 +6,7 @@
 enum { MAX_REFUSALS = 32 };
 
 enum refusal_cause {
+    NOT_REFUSED,
     REFUSED_UNKNOWN_SUBSYSTEM,
     REFUSED_WRONG_LISTENER,
     REFUSED_UNLISTED_HOST,
@@ -22,7 +23,10 @@ enum refusal_cause {
     REFUSED_KEY,
     REFUSED_PSK,
     REFUSED_CHANNEL,
-    REFUSED_NO_ROOM,
+    REFUSED_OVER_QUOTA,
+    REFUSED_UNPROVEN,
+    REFUSED_ADDRESS,
+    REFUSED_UNAVAILABLE,
     REFUSAL_CAUSE_COUNT,
 };
 
@@ -35,7 +39,7 @@ extern const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT];
 struct refusal {
     struct refusal_subject {
         enum refusal_cause cause;
-        char address[INET6_ADDRSTRLEN + 8];
+        char address[PEER_BYTES];
         char host_nqn[NVME_NQN_FIELD_BYTES], subsystem_nqn[NVME_NQN_FIELD_BYTES]; /* or empty */
     } subject;
     uint16_t status;
@@ -49,12 +53,6 @@ struct refusals {
 };
 extern struct refusals refusals;
 
-/* For a Connect that ends with `status`, and whose `result` is set. */
-void refusals_note(const struct request *request, uint16_t status);
 /* The NQNs are as the host gave them. */
 void refusals_add(enum refusal_cause cause, uint16_t status, const struct nvme_queue *queue,
                   const char *host_nqn, const char *subsystem_nqn);
-
-/* Why this queue's TLS, or its lack of it, will not do for that host. NULL if it will. */
-const char *refusal_of_channel(const struct nvme_queue *queue, const struct subsystem *subsystem,
-                               const char *host_nqn);

@@ -11,6 +11,7 @@
 struct list subsystems = {&subsystems, &subsystems};
 struct subsystem *discovery_subsystem;
 uint64_t discovery_generation;
+struct listener *listeners[MAX_LISTENERS];
 
 bool nqn_valid(const char *nqn)
 {
@@ -27,7 +28,7 @@ bool nqn_valid(const char *nqn)
     return valid;
 }
 
-static bool check_nqn(const char *nqn, struct failure *why)
+bool nqn_check(const char *nqn, struct failure *why)
 {
     return nqn_valid(nqn) ||
            FAIL(why, -EINVAL, "an NQN starts with \"nqn.\" and has at most %d printable bytes",
@@ -42,7 +43,7 @@ static bool check_label(const char *what, const char *text, size_t max_bytes, st
     return valid || FAIL(why, -EINVAL, "%s is at most %zu ASCII characters", what, max_bytes);
 }
 
-static void discovery_changed(void)
+void discovery_changed(void)
 {
     discovery_generation++;
     if (discovery_subsystem)
@@ -63,7 +64,7 @@ bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
 {
     if (subsystem_by_nqn(nqn))
         return FAIL(why, -EEXIST, "subsystem %s already exists", nqn);
-    return check_nqn(nqn, why) && check_label("a serial number", serial, SERIAL_BYTES, why) &&
+    return nqn_check(nqn, why) && check_label("a serial number", serial, SERIAL_BYTES, why) &&
            check_label("a model number", model, MODEL_BYTES, why);
 }
 
@@ -92,7 +93,7 @@ struct subsystem *subsystem_create(const char *nqn, const char *serial, const ch
 void subsystems_destroy(void)
 {
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
+        LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
             free(host);
         for (uint32_t nsid = 1; nsid <= MAX_NSID; nsid++)
             free(subsystem->namespaces[nsid]);
@@ -100,6 +101,8 @@ void subsystems_destroy(void)
     }
     list_init(&subsystems);
     discovery_subsystem = NULL;
+    for (unsigned number = 1; number <= MAX_TENANTS; number++)
+        members_clear(&tenant_members[number]);
 }
 
 struct namespace_entry *subsystem_namespace_after(const struct subsystem *subsystem, uint32_t nsid)
@@ -159,123 +162,50 @@ const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsyste
     return entry;
 }
 
-struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn)
+struct host_entry *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn)
 {
-    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
+    LIST_EACH (host, &subsystem->hosts, struct host_entry, link) {
         if (strcmp(host->nqn, host_nqn) == 0)
             return host;
     }
     return NULL;
 }
 
-bool subsystem_check_new_host(const struct subsystem *subsystem, const char *host_nqn,
-                              struct failure *why)
+struct host_entry *subsystem_note_host(struct subsystem *subsystem, const char *host_nqn,
+                                       struct failure *why)
 {
-    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
-    if (host)
-        return FAIL(why, -EEXIST, "%s already admits %s as tenant \"%s\"", subsystem->nqn, host_nqn,
-                    host->tenant->name);
-    return check_nqn(host_nqn, why);
-}
-
-bool subsystem_add_host(struct subsystem *subsystem, const char *host_nqn, struct tenant *tenant,
-                        struct failure *why)
-{
-    struct allowed_host *host = calloc(1, sizeof(*host));
-    if (!host)
-        return FAIL(why, -ENOMEM, "no memory for a host");
-    memcpy(host->nqn, host_nqn, strlen(host_nqn) + 1);
-    host->tenant = tenant;
-    list_append(&subsystem->hosts, &host->link);
-    discovery_changed();
-    return true;
-}
-
-void subsystem_set_guest(struct subsystem *subsystem, struct tenant *guest)
-{
-    if (subsystem->guest == guest)
-        return;
-    subsystem->guest = guest;
-    discovery_changed();
-}
-
-void subsystem_add_port(struct subsystem *subsystem, const struct port *port)
-{
-    if (subsystem->ports[port->index])
-        return;
-    subsystem->ports[port->index] = port;
-    discovery_changed();
-}
-
-struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn)
-{
-    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
-    return host ? host->tenant : subsystem->guest;
-}
-
-const struct named_key *subsystem_find_psk(const char *nqn, const char *host_nqn)
-{
-    bool anywhere = strcmp(nqn, NVME_DISCOVERY_NQN) == 0;
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        const struct allowed_host *host = anywhere || strcmp(subsystem->nqn, nqn) == 0
-                                              ? subsystem_find_host(subsystem, host_nqn)
-                                              : NULL;
-        if (host && host->keys.psk)
-            return host->keys.psk;
+    struct host_entry *host = subsystem_find_host(subsystem, host_nqn);
+    if (host || !nqn_check(host_nqn, why))
+        return host;
+    if (!(host = calloc(1, sizeof(*host)))) {
+        failure_set(why, -ENOMEM, "no memory for a host");
+        return NULL;
     }
-    return NULL;
+    memcpy(host->nqn, host_nqn, strlen(host_nqn) + 1);
+    list_append(&subsystem->hosts, &host->link);
+    return host;
 }
 
-bool subsystem_needs_tls(const struct subsystem *subsystem, const struct port *port,
-                         const char *host_nqn)
-{
-    const struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
-    return subsystem->tls_only[port->index] || (host && host->keys.psk);
-}
-
-void subsystem_set_keys(struct allowed_host *host, struct host_keys keys)
-{
-    bool changes_log = !host->keys.psk != !keys.psk;
-    host->keys = keys;
-    if (changes_log)
-        discovery_changed();
-}
-
-void subsystem_drop_host(struct allowed_host *host)
+void subsystem_forget_host(struct host_entry *host)
 {
     list_remove(&host->link);
     free(host);
-    discovery_changed();
 }
 
-void subsystem_drop_port(struct subsystem *subsystem, const struct port *port)
+const struct listener *subsystem_listener(const struct subsystem *subsystem, unsigned index)
 {
-    subsystem->ports[port->index] = NULL;
-    subsystem->tls_only[port->index] = false;
-    discovery_changed();
-}
-
-bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant)
-{
-    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
-        if (host->tenant == tenant)
-            return true;
-    }
-    return subsystem->guest == tenant || subsystem->local_tenants[tenant->number];
-}
-
-const struct subsystem *subsystem_admitting(const struct tenant *tenant)
-{
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (subsystem_has_tenant(subsystem, tenant))
-            return subsystem;
-    }
-    return NULL;
+    const struct listener *listener = listeners[index];
+    if (!listener || subsystem->listener_overrides[index] != AS_OWNED)
+        return subsystem->listener_overrides[index] == GIVEN ? listener : NULL;
+    bool of_file = subsystem->owner == OWNER_FILE || subsystem == discovery_subsystem;
+    return of_file && listener->owner == OWNER_FILE ? listener : NULL;
 }
 
 struct namespace_entry *namespace_of_volume(const struct volume *volume,
                                             struct subsystem **subsystem)
 {
+    if (!volume->claimed)
+        return NULL;
     LIST_EACH (each, &subsystems, struct subsystem, link) {
         EACH_NAMESPACE (entry, each) {
             if (entry->volume == volume) {

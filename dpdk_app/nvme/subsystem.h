@@ -1,26 +1,15 @@
 /* Subsystems, their namespaces and who may reach them. Only the control core changes these. */
 #pragma once
 
-#include <netinet/in.h>
-
 #include "common/nvme.h"
-#include "dpdk_app/nvme/auth/keyring.h"
 #include "dpdk_app/backend/volume.h"
-#include "dpdk_app/io/tenant.h"
+#include "dpdk_app/nvme/listener.h"
+#include "dpdk_app/nvme/members.h"
 
-enum { MAX_PORTS = 64, SERIAL_BYTES = 20, MODEL_BYTES = 40 };
+enum { SERIAL_BYTES = 20, MODEL_BYTES = 40 };
 
 /* Advice that keeps each command far inside a host's timeout. Larger ones still work. */
 enum { WRITE_ZEROES_PAGES_LOG2 = 12, DISCARD_RANGE_BLOCKS = 1 << 19 };
-
-/* An address that hosts connect to. */
-struct port {
-    unsigned index;
-    int family;
-    bool wildcard;
-    char address[INET6_ADDRSTRLEN];
-    uint16_t number;
-};
 
 struct namespace_entry {
     uint32_t nsid;
@@ -29,15 +18,22 @@ struct namespace_entry {
     uint64_t eui64; /* or 0 */
 };
 
-/* Each may be NULL. A host that has `dhchap` or `psk` must show it. */
-struct host_keys {
-    const struct named_key *dhchap, *controller, *psk;
-};
+/* What RPC has said of a right that the subsystem's owner gives or withholds. */
+enum override { AS_OWNED, GIVEN, TAKEN };
 
-struct allowed_host {
+/* What RPC has said of one host. */
+struct host_entry {
     struct list link;
+    enum {
+        HOST_ADDED,
+        HOST_BARRED,  /* although a tenant of the subsystem lists it */
+        HOST_REKEYED, /* such a host has these keys here, until that tenant gives it others */
+    } kind;
     struct host_keys keys;
+    uint64_t replaced_keys; /* see access_fingerprint */
+    /* For one that was added. Unless RPC named its tenant, one that lists the host goes first. */
     struct tenant *tenant;
+    bool names_tenant;
     char nqn[NVME_NQN_FIELD_BYTES];
 };
 
@@ -46,12 +42,18 @@ struct subsystem {
     char nqn[NVME_NQN_FIELD_BYTES];
     char serial[SERIAL_BYTES + 1];
     char model[MODEL_BYTES + 1];
+    enum owner owner;
+
+    /* What its owner has given. */
+    bool tenants[MAX_TENANTS + 1]; /* by number: their members may attach */
+    bool wants_guests;
+    /* What RPC has given and taken. */
     struct list hosts;
-    struct tenant *guest; /* set if unlisted hosts are admitted */
-    const struct port *ports[MAX_PORTS];
-    bool tls_only[MAX_PORTS];
+    struct tenant *guest; /* set while unlisted hosts are admitted */
+    uint8_t local_overrides[MAX_TENANTS + 1], listener_overrides[MAX_LISTENERS];
+    bool tls_only[MAX_LISTENERS];
+
     struct list controllers;
-    bool local_tenants[MAX_TENANTS + 1]; /* by number: those that the agent may let in */
     uint16_t min_cntlid, max_cntlid, last_cntlid;
     uint32_t max_nsid;
     atomic_uint highest_nsid;
@@ -66,6 +68,7 @@ extern uint64_t discovery_generation;
 
 /* Whether a name is fit to store, log and compare. */
 bool nqn_valid(const char *nqn);
+bool nqn_check(const char *nqn, struct failure *why);
 
 bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
                          struct failure *why);
@@ -79,33 +82,19 @@ void subsystems_destroy(void);
 const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
                                                       struct namespace_entry wanted,
                                                       struct failure *why);
-bool subsystem_check_new_host(const struct subsystem *subsystem, const char *host_nqn,
-                              struct failure *why);
-/* The host must have passed that check. */
-bool subsystem_add_host(struct subsystem *subsystem, const char *host_nqn, struct tenant *tenant,
-                        struct failure *why);
-void subsystem_set_guest(struct subsystem *subsystem, struct tenant *guest);
-void subsystem_add_port(struct subsystem *subsystem, const struct port *port);
-struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn);
-/* These three disconnect nobody. */
-void subsystem_set_keys(struct allowed_host *host, struct host_keys keys);
-void subsystem_drop_host(struct allowed_host *host);
-void subsystem_drop_port(struct subsystem *subsystem, const struct port *port);
-
-bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant);
-/* The first that has the tenant, or NULL. */
-const struct subsystem *subsystem_admitting(const struct tenant *tenant);
 /* Sets `subsystem`, unless the volume is no namespace. */
 struct namespace_entry *namespace_of_volume(const struct volume *volume,
                                             struct subsystem **subsystem);
 
-/* The tenant that a host is in this subsystem, or NULL if it may not attach. */
-struct tenant *subsystem_admits(const struct subsystem *subsystem, const char *host_nqn);
-
-/* For discovery, it is the first that the host has anywhere. NULL if it has none. */
-const struct named_key *subsystem_find_psk(const char *nqn, const char *host_nqn);
-bool subsystem_needs_tls(const struct subsystem *subsystem, const struct port *port,
-                         const char *host_nqn);
+struct host_entry *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn);
+/* Finds or makes its entry. */
+struct host_entry *subsystem_note_host(struct subsystem *subsystem, const char *host_nqn,
+                                       struct failure *why);
+void subsystem_forget_host(struct host_entry *host);
+/* The one of that index, if the subsystem is served there. */
+const struct listener *subsystem_listener(const struct subsystem *subsystem, unsigned index);
+/* After any change that a host might see in its discovery log. */
+void discovery_changed(void);
 
 static inline struct namespace_entry *subsystem_namespace(const struct subsystem *subsystem,
                                                           uint32_t nsid)

@@ -5,8 +5,12 @@
 #pragma once
 
 #include "common/failure.h"
-#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/pipeline/pdu_frame.h"
+#include "dpdk_app/runtime/core.h"
+
+#define PORT_CORE                                                                  \
+    (cores[1]) /* the data core that also polls the engine, and ports that forward \
+                */
 
 /* The stage leaves what follows a PDU's header alone, so that part comes back as it went. */
 struct NVME_PACKED engine_frame {

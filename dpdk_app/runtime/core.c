@@ -10,12 +10,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "dpdk_app/backend/workers.h"
-#include "dpdk_app/runtime/mechanisms.h"
 #include "common/memory.h"
-#include "dpdk_app/transport/shm/client.h"
-#include "dpdk_app/transport/tcp/connection.h"
-#include "dpdk_app/pipeline/pipeline.h"
+#include "dpdk_app/runtime/mechanisms.h"
 
 /* Each connection or local client has at most one message under way, and so has RPC: posting cannot
  * fail. */
@@ -23,7 +19,7 @@
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define MIN_SPIN_NS (500 * NS_PER_US)
 #define MAX_SPIN_NS (20 * NS_PER_MS)
-enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, SHORT_SLEEP_MS = 1, CONTROL_SLEEP_MS = 100 };
+enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, CONTROL_SLEEP_MS = 100 };
 
 struct core *cores[MAX_CORES];
 unsigned core_count;
@@ -44,40 +40,34 @@ bool core_add(int cpu, struct failure *why)
     core->index = core_count;
     core->cpu = cpu;
     cores[core_count++] = core;
-    list_init(&core->connections);
-    list_init(&core->local_clients);
-    list_init(&core->leaving);
-    list_init(&core->holding);
-    list_init(&core->paced);
     core->spin_ns = MAX_SPIN_NS;
     list_init(&core->pollers);
-    scheduler_init(&core->scheduler);
 
     char name[RTE_RING_NAMESIZE];
     (void)snprintf(name, sizeof(name), "inbox%u", core->index);
     core->inbox = rte_ring_create(name, INBOX_SLOTS, SOCKET_ID_ANY, RING_F_SC_DEQ);
-    core->pipeline = p4_pipeline_create();
-    core->scratch = memory_reserve(SLICE_MAX_BYTES);
     core->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     core->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     core->wake_watcher.ready = clear_wake;
-    dispatcher_init(&core->dispatcher, core);
-    if (!core->inbox || !core->pipeline || !core->scratch ||
-        !core_watch(core, core->wake_fd, EPOLLIN, &core->wake_watcher))
+    if (!core->inbox || !core_watch(core, core->wake_fd, EPOLLIN, &core->wake_watcher))
         return FAIL(why, -ENOMEM, "cannot set up core %u: %s", core->index, strerror(errno));
     return true;
+}
+
+void cores_drop_pollers(void)
+{
+    for (unsigned i = 0; i < core_count; i++) {
+        LIST_EACH (poller, &cores[i]->pollers, struct poller, link)
+            list_remove(&poller->link);
+    }
 }
 
 void cores_destroy(void)
 {
     while (core_count) {
         struct core *core = cores[--core_count];
-        dispatcher_destroy(&core->dispatcher);
         close(core->wake_fd);
         close(core->epoll_fd);
-        memory_release(core->scratch, SLICE_MAX_BYTES);
-        p4_pipeline_destroy(core->pipeline);
-        p4_pipeline_destroy(core->port_pipeline);
         rte_ring_free(core->inbox);
         memory_release(core, sizeof(*core));
     }
@@ -105,12 +95,6 @@ void core_wake(struct core *core)
 void core_post(struct core *core, struct message *message)
 {
     RTE_VERIFY(rte_ring_enqueue(core->inbox, message) == 0);
-    core_wake(core);
-}
-
-void core_request_sweep(struct core *core)
-{
-    core->sweep_due = true;
     core_wake(core);
 }
 
@@ -172,32 +156,17 @@ void cores_pause_for(void (*function)(void *), void *argument)
 
 bool core_step(struct core *core, uint64_t now_ns)
 {
-    core->dispatcher.last_step_ns = core->now_ns;
-    core->now_ns = core->dispatcher.now_ns = now_ns;
+    core->last_step_ns = core->now_ns;
+    core->now_ns = now_ns;
     bool worked = false;
     void *message;
     if (rte_ring_dequeue(core->inbox, &message) == 0) {
         ((struct message *)message)->deliver(message, core);
         worked = true;
     }
-    if (core->sweep_due && atomic_exchange(&core->sweep_due, false)) {
-        connections_sweep(core);
-        local_clients_sweep(core);
-    }
-    worked |= dispatcher_poll(&core->dispatcher);
     LIST_EACH (poller, &core->pollers, struct poller, link)
         worked |= poller->poll(poller, core);
-    connections_check_pace(core);
-    connections_check_windows(core);
-    worked |= scheduler_run_turn(&core->scheduler, now_ns);
-    dispatcher_flush(&core->dispatcher);
-    if (core == CONTROL_CORE) {
-        connections_expire(now_ns);
-        grants_attend(now_ns);
-        workers_adapt(now_ns);
-    }
-    connections_depart(core);
-    return worked || scheduler_has_work(&core->scheduler);
+    return core->server->poll(core->server, core) || worked;
 }
 
 static void poll_events(struct core *core, int timeout_ms)
@@ -212,24 +181,22 @@ static void poll_events(struct core *core, int timeout_ms)
 
 static void sleep_for(struct core *core)
 {
-    int timeout_ms = -1;
-    if (core == CONTROL_CORE)
-        timeout_ms = workers_are_busy() ? WORKER_EPOCH_MS : CONTROL_SLEEP_MS;
+    enum rest rest = core == CONTROL_CORE ? (enum rest)CONTROL_SLEEP_MS : REST_FREELY;
     core->asleep = true;
-    bool needs_polling = dispatcher_doze(&core->dispatcher, true);
     atomic_thread_fence(memory_order_seq_cst);
-    bool has_work = false;
     LIST_EACH (poller, &core->pollers, struct poller, link) {
-        enum rest rest = poller->rest ? poller->rest(poller, core) : REST_FREELY;
-        needs_polling |= poller->expecting || rest == REST_BRIEFLY;
-        has_work |= rest == REST_NOT;
+        if (poller->expecting)
+            rest = MIN(rest, REST_BRIEFLY);
+        if (poller->rest)
+            rest = MIN(rest, poller->rest(poller, core));
     }
-    if (needs_polling || !list_empty(&core->holding) || !list_empty(&core->paced))
-        timeout_ms = SHORT_SLEEP_MS;
-    if (has_work || !rte_ring_empty(core->inbox) || core->sweep_due || core->stopping)
-        timeout_ms = 0;
-    poll_events(core, timeout_ms);
-    dispatcher_doze(&core->dispatcher, false);
+    if (!rte_ring_empty(core->inbox) || core->stopping)
+        rest = REST_NOT;
+    poll_events(core, rest == REST_FREELY ? -1 : (int)rest);
+    LIST_EACH (poller, &core->pollers, struct poller, link) {
+        if (poller->rise)
+            poller->rise(poller);
+    }
     core->asleep = false;
 }
 
@@ -262,10 +229,10 @@ void core_run(struct core *core)
         /* The host that we wait for may need this very CPU. */
         if (idle_ns > YIELD_AFTER_IDLE_NS)
             sched_yield();
-        if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && connections_expect_one(core) &&
-            mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL)
-            connections_probe(core);
-        else
-            poll_events(core, 0);
+        if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && core->probe &&
+            mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL &&
+            core->probe(core))
+            continue;
+        poll_events(core, 0);
     }
 }

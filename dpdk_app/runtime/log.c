@@ -18,7 +18,16 @@ __attribute__((format(printf, 1, 0))) static void write_line(const char *format,
 {
     char line[1024];
     (void)vsnprintf(line, sizeof(line), format, arguments);
-    RTE_LOG(NOTICE, USER1, "laneway: %s\n", line);
+    char shown[sizeof("\\xff") * sizeof(line)], *next = shown;
+    /* Peers choose some of the text, and a terminal must show it instead of obeying it. */
+    for (const char *each = line; *each; each++) {
+        if (*each >= ' ' && *each <= '~')
+            *next++ = *each;
+        else
+            next += sprintf(next, "\\x%02x", (unsigned char)*each);
+    }
+    *next = '\0';
+    RTE_LOG(NOTICE, USER1, "laneway: %s\n", shown);
 }
 
 void log_line(const char *format, ...)

@@ -9,6 +9,7 @@ enum mechanism {
     MECHANISM_FREIGHT_TIMER,
     MECHANISM_ADAPTIVE_CHUNKS,
     MECHANISM_ADAPTIVE_POLLING,
+    MECHANISM_LOCK_FREE_SLOTS, /* off: a client on the shared path may ask for a lock */
     MECHANISM_COUNT,
 };
 

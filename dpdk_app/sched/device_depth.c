@@ -28,7 +28,7 @@ static uint64_t full_depth_bytes(void)
 }
 
 /* NULL while one lane of one tenant has the device to itself. */
-static struct adaptive_depth *depth_in_force(const struct device *device, uint64_t now_ns)
+static struct adaptive_depth *depth_in_force(const struct device_load *device, uint64_t now_ns)
 {
     if (!mechanism_is_on(MECHANISM_DEVICE_DEPTH) || now_ns >= device->contended_until_ns)
         return NULL;
@@ -36,7 +36,7 @@ static struct adaptive_depth *depth_in_force(const struct device *device, uint64
                                                                        : &device->between_tenants);
 }
 
-uint64_t device_depth_bytes(const struct device *device, uint64_t now_ns)
+uint64_t device_depth_bytes(const struct device_load *device, uint64_t now_ns)
 {
     const struct adaptive_depth *depth = depth_in_force(device, now_ns);
     if (!depth)
@@ -44,7 +44,7 @@ uint64_t device_depth_bytes(const struct device *device, uint64_t now_ns)
     return now_ns < device->probe_until_ns ? MIN_DEPTH_BYTES : bytes_of(depth);
 }
 
-static void learn(struct device *device, struct service_time *time, int64_t sample_ns)
+static void learn(struct device_load *device, struct service_time *time, int64_t sample_ns)
 {
     unsigned count = MIN(time->sample_count + 1, 4 * SAMPLES_TO_KNOW);
     int64_t mean_ns = (int64_t)time->mean_ns, deviation_ns = (int64_t)time->deviation_ns;
@@ -58,16 +58,16 @@ static void learn(struct device *device, struct service_time *time, int64_t samp
         device->probe_until_ns = 0;
 }
 
-static void adjust(struct adaptive_depth *depth, const struct request *request, bool slow,
+static void adjust(struct adaptive_depth *depth, const struct device_command *command, bool slow,
                    uint64_t now_ns)
 {
     uint64_t bytes = bytes_of(depth), since_ns = now_ns - MIN(now_ns, depth->changed_ns);
-    if (slow && request->submitted_ns > depth->shrunk_ns) {
+    if (slow && command->submitted_ns > depth->shrunk_ns) {
         bytes -= bytes / SHRINK_DIVISOR;
         depth->shrunk_ns = now_ns;
-    } else if (!slow && request->ahead_bytes + request->io.bytes >= bytes / 2) {
+    } else if (!slow && command->ahead_bytes + command->bytes >= bytes / 2) {
         bytes += bytes * MIN(since_ns, GROWTH_TIME_NS / 4) / GROWTH_TIME_NS +
-                 (request->urgent ? bytes / URGENT_GROWTH_DIVISOR : 0);
+                 (command->urgent ? bytes / URGENT_GROWTH_DIVISOR : 0);
     }
     if (bytes != bytes_of(depth) || slow) {
         depth->bytes = MIN(MAX(bytes, MIN_DEPTH_BYTES), full_depth_bytes());
@@ -75,22 +75,23 @@ static void adjust(struct adaptive_depth *depth, const struct request *request, 
     }
 }
 
-void device_adapt(struct device *device, const struct request *request, uint64_t now_ns)
+void device_adapt(struct device_load *device, const struct device_command *command,
+                  const struct core *core)
 {
-    const struct backend_io *io = &request->io;
-    if ((io->operation != IO_READ && io->operation != IO_WRITE) || io->durable)
+    if (!command->timed)
         return;
-    unsigned size_class = 31 - __builtin_clz(2 * howmany(io->bytes, 4 * KIB) - 1);
-    struct service_time *time = &device->service_times[io->operation == IO_WRITE][size_class];
-    uint64_t sample_ns = now_ns - request->submitted_ns;
+    unsigned size_class = 31 - __builtin_clz(2 * howmany(command->bytes, 4 * KIB) - 1);
+    struct service_time *time = &device->service_times[command->writes][size_class];
+    uint64_t now_ns = core->now_ns;
+    uint64_t sample_ns = now_ns - command->submitted_ns;
     /* A time learnt in a bad spell would let a queue build for ever. */
     if (time->sample_count >= SAMPLES_TO_KNOW && sample_ns < time->mean_ns / 4)
         time->mean_ns -= time->mean_ns / 32;
-    if (request->little_ahead)
+    if (command->little_ahead)
         learn(device, time, (int64_t)sample_ns);
 
     struct adaptive_depth *depth = depth_in_force(device, now_ns);
-    if (!depth || (depth == &device->beside_latency && !request->urgent))
+    if (!depth || (depth == &device->beside_latency && !command->urgent))
         return;
     if (time->sample_count < SAMPLES_TO_KNOW) {
         if (now_ns < time->last_seen_ns + FREQUENT_NS && now_ns >= device->next_probe_ns) {
@@ -101,10 +102,10 @@ void device_adapt(struct device *device, const struct request *request, uint64_t
         return;
     }
     uint64_t limit_ns =
-        MAX(time->mean_ns * (request->urgent ? URGENT_SLOW_QUARTERS : OTHER_SLOW_QUARTERS) / 4,
+        MAX(time->mean_ns * (command->urgent ? URGENT_SLOW_QUARTERS : OTHER_SLOW_QUARTERS) / 4,
             time->mean_ns + SLOW_DEVIATIONS * time->deviation_ns);
     /* It may have ended just after this core last looked, and the rest is not the device's doing.
      */
-    bool slow = request->lane_queue->dispatcher->last_step_ns > request->submitted_ns + limit_ns;
-    adjust(depth, request, slow && !request->little_ahead, now_ns);
+    bool slow = core->last_step_ns > command->submitted_ns + limit_ns;
+    adjust(depth, command, slow && !command->little_ahead, now_ns);
 }

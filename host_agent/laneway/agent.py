@@ -1,95 +1,109 @@
-"""The host agent: a process of its own, which brings the target to the configured state.
+"""The host agent: a process of its own, which keeps the target in the desired state.
 
-`laneway serve` starts it, and starts it again if it dies. A target that is already serving is
-left as it is, so a new agent disturbs no I/O. From then on it hands out regions to local clients,
+`laneway serve` starts it, and starts it again if it dies. A new agent finds its work from what the
+target reports, so it disturbs no I/O. It also hands out regions to local clients, serves metrics,
 and keeps any P4 device in step.
 """
 
 import asyncio
+import json
+import os
+import select
 import socket
 import sys
-from functools import partial
+import threading
+import traceback
 from pathlib import Path
 
-from laneway.config.checks import key_of
-from laneway.config.loading import ConfigError, spdk_calls
-from laneway.config.schema import Config
-from laneway.daemon import steps
+from laneway.daemon import reload, startup
 from laneway.daemon.broker import Broker
-from laneway.daemon.difference import Difference
+from laneway.daemon.desired import Desired
+from laneway.daemon.keeping import RETRY_INTERVAL_S, TargetKeeper
 from laneway.daemon.metrics import listener as metrics
-from laneway.daemon.orders import Orders
-from laneway.daemon.planner import Planner, policy_of
-from laneway.daemon.steps import Step
-from laneway.errors import LanewayError
-from laneway.rpc import Rpc
+from laneway.daemon.reconciler import Run
+from laneway.errors import LanewayError, log
+from laneway.rpc import NoTargetError, Rpc
+
+READY = "configured"
+READY_PATIENCE_S = 7  # for disks that are still opening when the rest already serve
 
 
-def set_policies(path: Path, config: Config, rpc: Rpc) -> None:
-    running = {tenant["name"] for tenant in rpc.call("laneway_get_status")["tenants"]}
-    if new := [tenant for tenant in config.tenant if tenant.name not in running]:
-        problem = "is new to the running target; run `laneway reload`, or restart, to add a tenant"
-        raise ConfigError(path, [(key_of(tenant, "name"), problem) for tenant in new])
-    put = partial(rpc.call, "laneway_tenant_set_policy")
-    steps.take(
-        path,
-        (
-            Step(partial(put, name=t.name, policy=policy_of(t)), where=key_of(t, "policy"))
-            for t in config.tenant
-        ),
-    )
+def tell_serve(outcome: str) -> None:
+    print(json.dumps(outcome), flush=True)
 
 
-def configure(orders: Orders, rpc: Rpc) -> None:
-    config, first = orders.config, []
-    for port in config.port:
-        settings = port.model_dump(mode="json", exclude={"trust_dscp"})
-        settings["gateways"] = settings.pop("gateway")
-        do = partial(rpc.call, "laneway_port_create", **settings)
-        first.append(Step(do, where=key_of(port, "device")))
-    if engine := config.p4.engine:
-        timeout_ms = config.p4.engine_timeout_ms
-        first.append(
-            Step(
-                partial(rpc.call, "laneway_p4_set_engine", port=engine, timeout_ms=timeout_ms),
-                where="p4: engine",
-            )
-        )
-    steps.take(orders.path, first)
-    steps.take(
-        orders.path, Planner(Difference(Config(), config, orders.identity, rpc), rpc).additions()
-    )
-    if config.spdk_config:
-        replays = (
-            Step(partial(rpc.call, c.method, **c.params), where=c.where) for c in spdk_calls(config)
-        )
-        steps.take(config.spdk_config, replays)
-    rpc.call("laneway_start")
+def start(keeper: TargetKeeper, force: bool) -> None:
+    desired = keeper.desired
+    config = desired.config
+    with Rpc(config.run_dir) as rpc:
+        run = Run(rpc, keeper.prober, desired, force=force)
+        if not (started := run.observe().state["started"]):
+            metrics.require_chosen(desired.path, config)
+            startup.configure(run)
+        if started or config.metrics is True:
+            metrics.serve_if_possible(config)
+        run.converge(0 if started else READY_PATIENCE_S)
+        keeper.note(run)
+
+
+def keep(keeper: TargetKeeper, requests: socket.socket) -> None:
+    """Until standard input ends, as it does however `laneway serve` ends."""
+    run_dir, complaint = keeper.desired.config.run_dir, ""
+
+    def take_up(request: reload.Request) -> reload.Reply:
+        # Each has a connection of its own, on which no answer that came too late can be waiting.
+        with Rpc(run_dir) as rpc:
+            return keeper.reload(rpc, request)
+
+    rpc = None
+    while sys.stdin not in (
+        ready := select.select([sys.stdin, requests], [], [], RETRY_INTERVAL_S)[0]
+    ):
+        if ready:
+            reload.answer(requests, take_up)
+            continue
+        try:
+            rpc = rpc or Rpc(run_dir)
+            keeper.retry(rpc)
+        except (LanewayError, OSError) as error:
+            if str(error) != complaint and not isinstance(error, NoTargetError):
+                log(complaint := str(error))
+            rpc = None
+
+
+def keep_or_end(keeper: TargetKeeper, requests: socket.socket) -> None:
+    """`laneway serve` starts another agent, which is better than half of this one."""
+    try:
+        keep(keeper, requests)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
 
 
 def main() -> None:
-    """Runs until standard input ends, as it does however `laneway serve` ends."""
-    orders = Orders()
-    config = orders.config
+    public, requests, claims_descriptor = map(int, sys.argv[1:4])
+    if not (line := sys.stdin.readline()):  # which comes once the target answers
+        return
+    given = json.loads(line)
+    keeper = TargetKeeper(Desired.read(Path(given["run_dir"])), claims_descriptor)
+    config = keeper.desired.config
+    keeping = threading.Thread(
+        target=keep_or_end, args=(keeper, socket.socket(fileno=requests)), daemon=True
+    )
     try:
-        with Rpc(config.run_dir) as rpc:
-            if not (started := rpc.call("laneway_get_status")["started"]):
-                metrics.require_chosen(orders.path, config)
-                configure(orders, rpc)
-            if started or config.metrics is True:
-                metrics.serve_if_possible(config)
-            Broker(orders, socket.socket(fileno=int(sys.argv[1]))).start()
-            if config.p4.address or config.port:
-                from laneway.p4.keeper import keep
+        start(keeper, given["force"])
+        Broker(lambda: keeper.desired.config, socket.socket(fileno=public)).start()
+        keeping.start()
+        if config.p4.address or config.port:
+            from laneway.p4 import keeper as p4
 
-                asyncio.run(keep(orders, rpc))
-                return
+            asyncio.run(p4.keep(lambda: keeper.desired.config, lambda: tell_serve(READY)))
+            return
     except LanewayError as error:
-        orders.refuse(str(error))
+        tell_serve(str(error))
         sys.exit(1)
-    orders.acknowledge()
-    while orders.follow():
-        pass
+    tell_serve(READY)
+    keeping.join()
 
 
 if __name__ == "__main__":

@@ -46,14 +46,15 @@ def data(name: str) -> Path:
 def run_dir_candidates() -> list[Path]:
     """In the order of search. A target takes the first that its user may write."""
     chosen, runtime = os.environ.get("LANEWAY_RUN_DIR"), os.environ.get("XDG_RUNTIME_DIR")
-    candidates = [Path(chosen)] if chosen else []
-    if runtime:
-        candidates.append(Path(runtime, "laneway"))
+    if chosen:
+        return [Path(chosen)]
+    candidates = [Path(runtime, "laneway")] if runtime else []
     return [*candidates, SYSTEM_RUN_DIR, Path(tempfile.gettempdir(), f"laneway-{os.geteuid()}")]
 
 
 def default_run_dir() -> Path:
-    return next(d for d in run_dir_candidates() if d != SYSTEM_RUN_DIR or os.geteuid() == 0)
+    candidates = run_dir_candidates()
+    return next((d for d in candidates if d != SYSTEM_RUN_DIR or os.geteuid() == 0), candidates[0])
 
 
 def default_state_dir() -> Path:

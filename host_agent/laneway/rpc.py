@@ -26,6 +26,7 @@ class NoTargetError(LanewayError):
 class Rpc:
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir
+        self.envelope: dict[str, object] = {}  # more members for each request
         path = run_dir / paths.RPC_SOCKET_NAME
         with ExitStack() as cleanup:
             connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -65,7 +66,7 @@ class Rpc:
     def call(self, method: str, /, *descriptors: int, **params: object) -> Any:
         """Parameters that are None are left out."""
         given = {k: None if v is NULL else v for k, v in params.items() if v is not None}
-        request: dict[str, object] = {"jsonrpc": "2.0", "id": 1, "method": method}
+        request: dict[str, object] = {"jsonrpc": "2.0", "id": 1, "method": method} | self.envelope
         if given:  # some of SPDK's methods refuse even an empty object
             request["params"] = given
         try:

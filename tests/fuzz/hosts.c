@@ -24,13 +24,13 @@ static void admit_capped(const char *nqn)
     budget_set(&tenant->budget, (struct caps){1000, MIB}, world.now_ns);
 }
 
-static const struct named_key host_key = {.serial = -1, .name = "host", .key = HOST_KEY},
-                              controller_key = {.serial = -2,
+static const struct named_key host_key = {.fingerprint = -1, .name = "host", .key = HOST_KEY},
+                              controller_key = {.fingerprint = -2,
                                                 .name = "controller",
                                                 .key = CONTROLLER_KEY},
-                              short_psk = {.serial = -3, .name = "short", .key = SHORT_PSK},
-                              long_psk = {.serial = -4, .name = "long", .key = LONG_PSK},
-                              untold_key = {.serial = -5, .name = "untold", .key = UNTOLD_KEY};
+                              short_psk = {.fingerprint = -3, .name = "short", .key = SHORT_PSK},
+                              long_psk = {.fingerprint = -4, .name = "long", .key = LONG_PSK},
+                              untold_key = {.fingerprint = -5, .name = "untold", .key = UNTOLD_KEY};
 
 /* To add a host, add it at the end here, and give it seeds in target_pdus.py. */
 static const struct known_host {
@@ -73,20 +73,19 @@ void hosts_admit(void)
         if (!host->admit)
             continue;
         host->admit(host->nqn);
-        subsystem_set_keys(subsystem_find_host(world.subsystem, host->nqn), host->keys);
+        subsystem_find_host(world.subsystem, host->nqn)->keys = host->keys;
     }
 }
 
 void hosts_check_keys(void)
 {
     LIST_EACH (controller, &world.subsystem->controllers, struct controller, link) {
-        const struct allowed_host *host =
-            subsystem_find_host(world.subsystem, controller->host_nqn);
+        const struct host_entry *host = subsystem_find_host(world.subsystem, controller->host_nqn);
         if (!host)
             continue;
         if (host->keys.dhchap == &untold_key)
             finding("a host got in without its DH-HMAC-CHAP key");
-        if (host->keys.psk && !controller->admin->cancelled && !controller->admin->tls)
+        if (host->keys.psk && !controller->admin->io.cancelled && !controller->admin->tls)
             finding("a host got in without TLS");
     }
 }
@@ -106,20 +105,20 @@ static const uint8_t *shared_token(void)
 
 static void send_connect(struct peer *peer, struct script body)
 {
-    struct connect_wish wish;
-    script_take(&body, &wish, sizeof(wish));
+    struct connect_wish asked;
+    script_take(&body, &asked, sizeof(asked));
     struct NVME_PACKED {
         struct pdu_command pdu;
         struct nvme_connect_data data;
     } capsule = {{{PDU_COMMAND, .total_bytes = sizeof(capsule.data)},
                   {NVME_FABRICS, NVME_FLAGS_SGL, .fabrics_type = NVME_FABRICS_CONNECT,
                    .sgl = {.length = sizeof(capsule.data), .type = NVME_SGL_IN_CAPSULE},
-                   .cdw10 = wish.cdw10, .cdw11 = wish.cdw11, .cdw12 = wish.cdw12}},
-                 {.cntlid = wish.cntlid}};
-    const char *host_nqn = known_hosts[wish.host % ARRAY_LENGTH(known_hosts)].nqn;
+                   .cdw10 = asked.cdw10, .cdw11 = asked.cdw11, .cdw12 = asked.cdw12}},
+                 {.cntlid = asked.cntlid}};
+    const char *host_nqn = known_hosts[asked.host % ARRAY_LENGTH(known_hosts)].nqn;
     (void)snprintf(capsule.data.host_nqn, NVME_NQN_FIELD_BYTES, "%s", host_nqn);
     (void)snprintf(capsule.data.subsystem_nqn, NVME_NQN_FIELD_BYTES, "%s",
-                   wish.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
+                   asked.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
     if (strcmp(host_nqn, SHARED_HOST_NQN) == 0)
         memcpy(capsule.data.host_id, shared_token(), REGION_TOKEN_BYTES);
     script_send_pdu((struct script){(uint8_t *)&capsule, (uint8_t *)(&capsule + 1)}, peer->format,
@@ -133,14 +132,14 @@ static void play_tls(struct channel *channel, struct script body)
         script_take(&body, &trick, 1);
         channel_play_trick(channel, trick % TRICK_COUNT, body);
     } else if (channel->state == CHANNEL_UNUSED) {
-        struct hello_wish wish;
-        script_take(&body, &wish, sizeof(wish));
-        const struct known_host *host = &known_hosts[wish.host % ARRAY_LENGTH(known_hosts)];
+        struct hello_wish asked;
+        script_take(&body, &asked, sizeof(asked));
+        const struct known_host *host = &known_hosts[asked.host % ARRAY_LENGTH(known_hosts)];
         struct psk_parties parties;
         (void)snprintf(parties.host_nqn, NVME_NQN_FIELD_BYTES, "%s", host->nqn);
         (void)snprintf(parties.subsystem_nqn, NVME_NQN_FIELD_BYTES, "%s",
-                       wish.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
-        channel_secure(channel, &(host->keys.psk ?: &short_psk)->key, &parties, wish.version % 2,
+                       asked.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
+        channel_secure(channel, &(host->keys.psk ?: &short_psk)->key, &parties, asked.version % 2,
                        body);
     }
 }

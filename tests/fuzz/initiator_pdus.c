@@ -24,18 +24,19 @@ static uint8_t *buffers[DEPTH];
 
 static void start_command(struct queue *queue, struct step step)
 {
-    struct command_wish wish;
-    script_take(&step.body, &wish, sizeof(wish));
-    bool windowed = queue->extension && wish.cid < FIRST_UNWINDOWED_CID && !queue->by_cid[wish.cid];
+    struct command_wish asked;
+    script_take(&step.body, &asked, sizeof(asked));
+    bool windowed =
+        queue->extension && asked.cid < FIRST_UNWINDOWED_CID && !queue->by_cid[asked.cid];
     struct command *command = queue_take_command(queue);
     if (!command)
         return;
     command->entry.opcode = step.argument;
     if (nvme_data_direction(&command->entry))
-        command->data_bytes = wish.data_bytes % (MAX_COMMAND_BYTES + 1);
+        command->data_bytes = asked.data_bytes % (MAX_COMMAND_BYTES + 1);
     command->data = command->data_bytes ? calloc(command->data_bytes, 1) : NULL;
     buffers[command - queue->commands] = command->data;
-    queue_start_command(queue, command, windowed ? wish.cid : CID_UNWINDOWED);
+    queue_start_command(queue, command, windowed ? asked.cid : CID_UNWINDOWED);
 }
 
 static void free_buffer(size_t index)

@@ -10,7 +10,7 @@ script = declare_dependency(
 )
 stage = declare_dependency(
   dependencies: world,
-  link_args: '-Wl,--wrap=p4_pipeline_create,--wrap=p4_pipeline_destroy,--wrap=handshakes_enqueue',
+  link_args: '-Wl,--wrap=p4_pipeline_create,--wrap=p4_pipeline_destroy,--wrap=handshakes_enqueue,--wrap=background_start',
   link_with: static_library(
     'fuzz_stage',
     'channel.c',
@@ -42,9 +42,9 @@ confinement = declare_dependency(
     'listener_close',
     'mediator_open',
     'policy_set',
-    'rpc_sift_params',
-    'volume_create',
-    'volume_make_room',
+    'spdk_sift_params',
+    'volume_open',
+    'volume_extend',
   ),
 )
 

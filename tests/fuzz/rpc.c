@@ -123,6 +123,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     hosts_leave();
     stage_settle();
     rpc_server_close();
+    confinement_forget_objects();
     world_destroy();
     confinement_reset();
     return 0;

@@ -19,7 +19,7 @@ MUST_REACH = {
     "finish_subsystem",
     "grant_create",
     "key_read",
-    "ram_make_room",
+    "ram_extend",
     "rpc_describe_controller",
     "save_subsystems",
     "set_entry",
@@ -181,7 +181,7 @@ def seeds():
 
 def dictionary():
     """Every name that the methods' sources quote, so that new ones are tried as they come."""
-    sources = (path.read_text() for path in (ROOT / "dpdk_app/control").glob("*.c"))
+    sources = (path.read_text() for path in (ROOT / "dpdk_app/control").rglob("*.c"))
     names = {name for source in sources for name in re.findall(r'"[a-z_0-9]{2,}"', source)}
     values = "null", "true", "[]", "{}", '""', "-1", "0.5", 1 << 32, (1 << 63) - 1, -(1 << 63)
     words = [*sorted(names), *map(str, values), *(f'"{name}"' for name in (SIM, NEW, HOST, UUID))]

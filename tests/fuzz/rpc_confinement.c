@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dpdk_app/nvme/auth/challenger.h"
+#include "dpdk_app/control/opening.h"
 #include "dpdk_app/control/rpc.h"
+#include "dpdk_app/control/spdk/spdk.h"
+#include "dpdk_app/nvme/auth/challenger.h"
 #include "dpdk_app/runtime/core.h"
 #include "dpdk_app/runtime/mechanisms.h"
 #include "dpdk_app/transport/shm/policy.h"
@@ -32,15 +34,18 @@ static const char harmless_methods[] =
     "nvmf_set_crdt nvmf_subsystem_add_host nvmf_subsystem_add_ns nvmf_subsystem_allow_any_host "
     "nvmf_subsystem_get_controllers nvmf_subsystem_get_qpairs nvmf_subsystem_remove_host "
     "nvmf_subsystem_remove_listener nvmf_subsystem_remove_ns nvmf_subsystem_set_keys "
-    "rpc_get_methods spdk_get_version ";
+    "rpc_get_methods spdk_get_version bdev_null_resize laneway_bdev_close laneway_bdev_declare "
+    "laneway_bdev_examine "
+    "laneway_bdev_set laneway_get_pending laneway_get_state laneway_local_get_offers "
+    "laneway_subsystem_set laneway_tenant_set_members "
+    "nvmf_subsystem_get_listeners ";
 
 static unsigned call_count;
-static json_t *base_names; /* that a bdev_delay_create may still wait for */
 
-WRAPPED(rpc_sift_params);
+WRAPPED(spdk_sift_params);
 WRAPPED(key_read);
-WRAPPED(volume_create);
-WRAPPED(volume_make_room);
+WRAPPED(volume_open);
+WRAPPED(volume_extend);
 WRAPPED(policy_set);
 WRAPPED(mediator_open);
 WRAPPED(listener_close);
@@ -64,8 +69,6 @@ bool __wrap_rpc_sift_params(const char *method, json_t *params, struct failure *
 {
     if (!is_listed(method) || ++call_count > MAX_CALLS)
         return refuse(why);
-    base_names = base_names ?: json_array();
-    json_array_append(base_names, json_object_get(params, "base_bdev_name"));
     return __real_rpc_sift_params(method, params, why);
 }
 
@@ -92,20 +95,20 @@ bool __wrap_key_read(struct key *key, const char *path, bool guarded, struct fai
     return __real_key_read(key, key_path(path[1] - '0'), guarded, why);
 }
 
-struct volume *__wrap_volume_create(volume_open_fn *open_backend,
-                                    const struct volume_settings *settings, struct failure *why)
+void __wrap_volume_open(struct volume *volume, const struct driver *driver,
+                        const struct volume_settings *settings, struct volume_change *change)
 {
-    bool takes_memory = open_backend != null_open && open_backend != delayed_open;
-    if (takes_memory && settings->bytes > MAX_VOLUME_BYTES && !refuse(why))
-        return NULL;
-    return __real_volume_create(open_backend, settings, why);
+    struct volume_settings within_limit = *settings;
+    if (driver != &null_driver && driver != &added_latency_driver &&
+        settings->bytes > MAX_VOLUME_BYTES)
+        within_limit.bytes = 0; /* which fails */
+    __real_volume_open(volume, driver, &within_limit, change);
 }
 
-bool __wrap_volume_make_room(struct volume *volume, uint64_t bytes, struct failure *why)
+void __wrap_volume_extend(struct volume *volume, uint64_t bytes, struct volume_change *change)
 {
-    return bytes > MAX_VOLUME_BYTES && strcmp(volume->backend->name, "null") != 0
-               ? refuse(why)
-               : __real_volume_make_room(volume, bytes, why);
+    bool too_large = bytes > MAX_VOLUME_BYTES && strcmp(volume->backend->name, "null") != 0;
+    __real_volume_extend(volume, too_large ? 0 : bytes, change);
 }
 
 bool __wrap_policy_set(const struct tenant *tenant, const struct policy_rules *rules,
@@ -127,10 +130,10 @@ bool __wrap_mediator_open(struct mediator *mediator, const struct tenant *tenant
     return refuse(why);
 }
 
-/* The simulated port has no socket. */
-void __wrap_listener_close(const struct port *port)
+/* The simulated listener has no socket. */
+void __wrap_listener_close(struct listener *listener)
 {
-    (void)port;
+    (void)listener;
 }
 
 /* One thread is every core, and RPC runs between their steps. */
@@ -144,14 +147,24 @@ void __wrap_cores_pause_for(void (*function)(void *), void *argument)
     function(argument);
 }
 
+void confinement_forget_objects(void)
+{
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        const struct tenant *tenant = tenant_by_number(number);
+        if (tenant) {
+            rpc_forget_members(tenant);
+            implied_keep(tenant->name);
+        }
+    }
+    LIST_EACH (volume, &volumes, struct volume, link)
+        opening_forget(volume);
+}
+
 void confinement_reset(void)
 {
-    size_t index;
-    json_t *name;
-    json_array_foreach (base_names, index, name)
-        json_decref(rpc_take_awaiting_delay(json_string_value(name) ?: ""));
-    json_array_clear(base_names);
-    rpc_note_success("laneway_bdev_delete", NULL, NULL); /* drops the calls that made volumes */
+    delays_forget_awaiting();
+    qos_follow(); /* drops the limits of volumes that have gone */
+
     for (unsigned i = 0; i < KEY_FILE_COUNT; i++)
         (void)unlink(key_path(i));
     dhchap_allowed = DHCHAP_ALL_CHOICES;

@@ -15,3 +15,5 @@ void confinement_write_key(uint8_t number, struct script text);
 
 /* After the target has been destroyed: forgets what RPC keeps for the life of a process. */
 void confinement_reset(void);
+/* Before the target goes: drops what RPC keeps beside its tenants and volumes. */
+void confinement_forget_objects(void);

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "dpdk_app/control/retirement.h"
-#include "ports/eal.h"
+#include "dpdk_app/control/operation.h"
 #include "dpdk_app/transport/shm/grant.h"
+#include "ports/eal.h"
 
 enum { SHAPE_DEVICE = 1, SHAPE_LARGE_BLOCKS = 2, SHAPE_TWO_CORES = 4, SHAPE_ENGINE = 8 };
 enum { SHAPE_DISK_ERRORS = 16, MAX_RUN_STEPS = 200, MAX_SETTLE_STEPS = 20000, MAX_EVENTS = 16 };
@@ -62,10 +62,9 @@ static void check_buffer(const struct backend_io *io)
     const struct request *request = CONTAINER_OF(io, struct request, io);
     if (!request->in_region)
         return;
-    const struct grant *grant = request->queue->controller->grant;
-    uintptr_t offset = (uintptr_t)io->buffer - (uintptr_t)grant->header;
-    if (offset < REGION_DATA_OFFSET || offset > grant->region_bytes ||
-        io->bytes > grant->region_bytes - offset)
+    const struct region_view *region = request->queue->region;
+    uintptr_t offset = (uintptr_t)io->buffer - (uintptr_t)region->header;
+    if (offset < REGION_DATA_OFFSET || offset > region->bytes || io->bytes > region->bytes - offset)
         finding("a command's data lies outside its region");
 }
 
@@ -79,10 +78,10 @@ void stage_open(struct script *script)
     uint8_t shape = step.action;
     uint64_t last_ns = world.now_ns;
     world_create(step.argument, 0,
-                 (struct world_shape){shape & SHAPE_TWO_CORES ? 2 : 1,
-                                      shape & SHAPE_LARGE_BLOCKS ? 4096 : 512,
-                                      shape & SHAPE_DEVICE ? sim_device_open : sim_memory_open,
-                                      shape & SHAPE_ENGINE ? ENGINE_OUTSIDE : ENGINE_INSIDE});
+                 (struct world_shape){
+                     shape & SHAPE_TWO_CORES ? 2 : 1, shape & SHAPE_LARGE_BLOCKS ? 4096 : 512,
+                     shape & SHAPE_DEVICE ? &sim_device_driver : &sim_memory_driver,
+                     shape & SHAPE_ENGINE ? ENGINE_OUTSIDE : ENGINE_INSIDE});
     world.disk_error_odds = shape & SHAPE_DISK_ERRORS ? 3 : 0;
     disk_observer.moving = check_buffer;
     /* Some of the target's timers outlive it, so time never runs back. */
@@ -98,6 +97,15 @@ void __wrap_handshakes_enqueue(struct handshake_step *step, const char *peer, co
     (void)host_nqn;
     if (!list_linked(&step->link))
         list_append(&handshakes, &step->link);
+}
+
+/* Nor could it replay another thread's timing. */
+WRAPPED(background_start);
+
+void __wrap_background_start(struct background_job *job)
+{
+    job->run(job);
+    job->done(job);
 }
 
 static bool step_target(void)
@@ -146,8 +154,8 @@ void stage_wait(uint8_t square_root_of_ms)
 
 void stage_settle(void)
 {
-    for (unsigned steps = 0; step_with_descriptors() || connections_count() || grants_count() ||
-                             retirements_pending(0, retirements_mark());
+    for (unsigned steps = 0;
+         step_with_descriptors() || connections_count() || grants_count() || operations_pending();
          steps++) {
         if (steps == MAX_SETTLE_STEPS)
             finding("the target keeps something of a host that has gone");

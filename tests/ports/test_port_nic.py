@@ -6,20 +6,20 @@ The guest runs this machine's own files, which it sees read-only. The host is th
 import json
 import re
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from laneway.lab import veth
 from laneway.lab.namespaces import Namespace, run
 from support import guest as linux
+from support.guest_target import INSIDE, MODULES, serving
 from support.ports import NEEDS, port, verified_io
 from support.target import LANEWAY, TENANTS, Target, volume
 
 pytestmark = [*linux.NEEDS, *NEEDS, pytest.mark.long, pytest.mark.timeout(900)]
 ADDRESS = "0000:00:09.0"
 NIC = f"/sys/bus/pci/devices/{ADDRESS}"
-MODULES = "9p", "9pnet_virtio", "vfio-pci", "vfio_iommu_type1"
 OPTIONS = (
     "-machine q35 -cpu max -m 3072 -device intel-iommu,intremap=on,device-iotlb=on "
     "-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap "
@@ -27,7 +27,6 @@ OPTIONS = (
     "-device virtio-net-pci,netdev=nic,addr=9,romfile=,mq=on,rss=on,vectors=6,"
     "disable-legacy=on,iommu_platform=on,ats=on"
 )
-INSIDE = "LANEWAY_RUN_DIR=/run/laneway PATH=/usr/sbin:/usr/bin /bin/chroot /mnt"
 
 
 @pytest.fixture
@@ -53,16 +52,6 @@ def configured(folder, device):
     target = Target(folder, volume() + port(device) + TENANTS, [0, 1], [veth.TARGET])
     target.config.write_text(re.sub(r'"(run|state)"', '"/run/laneway"', target.config.read_text()))
     return target
-
-
-@contextmanager
-def serving(guest, target):
-    guest.run(
-        f"{INSIDE} {LANEWAY} serve {target.config} >/tmp/log 2>&1 & echo $! >/tmp/pid; "
-        "until grep -q ^ready /tmp/log; do sleep 1; kill -0 $! || { cat /tmp/log; false; }; done"
-    )
-    yield
-    guest.run("kill $(cat /tmp/pid); while [ -S /mnt/run/laneway/rpc.sock ]; do sleep 1; done")
 
 
 def exercised(guest, target):

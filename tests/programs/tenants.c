@@ -11,12 +11,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "ports/eal.h"
 #include "dpdk_app/app/target.h"
-#include "dpdk_app/transport/shm/grant.h"
+#include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/pipeline/pdu_stage.h"
+#include "dpdk_app/transport/shm/grant.h"
 #include "initiator/tools/histogram.h"
 #include "initiator/tools/pattern.h"
+#include "ports/eal.h"
+#include "tests/sim/world.h"
 
 enum { STEP_NS = 1000, IDLE_STEP_NS = 5000, COPY_BYTES_PER_NS = 4, REFILL_NS = 30000 };
 enum { MAX_CLIENTS = 64, REGION_BYTES = 2 * MIB };
@@ -58,11 +60,11 @@ static void timed_submit(struct backend_io *io, struct backend_core *core)
     io->done(io, 0);
 }
 
-static bool timed_open(struct volume *volume, const struct volume_settings *settings,
-                       struct failure *failure)
+static bool attach_timed(struct volume *volume, const struct volume_settings *settings,
+                         struct failure *failure)
 {
     static struct backend timed;
-    check(null_open(volume, settings, failure));
+    check(null_driver.attach(volume, settings, failure));
     timed = *volume->backend;
     timed.submit = timed_submit;
     volume->backend = &timed;
@@ -76,8 +78,9 @@ static struct subsystem *add_volume(const json_t *given)
         .delay = {number(given, "channels"), number(given, "service_us") * NS_PER_US,
                   number(given, "service_us") * NS_PER_US, (uint64_t)256 * MIB},
         .device = json_string_value(json_object_get(given, "device"))};
+    static const struct driver timed_driver = {attach_timed};
     struct volume *volume =
-        volume_create(settings.device ? delay_open : timed_open, &settings, &why);
+        world_add_volume(settings.device ? &delay_driver : &timed_driver, &settings);
     struct subsystem *subsystem = subsystem_create(settings.name, "", "", &why);
     struct namespace_entry entry = {1, volume};
     uuid_generate_random(entry.uuid);
@@ -94,7 +97,7 @@ static void add_tenant(const json_t *given)
     tenant->standing.weight = number(given, "weight");
     struct table_change change = pdu_stage_lane_entry(tenant->number, tenant->lane);
     for (unsigned i = 0; i < core_count; i++)
-        table_change_apply(cores[i]->pipeline, &change);
+        table_change_apply(core_pipelines[i], &change);
 }
 
 static void add_client(json_t *load, struct histogram *latency)
@@ -189,7 +192,7 @@ static void begin_phase(const json_t *tenants, size_t phase)
             continue;
         budget_set(&tenant->budget, caps, clocks_ns[1]);
         for (unsigned core = 1; core < core_count; core++)
-            dispatcher_reserve_again(&cores[core]->dispatcher, tenant);
+            dispatcher_reserve_again(dispatchers[core], tenant);
     }
     for (unsigned i = 0; i < client_count; i++)
         clients[i].depth = in_phase(clients[i].load, "depths", phase);

@@ -1,53 +1,22 @@
 """The NVM command set, on each backend."""
 
-import ctypes
 import os
-import random
-import struct
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import wire
-from support.library import STOCK, Session
-from support.target import CPUS, DB, perf, volume, wait_until
+from support.storing import BLOCKS, discard, each_storing_test, noise, run_on
+from support.target import volume
 from support.wire import BLOCK, DNR, DSM, FLUSH, READ, WRITE, WRITE_ZEROES, entry, io
 
-BLOCKS = (64 << 20) // BLOCK
-storing_backends = pytest.mark.parametrize("backend", ["ram", "file"])
 
-
-def noise(count, seed=0):
-    return random.Random(seed).randbytes(count)
-
-
-def discard(queue, ranges, attributes=4, length=None):
-    data = b"".join(struct.pack("<IIQ", 0, count, block) for block, count in ranges)
-    data = data.ljust(length or 0, b"\0")
-    return queue.run(entry(DSM, len(ranges) - 1, attributes, nsid=1, length=len(data), sgl=1), data)
-
-
-@storing_backends
-@pytest.mark.parametrize("digests", [0, 1, 2, 3])
-def test_every_size_reads_back(serve, attach, backend, digests):
-    queue = attach(serve(volume(backend=backend)), digests=digests).io_queue()
-    for count in (1, 8, 16, 17, 129, 1025, 2048):
-        data = noise(count * BLOCK, count)
-        assert queue.write(3, data) == 0
-        assert queue.read(3, count) == data
-
-
-@storing_backends
-def test_data_may_come_in_pieces_and_byte_by_byte(serve, attach, backend):
-    queue = attach(serve(volume(backend=backend)), digests=3).io_queue()
-    data = noise(40 * BLOCK)
-    queue.send(queue.capsule(io(WRITE, 0, 40)))
-    assert queue.reply(data, chunk=1236).status == 0
-    for byte in queue.capsule(io(WRITE, 40, 1, sgl=1), data[:BLOCK]):
-        queue.send(bytes([byte]))
-    assert queue.reply().status == 0
-    assert queue.read(0, 41) == data + data[:BLOCK]
+@each_storing_test
+@pytest.mark.parametrize(
+    ("backend", "keys"), [("ram", ""), ("file", ""), ("file", "write_cache = true")]
+)
+def test_storing(test, serve, attach, backend, keys):
+    run_on(test, serve, attach, backend, f'size = "64MiB"\n{keys}')
 
 
 def test_a_file_holds_the_raw_bytes(serve, attach):
@@ -76,18 +45,6 @@ def test_write_zeroes_touches_only_its_range(serve, attach, folder, place, deall
         assert queue.run(io(WRITE_ZEROES, 3, 20000, control=deallocate)).status == 0
         assert queue.read(0, 8) == b"\xff" * 3 * BLOCK + bytes(5 * BLOCK)
         assert queue.read(20000, 8) == bytes(3 * BLOCK) + b"\xff" * 5 * BLOCK
-
-
-@storing_backends
-def test_dataset_management(serve, attach, backend):
-    queue = attach(serve(volume(backend=backend))).io_queue()
-    ones = b"\xff" * 8 * BLOCK
-    assert queue.write(0, ones * 4) == 0
-    assert discard(queue, [(0, 32)], attributes=1).status == 0  # only a hint
-    assert discard(queue, [(0, 8), (BLOCKS - 1, 2)]).status == 0x80 | DNR
-    assert queue.read(0, 32) == ones * 4
-    assert discard(queue, [(8, 8), (5, 0), (24, BLOCKS - 24)], length=4096).status == 0
-    assert queue.read(0, 32) == (ones + bytes(8 * BLOCK)) * 2
 
 
 def test_null_forgets(serve, attach):
@@ -181,78 +138,6 @@ def test_data_is_aligned_as_the_host_asked(target, attach):
     assert (reply.pieces[0].data_offset, reply.data) == (64, data)
 
 
-@storing_backends
-def test_a_burst_of_large_writes_needs_no_prompting(serve, attach, backend):
-    queue = attach(serve(volume(backend=backend))).io_queue()
-    queue.send(b"".join(queue.capsule(io(WRITE, cid * 2048, 2048, cid=cid)) for cid in range(64)))
-    finished = set()
-    while len(finished) < 64:
-        got = queue.receive()
-        if got.kind == wire.R2T:
-            cid, tag, _, length = struct.unpack("<HHII4x", got.header)
-            queue.send(queue.data_pdu(cid, tag, 0, bytes([cid]) * length))
-        else:
-            assert (reply := wire.Reply.parse(got)).status == 0
-            finished.add(reply.cid)
-    assert all(queue.read(cid * 2048, 2048) == bytes([cid]) * (1 << 20) for cid in range(64))
-
-
-@storing_backends
-def test_a_host_that_stalls_holds_up_nobody_else(serve, attach, backend):
-    target = serve(volume(backend=backend))
-    stalled = attach(target)
-    deaf, mute = stalled.io_queue(), stalled.io_queue()
-    mute.send(b"".join(mute.capsule(io(WRITE, 0, 2048, cid=cid)) for cid in range(100)))
-    mute.r2t()
-    assert stalled.io_queue().write(0, noise(1 << 20)) == 0
-    deaf.send(b"".join(deaf.capsule(io(READ, 0, 2048, cid=cid)) for cid in range(100)))
-
-    other = attach(target, host=DB).io_queue()
-    assert other.write(0, data := noise(1 << 20, 1)) == 0
-    assert other.read(0, 2048) == data
-
-
-@storing_backends
-@pytest.mark.parametrize("closed", ["admin", "io"])
-def test_a_write_cut_off_by_a_disconnect_never_lands(serve, attach, backend, closed):
-    target = serve(volume(backend=backend), cores=CPUS)
-    old = attach(target)
-    queue = old.io_queue()
-    queue.send(queue.capsule(io(WRITE, 0, 64)))
-    cid, tag, _, _ = queue.r2t()
-    stale = queue.data_pdu(cid, tag, 0, b"A" * 64 * BLOCK)
-    queue.send(stale[:10000])
-    (old.admin if closed == "admin" else queue).close()
-
-    new = attach(target).io_queue()
-    assert new.write(0, b"B" * 64 * BLOCK) == 0
-    if closed == "admin":
-        queue.send(stale[10000:])
-        assert queue.is_closed()
-    wait_until(lambda: target.tenant("etl")["io_queues"] == 1)
-    assert new.read(0, 64) == b"B" * 64 * BLOCK
-
-
-@storing_backends
-def test_many_queues_on_two_cores_verify(serve, backend):
-    target = serve(volume(backend=backend, block_size=4096), cores=CPUS)
-    for size in ("4k", "192k"):
-        report = perf(
-            target.url(),
-            "--rw",
-            "randrw",
-            "--bs",
-            size,
-            "--iodepth",
-            32,
-            "--numjobs",
-            4,
-            "--verify",
-        )
-        assert report["errors"] == 0
-        assert report["verified"] > 0
-
-
 def test_a_shortened_file_is_a_read_error(serve, attach):
     target = serve(volume(backend="file"))
     os.truncate(target.folder / "scratch.img", 1 << 20)
@@ -280,26 +165,3 @@ def test_a_block_device_is_served_whole(serve, attach, folder, sector, direct):
         image.read_bytes()[BLOCK : 21 * BLOCK]
         == data[:BLOCK] + bytes(3 * BLOCK) + data[4 * BLOCK :]
     )
-
-
-@storing_backends
-def test_overlapping_io_on_two_real_cores_tears_no_block(serve, backend):
-    target, size = serve(volume(backend=backend, block_size=4096), cores=CPUS), 128 << 10
-    fills = [bytes([value]) * size for value in range(1, 9)]
-
-    def torn_blocks(_):
-        buffers, torn = [ctypes.create_string_buffer(size) for _ in fills], 0
-        with Session(target.url(), flags=STOCK) as session:
-            for _ in range(100):
-                for fill, buffer in zip(fills, buffers, strict=True):
-                    session.prepare("write", fill, size, 0)
-                    session.prepare("read", buffer, size, 0)
-                assert {result for _, result, _ in session.finish()} == {0}
-                for data in (buffer.raw for buffer in buffers):
-                    torn += sum(
-                        data.count(data[at], at, at + 4096) != 4096 for at in range(0, size, 4096)
-                    )
-        return torn
-
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(torn_blocks, range(4))) == [0] * 4

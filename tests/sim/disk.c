@@ -107,7 +107,7 @@ void disk_complete(struct core *core)
 {
     for (unsigned i = flight_count; i-- > 0;) {
         struct flight flight = flights[i];
-        if (flight.owner == &core->dispatcher.backends &&
+        if (flight.owner == backend_cores[core->index] &&
             flight.io->done_bytes == flight.stop_bytes) {
             flights[i] = flights[--flight_count];
             finish(flight);
@@ -121,8 +121,8 @@ static void disk_close(struct volume *volume)
     free(world.disk);
 }
 
-bool sim_memory_open(struct volume *volume, const struct volume_settings *settings,
-                     struct failure *why)
+static bool attach_memory(struct volume *volume, const struct volume_settings *settings,
+                          struct failure *why)
 {
     static const struct backend backend = {"memory", memory_submit, memory_locate, disk_close};
     volume->backend = &backend;
@@ -130,12 +130,14 @@ bool sim_memory_open(struct volume *volume, const struct volume_settings *settin
     return world.disk || FAIL(why, -1, "out of memory");
 }
 
-bool sim_device_open(struct volume *volume, const struct volume_settings *settings,
-                     struct failure *why)
+static bool attach_device(struct volume *volume, const struct volume_settings *settings,
+                          struct failure *why)
 {
     static const struct backend backend = {"device", device_submit, NULL, disk_close};
-    bool opened = sim_memory_open(volume, settings, why);
+    bool opened = attach_memory(volume, settings, why);
     volume->backend = &backend;
     volume->device = device_by_name("device");
     return opened;
 }
+
+const struct driver sim_memory_driver = {attach_memory}, sim_device_driver = {attach_device};

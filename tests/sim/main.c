@@ -127,7 +127,7 @@ static void print_depth(struct host *host)
 /* A throughput tenant's depth, the latency tenant's, then the first's again, soon and late. */
 static void show_depths(uint64_t seed)
 {
-    begin(seed, (struct world_shape){1, 4096, sim_device_open, ENGINE_INSIDE}, false);
+    begin(seed, (struct world_shape){1, 4096, &sim_device_driver, ENGINE_INSIDE}, false);
     drain();
     world.now_ns += LATENCY_ACTIVE_NS;
     print_depth(&hosts[1]);

@@ -126,7 +126,7 @@ struct wire *wire_open(void)
     wire->stream.ops = &ops;
     wire->window_bytes = random_below(2) ? MIB : 1000 + random_below(20000);
     list_append(&wires, &wire->link);
-    connection_open(&wire->stream, &sim_port);
+    connection_open(&wire->stream, &sim_listener);
     return wire;
 }
 

@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 #include "dpdk_app/app/target.h"
+#include "dpdk_app/pipeline/instances.h"
 #include "initiator/tools/pattern.h"
 
 struct world world;
 enum sabotage sabotage;
-const struct port sim_port = {.family = AF_INET};
+struct listener sim_listener = {.family = AF_INET};
 
 static uint64_t random_state;
 static bool running[MAX_CORES];
@@ -37,15 +38,32 @@ struct tenant *world_add_host(const char *nqn, enum lane lane)
 {
     struct failure why;
     struct tenant *tenant = tenant_create(nqn, &why);
-    if (!tenant || !subsystem_add_host(world.subsystem, nqn, tenant, &why))
+    struct host_entry *host = tenant ? subsystem_note_host(world.subsystem, nqn, &why) : NULL;
+    if (!host)
         violation("%s", why.text);
+    host->tenant = tenant;
     tenant->lane = lane;
     struct table_change changes[] = {pdu_stage_lane_entry(tenant->number, tenant->lane),
                                      pdu_stage_coalescing_entry(tenant->number)};
     for (unsigned i = 0; i < core_count * ARRAY_LENGTH(changes); i++)
-        table_change_apply(cores[i / ARRAY_LENGTH(changes)]->pipeline,
+        table_change_apply(core_pipelines[i / ARRAY_LENGTH(changes)],
                            &changes[i % ARRAY_LENGTH(changes)]);
     return tenant;
+}
+
+static void note_opening(struct volume_change *change)
+{
+    if (change->why.code)
+        violation("%s", change->why.text);
+}
+
+struct volume *world_add_volume(const struct driver *driver, const struct volume_settings *settings)
+{
+    struct volume_change change = {note_opening};
+    struct volume *volume = volume_create(settings, &change.why);
+    note_opening(&change);
+    volume_open(volume, driver, settings, &change);
+    return volume;
 }
 
 void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
@@ -57,14 +75,17 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     world.trace = world.disk_error_odds = 0;
     world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
     unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
-    volume_open_fn *backend = shape.backend ?: random_below(2) ? sim_memory_open : sim_device_open;
+    const struct driver *driver = shape.driver
+                                      ?: random_below(2) ? &sim_memory_driver
+                                                         : &sim_device_driver;
     world.outside_engine = shape.engine ? shape.engine == ENGINE_OUTSIDE : !random_below(3);
     struct failure why;
     struct volume_settings settings = {.name = "sim",
                                        .bytes = (uint64_t)SIM_BLOCKS * world.block_bytes,
-                                       .block_bytes = world.block_bytes};
+                                       .block_bytes = world.block_bytes,
+                                       .write_cache = true};
     bool made = target_create(cpus, data_cores, &why) &&
-                (world.volume = volume_create(backend, &settings, &why)) &&
+                (world.volume = world_add_volume(driver, &settings)) &&
                 (world.subsystem = subsystem_create(SIM_NQN, "", "", &why)) &&
                 subsystem_add_namespace(world.subsystem,
                                         (struct namespace_entry){1, world.volume, {1}, {1}}, &why);
@@ -76,7 +97,8 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
         (void)snprintf(nqn, sizeof(nqn), "nqn.sim:%u", i);
         world_add_host(nqn, i ? LANE_THROUGHPUT : LANE_LATENCY);
     }
-    subsystem_add_port(world.subsystem, &sim_port);
+    listeners[0] = &sim_listener;
+    world.subsystem->listener_overrides[0] = GIVEN;
     if (world.outside_engine)
         device_create();
     for (unsigned i = 0; i < core_count; i++) {

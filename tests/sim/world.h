@@ -45,7 +45,7 @@ extern struct world {
     uint64_t engine_totals[OUTSIDE_COUNTER_COUNT];
 } world;
 
-extern const struct port sim_port;
+extern struct listener sim_listener;
 
 uint32_t random_below(uint32_t limit);
 PRINTF_LIKE(1) noreturn void violation(const char *format, ...);
@@ -54,7 +54,7 @@ PRINTF_LIKE(1) noreturn void violation(const char *format, ...);
 struct world_shape {
     unsigned data_cores;
     uint32_t block_bytes;
-    volume_open_fn *backend;
+    const struct driver *driver;
     enum { ENGINE_BY_SEED, ENGINE_INSIDE, ENGINE_OUTSIDE } engine;
 };
 
@@ -62,6 +62,9 @@ struct world_shape {
 void world_create(uint64_t seed, unsigned host_count, struct world_shape shape);
 /* Admits a host, as a new tenant of the same name. */
 struct tenant *world_add_host(const char *nqn, enum lane lane);
+/* For a driver that opens at once. */
+struct volume *world_add_volume(const struct driver *driver,
+                                const struct volume_settings *settings);
 /* Runs until every connection is gone. */
 void world_settle(void);
 void world_destroy(void);
@@ -90,7 +93,7 @@ extern struct disk_observer {
     void (*finished)(const struct backend_io *io, int error);
 } disk_observer;
 
-volume_open_fn sim_memory_open, sim_device_open;
+extern const struct driver sim_memory_driver, sim_device_driver;
 unsigned disk_in_flight(void);
 void disk_advance(void);
 void disk_complete(struct core *core);

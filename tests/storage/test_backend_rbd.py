@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from test_io import noise
 
 from laneway.rpc import RpcError
 from support import ceph
@@ -19,7 +18,7 @@ from support.library import Session, exercise
 from support.linux_host import DISK, place
 from support.local import local_tenant
 from support.proxy import Proxy
-from support.storing import each_storing_test, run_on
+from support.storing import each_storing_test, noise, run_on
 from support.target import TENANTS, laneway, volume, wait_until
 from support.wire import BLOCK, DNR, READ, WRITE, WRITE_ZEROES, Queue, io
 

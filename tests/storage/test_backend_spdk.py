@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from test_io import noise
 
 from laneway.lab.benchmark.bdev_suite import lacks, write_bdev_config
 from laneway.rpc import RpcError
+from support.bdevs import DATA, call, on_bdev, settings
 from support.library import Session, exercise
 from support.local import local_tenant
 from support.storing import each_storing_test, run_on
@@ -19,11 +19,6 @@ pytestmark = [
     pytest.mark.long,
     pytest.mark.skipif(bool(lacks()), reason=f"NOT RUN: these need {', '.join(lacks())}"),
 ]
-DATA = noise(3 << 20)
-
-
-def call(method, **params):
-    return {"method": method, "params": params}
 
 
 def malloc(name="disk", mib=64, block_size=512):
@@ -57,14 +52,6 @@ KINDS = {
     "aio": (lambda folder: [aio(folder)], 'bdev = "disk"'),
     "lvol": (lvol, 'bdev = "store/disk"'),
 }
-
-
-def on_bdev(bdev="disk", name="scratch", **keys):
-    return volume(name, "spdk", size=None, bdev=bdev, **keys)
-
-
-def settings(folder, calls):
-    return f'bdev_config = "{write_bdev_config(folder, calls)}"\n'
 
 
 @each_storing_test

@@ -4,11 +4,11 @@ import re
 from contextlib import closing
 
 import pytest
-from test_backend_spdk import DATA, call, on_bdev, settings
-from test_port_nic import MODULES, serving
 
 from laneway.config.plugin_backends import is_built
 from support import guest as linux
+from support.bdevs import DATA, call, on_bdev, settings
+from support.guest_target import MODULES, serving
 from support.library import exercise
 from support.target import TENANTS, Target
 

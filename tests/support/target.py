@@ -21,6 +21,8 @@ CPUS = sorted(os.sched_getaffinity(0))[:2]
 DB = "nqn.2026-12.com.example:db"
 ETL = "nqn.2026-12.com.example:etl"
 STRANGER = "nqn.2026-12.com.example:stranger"
+LOOPBACKS = "127.0.0.1", "[::1]"
+TRUST = "trust_host_names = true\n"
 TENANTS = f"""
 [[tenant]]
 name = "db"
@@ -93,7 +95,8 @@ class Target:
         self.process = None
         self.preamble = f'run_dir = "run"\nstate_dir = "state"\ncores = {cores or CPUS[:1]}\n'
         self.preamble += settings + "".join(
-            f'[[listener]]\naddress = "{host}:{self.port}"\n' for host in hosts
+            f'[[listener]]\naddress = "{host}:{self.port}"\n' + TRUST * (host not in LOOPBACKS)
+            for host in hosts
         )
         self.configure(tables)
 

@@ -1,17 +1,45 @@
+/* Within the file backend. */
 #pragma once
 
-#include "dpdk_app/backend/volume.h"
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "dpdk_app/backend/backend_core.h"
 
 struct file_state {
-    int fd;
-    bool direct;
-    uint64_t extended_from_bytes; /* its size before room was made, or 0 */
-    /* Linux reports lost writeback once and then forgets it; no later flush may succeed. */
+    atomic_int fd;
+    int locked_fd;   /* the one that it first opened, which keeps others out */
+    char device[64]; /* the whole disk under it */
+    bool is_device;
+    bool has_cache;       /* all but a block device that says that it has none */
+    bool syncs_own_write; /* RWF_DSYNC on a direct write is known to reach the medium */
+    bool zeroes_in_place; /* FALLOC_FL_ZERO_RANGE never lets go of the space */
+    bool reserves;        /* it is to be reserved, even if it could not be */
+    uint32_t sector_bytes;
+    uint64_t allocated_bytes; /* when it opened */
+    struct storage_traits traits;
+    uint64_t extended_from_bytes; /* its size before it was last extended, or 0 */
+    atomic_bool cut_short;
+
+    /* For these, see sync.c. */
+    atomic_bool syncing;
+    io_stack unsynced;
+    atomic_uint writing_count;
+    _Atomic uint64_t loss_count;
     atomic_int flush_error;
 };
 
-/* A block device's own, or else 512. */
-unsigned file_block_bytes(const char *path);
 void file_submit(struct backend_io *io, struct backend_core *core);
-/* What a worker does. */
+/* What a worker does, and what the I/O's core does next. */
 int file_run_blocking(struct backend_io *io);
+void file_resume(struct backend_io *io, int error);
+
+/* Whether a restart would find this data at the volume's path. It may sleep. */
+enum condition file_check_presence(const struct volume *volume, struct stat *facts);
+void file_examine(const struct volume *volume, struct findings *findings);
+
+/* These bracket a durable write. True if it may carry RWF_DSYNC, and so be its own sync. */
+bool sync_begin_write(struct backend_io *io);
+void sync_end_write(struct backend_io *io, bool synced_itself, int error);
+/* Finishes a flush, once all that has been written is durable. */
+void sync_flush(struct backend_io *io);

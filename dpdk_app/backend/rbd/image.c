@@ -6,14 +6,11 @@
 #include <string.h>
 
 #include "dpdk_app/backend/plugin.h"
-#include "ports/eal.h"
 #include "dpdk_app/runtime/log.h"
-#include "dpdk_app/transport/tcp/connection.h"
+#include "ports/eal.h"
 
 #define LOCK_CHECK_INTERVAL_NS NS_PER_SECOND
-/* Opening and closing hold up the control core, and with it any host's keep-alives. */
 #define PATIENCE_NS (20 * NS_PER_SECOND)
-#define PATIENCE_WITH_HOSTS_NS (2 * NS_PER_SECOND)
 
 static void release(struct image *image)
 {
@@ -37,12 +34,20 @@ static bool try_to_own(struct image *image, struct failure *why)
     struct session *session = &image->session;
     if (!session->image && !session_open(session, &image->address, why))
         return false;
+    if (!*image->backing)
+        memcpy(image->backing, session->backing, sizeof(image->backing));
+    if (strcmp(image->backing, session->backing) != 0) {
+        session_close(session);
+        return FAIL(why, -ESTALE, "%s is not the image that was served before", image->name);
+    }
     if (!image->bytes)
         image->bytes = session->bytes - session->bytes % image->block_bytes;
-    if (!image->bytes || session->bytes < image->bytes)
-        failure_set(why, -EINVAL, "image %s is too small; grow it with `rbd resize`", image->name);
-    else if (image->address.read_only || session_take_lock(session, why))
-        image->owned = true;
+    /* The last owner may have resized it, so only the size under our own lock counts. */
+    if (image->address.read_only || session_take_lock(session, why))
+        image->owned =
+            (image->bytes && session->bytes >= image->bytes) ||
+            FAIL(why, -EINVAL, "image %s is too small; grow it with `rbd resize`", image->name);
+
     /* Any other failure may mean that this client is blocklisted, which a new one will not be. */
     if (!image->owned && why->code != -EBUSY)
         session_close(session);
@@ -112,7 +117,7 @@ static void *keep(void *argument)
     return NULL;
 }
 
-/* ---- The control core ---- */
+/* ---- Opening and closing ---- */
 
 static struct list images = {&images, &images};
 
@@ -129,11 +134,6 @@ static bool poll_images(struct poller *poller, struct core *core)
 /* One for all, which stays: a volume is closed from within another poller. */
 static struct poller images_poller = {.poll = poll_images};
 
-static uint64_t patience_ns(void)
-{
-    return connections_count() ? PATIENCE_WITH_HOSTS_NS : PATIENCE_NS;
-}
-
 /* A keeper that is still waiting for the cluster by then cleans up alone. */
 static void dismiss_keeper(struct image *image, uint64_t deadline_ns)
 {
@@ -145,11 +145,14 @@ static void dismiss_keeper(struct image *image, uint64_t deadline_ns)
     release(image);
 }
 
+static void detach(struct volume *volume)
+{
+    list_remove(&((struct image *)volume->state)->link);
+}
+
 static void close_volume(struct volume *volume)
 {
-    struct image *image = volume->state;
-    list_remove(&image->link);
-    dismiss_keeper(image, monotonic_ns() + patience_ns());
+    dismiss_keeper(volume->state, monotonic_ns() + PATIENCE_NS);
 }
 
 static bool is_standby(const struct volume *volume)
@@ -158,17 +161,18 @@ static bool is_standby(const struct volume *volume)
     return !image->owned || image->fenced;
 }
 
-static bool start_keeper(struct image *image, const struct plugin_settings *settings,
+static bool start_keeper(struct image *image, const struct volume_settings *settings,
                          struct failure *why)
 {
     struct image_address *address = &image->address;
-    if (!image_address_parse(address, settings->volume.path, why))
+    if (!image_address_parse(address, settings->path, why))
         return false;
     (void)snprintf(address->config_path, PATH_MAX, "%s", settings->config_path ?: "");
     (void)snprintf(address->user, CEPH_NAME_BYTES, "%s", settings->user ?: "");
-    (void)snprintf(image->name, CEPH_NAME_BYTES, "%s", settings->volume.path);
-    address->read_only = settings->volume.read_only;
-    image->block_bytes = settings->volume.block_bytes;
+    (void)snprintf(image->name, CEPH_NAME_BYTES, "%s", settings->path);
+    (void)snprintf(image->backing, sizeof(image->backing), "%s", settings->backing ?: "");
+    address->read_only = settings->read_only;
+    image->block_bytes = settings->block_bytes ?: 512;
     image->references = 2;
     sem_init(&image->wake, 0, 0);
     sem_init(&image->opened, 0, 0);
@@ -176,19 +180,17 @@ static bool start_keeper(struct image *image, const struct plugin_settings *sett
     return !error || FAIL(why, -error, "cannot start a thread: %s", strerror(error));
 }
 
-static bool open_volume(struct volume *volume, const struct volume_settings *settings,
-                        struct failure *why)
+static bool load(struct volume_settings *settings, struct failure *why)
 {
-    static const struct backend backend = {"rbd", image_submit, NULL, close_volume,
-                                           .is_standby = is_standby};
+
     struct image *image = calloc(1, sizeof(*image));
     if (!image)
         return FAIL(why, -ENOMEM, "no memory for the volume");
-    if (!start_keeper(image, plugin_settings_of(settings), why)) {
+    if (!start_keeper(image, settings, why)) {
         free(image);
         return false;
     }
-    uint64_t deadline_ns = monotonic_ns() + patience_ns();
+    uint64_t deadline_ns = monotonic_ns() + PATIENCE_NS;
     bool answered = wait_until(&image->opened, deadline_ns);
     if (!answered || image->failure.code) {
         if (answered)
@@ -200,17 +202,31 @@ static bool open_volume(struct volume *volume, const struct volume_settings *set
         dismiss_keeper(image, deadline_ns);
         return false;
     }
+    settings->bytes = image->bytes;
+    settings->loaded = image;
+    if (uuid_is_null(settings->uuid))
+        uuid_generate_sha1(settings->uuid, *uuid_get_template("oid"), image->backing,
+                           strlen(image->backing));
+    return true;
+}
+
+static bool attach(struct volume *volume, const struct volume_settings *settings,
+                   struct failure *why)
+{
+    (void)why;
+    static const struct backend backend = {
+        "rbd", image_submit, NULL, close_volume, .detach = detach, .is_standby = is_standby};
+    struct image *image = settings->loaded;
     char device[CEPH_NAME_BYTES + sizeof("rbd:")];
     (void)snprintf(device, sizeof(device), "rbd:%s", image->name);
     volume->device = device_by_name(settings->device ?: device);
-    volume->bytes = image->bytes;
+    (void)snprintf(volume->traits.backing, BACKING_BYTES, "%s", image->backing);
     volume->state = image;
     volume->backend = &backend;
     image->volume = volume;
     list_append(&images, &image->link);
-    if (!list_linked(&images_poller.link))
-        list_append(&CONTROL_CORE->pollers, &images_poller.link);
+    core_add_poller(CONTROL_CORE, &images_poller);
     return true;
 }
 
-const struct plugin laneway_plugin = {open_volume};
+const struct plugin laneway_plugin = {{attach, load}};

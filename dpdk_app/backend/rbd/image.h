@@ -3,15 +3,13 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "dpdk_app/backend/backend_core.h"
 #include "dpdk_app/backend/rbd/session.h"
-#include "dpdk_app/runtime/core.h"
-
-typedef _Atomic(struct backend_io *) io_stack; /* linked by `next_returned` */
 
 /* librbd allocates and takes locks, so only the image's own thread, its keeper, calls it. */
 struct image {
     struct image_address address;
-    char name[CEPH_NAME_BYTES];
+    char name[CEPH_NAME_BYTES], backing[CEPH_NAME_BYTES];
     uint32_t block_bytes;
     uint64_t bytes;
     struct session session;

@@ -5,42 +5,19 @@
 #include <errno.h>
 
 #include "dpdk_app/backend/rbd/image.h"
-#include "dpdk_app/nvme/readiness.h"
 
 #define EBLOCKLISTED ESHUTDOWN
 
-/* True if the stack was empty. */
-static bool push(io_stack *stack, struct backend_io *io)
-{
-    struct backend_io *top = *stack;
-    do
-        io->next_returned = top;
-    while (!atomic_compare_exchange_weak(stack, &top, io));
-    return !top;
-}
-
-/* Empties the stack into a chain, oldest first. */
-static struct backend_io *take_all(io_stack *stack)
-{
-    struct backend_io *oldest = NULL;
-    for (struct backend_io *io = atomic_exchange(stack, NULL), *next; io; io = next) {
-        next = io->next_returned;
-        io->next_returned = oldest;
-        oldest = io;
-    }
-    return oldest;
-}
-
 static void refuse(struct image *image, struct backend_io *io)
 {
-    push(&image->refused, io);
+    io_stack_push(&image->refused, io);
     core_wake(CONTROL_CORE);
 }
 
 static void refuse_queued(struct image *image)
 {
-    for (struct backend_io *io = take_all(&image->queued), *next; io; io = next) {
-        next = io->next_returned;
+    for (struct backend_io *io = io_stack_take(&image->queued), *next; io; io = next) {
+        next = io->next;
         refuse(image, io);
     }
 }
@@ -49,7 +26,7 @@ void image_submit(struct backend_io *io, struct backend_core *core)
 {
     struct image *image = io->volume->state;
     io->origin = core;
-    if (push(&image->queued, io))
+    if (io_stack_push(&image->queued, io))
         sem_post(&image->wake);
     /* A standby's keeper may be waiting for the cluster, and would not look. */
     if (!image->owned)
@@ -68,12 +45,11 @@ bool image_turn_away(struct image *image)
     if (!image->refused && !image->must_drop)
         return false;
     image->must_drop = false;
-    struct backend_io *io = take_all(&image->refused);
-    standby_drop_hosts(image->volume);
+    struct backend_io *io = io_stack_take(&image->refused);
+    volume_lost_hook(image->volume);
     for (struct backend_io *next; io; io = next) {
-        next = io->next_returned;
-        io->error = -ECANCELED;
-        backend_return(io->origin, io);
+        next = io->next;
+        backend_return(io, io->done, -ECANCELED);
     }
     return true;
 }
@@ -88,8 +64,7 @@ static void finish(struct backend_io *io, ssize_t result)
         return;
     }
     bool cut_short = io->operation == IO_READ && result != io->bytes; /* someone shrank it */
-    io->error = result < 0 ? (int)result : cut_short ? -EIO : 0;
-    backend_return(io->origin, io);
+    backend_return(io, io->done, result < 0 ? (int)result : cut_short ? -EIO : 0);
 }
 
 static void completed(rbd_completion_t completion, void *io)
@@ -118,8 +93,8 @@ static int start(rbd_image_t image, struct backend_io *io, rbd_completion_t comp
 
 void image_start_queued(struct image *image)
 {
-    for (struct backend_io *io = take_all(&image->queued), *next; io; io = next) {
-        next = io->next_returned;
+    for (struct backend_io *io = io_stack_take(&image->queued), *next; io; io = next) {
+        next = io->next;
         rbd_completion_t completion;
         int error = rbd_aio_create_completion(io, completed, &completion);
         if (!error && (error = start(image->session.image, io, completion)) < 0)

@@ -16,6 +16,9 @@ static const struct {
     /* A write that was acknowledged must be there for the next owner. */
     {"rbd_cache", "false"},
     {"rbd_blocklist_on_break_lock", "true"},
+    /* Nor may the persistent write log keep it on this machine. The mode has had two names. */
+    {"rbd_persistent_cache_mode", "disabled"},
+    {"rbd_rwl_enabled", "false"},
     /* Ceph 16's monitor refuses the way librbd sends any other value. */
     {"rbd_blocklist_expire_seconds", "0"},
     /* A write that timed out could still land, after a newer one. */
@@ -50,7 +53,8 @@ static bool connect_cluster(struct session *session, const struct image_address 
         return FAIL_CEPH(error, "read %.500s", path ?: "Ceph's default configuration file");
     for (size_t i = 0; i < ARRAY_LENGTH(required_options); i++) {
         const char *name = required_options[i].name;
-        if ((error = rados_conf_set(session->cluster, name, required_options[i].value)))
+        error = rados_conf_set(session->cluster, name, required_options[i].value);
+        if (error && error != -ENOENT) /* this release lacks it */
             return FAIL_CEPH(error, "set Ceph's %s", name);
     }
     if ((error = rados_connect(session->cluster)))
@@ -114,6 +118,10 @@ static bool open_image(struct session *session, const struct image_address *addr
     uint64_t features = 0;
     if ((error = rbd_get_size(image, &session->bytes) ?: rbd_get_features(image, &features)))
         return FAIL_CEPH(error, "examine image \"%s\"", address->image);
+    char cluster_id[64] = "", image_id[128] = "";
+    (void)rados_cluster_fsid(session->cluster, cluster_id, sizeof(cluster_id));
+    (void)rbd_get_id(image, image_id, sizeof(image_id));
+    (void)snprintf(session->backing, sizeof(session->backing), "rbd:%s:%s", cluster_id, image_id);
     if (address->read_only)
         return true;
     if (!(features & RBD_FEATURE_EXCLUSIVE_LOCK))
@@ -186,18 +194,29 @@ static int blocklist(rados_t cluster, const char *address)
     return rados_mon_command(cluster, &(const char *){command}, 1, "", 0, NULL, NULL, NULL, NULL);
 }
 
+/* Another standby may have taken over meanwhile, and an owner that let go has done no wrong. */
+static int blocklist_if_owner(struct session *session, const char *address)
+{
+    char owner[CEPH_NAME_BYTES];
+    int error = find_owner(session->image, owner);
+    if (error || !owner[0])
+        return error;
+    return strcmp(owner, address) == 0 ? blocklist(session->cluster, address) : -EBUSY;
+}
+
 bool session_take_lock(struct session *session, struct failure *why)
 {
     char owner[CEPH_NAME_BYTES];
     int error = find_owner(session->image, owner);
     /* An ordinary client would hand the lock over if asked, and lose its disk. */
     if (!error && owner[0])
-        error = check_absent(session->image, owner) ?: blocklist(session->cluster, owner);
+        error = check_absent(session->image, owner) ?: blocklist_if_owner(session, owner);
     error = error ?: rbd_lock_acquire(session->image, RBD_LOCK_MODE_EXCLUSIVE);
     if (error == -EBUSY || error == -EROFS)
         return FAIL(why, -EBUSY, "%s owns it", owner[0] ? owner : "another client");
     /* An OSD serves our I/O only once it has our map, and with it the old owner's blocklisting. */
     error = error ?: rados_wait_for_latest_osdmap(session->cluster);
+    error = error ?: rbd_get_size(session->image, &session->bytes);
     return !error || FAIL_CEPH(error, "take the image's lock");
 }
 

@@ -20,8 +20,9 @@ struct image_address {
 struct session {
     rados_t cluster;
     rados_ioctx_t pool;
-    rbd_image_t image; /* NULL while it is closed */
-    uint64_t bytes;
+    rbd_image_t image;             /* NULL while it is closed */
+    uint64_t bytes;                /* when it opened, or last took the lock */
+    char backing[CEPH_NAME_BYTES]; /* the cluster's and the image's own ids */
 };
 
 /* `spec` is POOL/IMAGE or POOL/NAMESPACE/IMAGE. */

@@ -9,7 +9,12 @@ struct bdev_state {
     struct spdk_bdev *bdev;
     struct spdk_bdev_desc *descriptor;
     bool needs_own_memory; /* it may use DMA, which reaches only what SPDK has registered */
-    bool can_flush, can_discard;
+    bool can_discard;
+    /* What a flush goes to: the bdev, or the disk of its store of logical volumes. NULL for none.
+     */
+    struct spdk_bdev_desc *flushed;
+    struct spdk_io_channel *flush_channel;
+    char device[128], backing[64];
     uintptr_t alignment_mask;
     struct spdk_io_channel *channels[MAX_CORES]; /* by runner */
     struct spdk_bdev_io *loan;                   /* of `memory`, or NULL */
@@ -17,8 +22,6 @@ struct bdev_state {
 };
 
 void bdev_submit(struct backend_io *io, struct backend_core *core);
-/* On the steward. Returns 0 if `done` will be called, or else a negative errno. */
-int bdev_flush(const struct bdev_state *state, spdk_bdev_io_completion_cb done, void *argument);
 /* The completion of a request that is an errand. */
 void bdev_finish_errand(struct spdk_bdev_io *request, bool succeeded, void *unused);
 

@@ -8,22 +8,23 @@
 
 /* ---- On the steward ---- */
 
-int bdev_flush(const struct bdev_state *state, spdk_bdev_io_completion_cb done, void *argument)
+static int bdev_flush(const struct bdev_state *state, spdk_bdev_io_completion_cb done,
+                      void *argument)
 {
-    return spdk_bdev_flush_blocks(state->descriptor, state->channels[0], 0,
-                                  spdk_bdev_get_num_blocks(state->bdev), done, argument);
+    return spdk_bdev_flush_blocks(state->flushed, state->flush_channel, 0,
+                                  spdk_bdev_get_num_blocks(spdk_bdev_desc_get_bdev(state->flushed)),
+                                  done, argument);
 }
 
 static bool wants_flush(const struct backend_io *io)
 {
     const struct bdev_state *state = io->volume->state;
-    return state->can_flush && (io->durable || io->operation == IO_FLUSH);
+    return state->flushed && (io->durable || io->operation == IO_FLUSH);
 }
 
 static void give_back(struct backend_io *io, int error)
 {
-    io->error = error;
-    backend_return(io->origin, io);
+    backend_return(io, io->done, error);
 }
 
 /* SPDK runs short of requests only for a moment, so `again` follows what is queued now. */

@@ -28,8 +28,8 @@ void runners_stop(void);
 void steward_post(spdk_msg_fn function, void *argument);
 
 /*
- * Control core only: starts `errand` on a runner, and returns what it gives to errand_finish, then
- * or later.
+ * For one thread at a time, and no data core: starts `errand` on a runner, and returns what it
+ * gives to errand_finish, then or later.
  */
 int errand_run(struct runner *runner, spdk_msg_fn errand, void *argument);
 void errand_finish(int result);

@@ -1,7 +1,7 @@
 /* SPDK's parameters that laneway has no use for: those that only tune, and those it lacks. */
 #include <string.h>
 
-#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/control/spdk/spdk.h"
 
 #define METADATA "md_size md_interleave dif_type dif_is_head_of_md dif_pi_format"
 #define LAYOUT_HINTS                                                               \
@@ -17,7 +17,7 @@ static const struct rule {
     {"nvmf_", "", "tgt_name"},
     {"bdev_malloc_create", LAYOUT_HINTS, METADATA},
     {"bdev_null_create", LAYOUT_HINTS, METADATA},
-    {"bdev_aio_create", "fallocate nowait", ""},
+    {"bdev_aio_create", "nowait", ""},
     {"bdev_get_bdevs", "timeout", ""},
     {"bdev_get_iostat", "", "per_channel reset_mode"},
     {"bdev_set_qos_limit", "", "r_mbytes_per_sec w_mbytes_per_sec"},
@@ -28,15 +28,16 @@ static const struct rule {
      "iobuf_small_cache_size iobuf_large_cache_size zcopy c2h_success sock_priority "
      "abort_timeout_sec ack_timeout data_wr_pool_size disable_command_passthru kas min_kato "
      "control_msg_num acceptor_poll_rate acceptor_backlog num_cqe max_srq_depth no_srq "
-     "no_wr_batching disable_mappable_bar0 disable_adaptive_irq disable_shadow_doorbells",
+     "no_wr_batching wr_batching disable_mappable_bar0 disable_adaptive_irq "
+     "disable_shadow_doorbells",
      "dif_insert_or_strip masked_oncs masked_fuses"},
     {"nvmf_create_subsystem", "dmrsl wzsl max_discard_size_kib max_write_zeroes_size_kib",
      "ana_reporting passthrough enable_nssr"},
     {"nvmf_subsystem_add_ns", "anagrpid", "ptpl_file no_auto_visible hide_metadata"},
-    {"nvmf_subsystem_add_listener", "sock_impl numa_id", "ana_state"},
-    {"nvmf_subsystem_remove_listener", "secure_channel", ""},
+    {"nvmf_subsystem_add_listener", "sock_impl numa_id transport", "ana_state"},
+    {"nvmf_subsystem_remove_listener", "secure_channel transport", ""},
     {"nvmf_subsystem_remove_host", "timeout_ms", ""},
-    {"nvmf_set_config", "poll_groups_mask dup_host_policy",
+    {"nvmf_set_config", "poll_groups_mask dup_host_policy acceptor_poll_rate conn_sched",
      "admin_cmd_passthru discovery_filters discovery_filter"},
     {"nvmf_set_crdt", "", "crdt1 crdt2 crdt3"},
 };
@@ -87,11 +88,12 @@ static bool apply(const struct rule *rule, json_t *params, struct failure *why)
     return true;
 }
 
-bool rpc_sift_params(const char *method, json_t *params, struct failure *why)
+bool spdk_sift_params(const char *method, json_t *params, struct failure *why)
 {
     for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++) {
         if (strncmp(method, rule->method, strlen(rule->method)) == 0 &&
-            !(apply(rule, params, why) && apply(rule, json_object_get(params, "namespace"), why)))
+            !(apply(rule, params, why) && apply(rule, json_object_get(params, "namespace"), why) &&
+              apply(rule, json_object_get(params, "listen_address"), why)))
             return false;
     }
     return true;

@@ -2,12 +2,34 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/control/spdk/qos.h"
 #include "dpdk_app/control/removal.h"
-#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/control/spdk/spdk.h"
 #include "dpdk_app/control/tables.h"
-#include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/listener.h"
+
+static json_t *implied; /* its keys are tenants' names */
+
+bool tenant_is_implied(const struct tenant *tenant)
+{
+    return json_object_get(implied, tenant->name);
+}
+
+void implied_keep(const char *name)
+{
+    json_object_del(implied, name ?: "");
+}
+
+/* Or such tenants would use up the numbers. */
+void implied_remove_spare(void)
+{
+    for (unsigned number = 1; json_object_size(implied) && number <= MAX_TENANTS; number++) {
+        struct tenant *tenant = tenant_by_number(number);
+        if (tenant && tenant_is_implied(tenant) && !subsystem_admitting(tenant)) {
+            implied_keep(tenant->name);
+            remove_tenant(tenant);
+        }
+    }
+}
 
 /* Finds or makes the tenant of that name, if the subsystem may have it. */
 static struct tenant *imply_tenant(const struct subsystem *subsystem, const char *name,
@@ -15,22 +37,29 @@ static struct tenant *imply_tenant(const struct subsystem *subsystem, const char
 {
     struct tenant *tenant = tenant_by_name(name);
     bool is_new = !tenant;
-    if (is_new && !(tenant = tables_create_tenant(name, LANE_THROUGHPUT, why)))
+    if (is_new && !(tenant = rpc_create_tenant(name, LANE_THROUGHPUT, why)))
         return NULL;
-    tenant->implied |= is_new;
-    if (qos_allows(subsystem, tenant, NULL, why))
-        return tenant;
+    if (!qos_allows(subsystem, tenant, NULL, why)) {
+        if (is_new)
+            tables_destroy_tenant(tenant);
+        return NULL;
+    }
     if (is_new)
-        tables_destroy_tenant(tenant);
-    return NULL;
+        json_object_set_new(implied = implied ?: json_object(), name, json_true());
+    return tenant;
 }
 
-bool rpc_admit_guests(struct subsystem *subsystem, struct failure *why)
+bool spdk_admit_guests(struct subsystem *subsystem, struct failure *why)
 {
     struct tenant *guest = imply_tenant(subsystem, GUEST_TENANT, why);
-    if (guest)
-        subsystem_set_guest(subsystem, guest);
+    subsystem->guest = guest ?: subsystem->guest;
     return guest != NULL;
+}
+
+static json_t *reviewed(struct subsystem *subsystem)
+{
+    review_access(subsystem);
+    return json_true();
 }
 
 static json_t *allow_any_host(json_t *params, struct failure *why)
@@ -39,11 +68,37 @@ static json_t *allow_any_host(json_t *params, struct failure *why)
     int allow_any;
     struct subsystem *subsystem;
     if (!rpc_unpack(params, why, "{ss sb}", "nqn", &nqn, "allow_any_host", &allow_any) ||
-        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        !(subsystem = rpc_find_subsystem(nqn, false, why)) ||
+        (allow_any && !spdk_admit_guests(subsystem, why)))
         return NULL;
     if (!allow_any)
-        remove_guests(subsystem);
-    return !allow_any || rpc_admit_guests(subsystem, why) ? json_true() : NULL;
+        subsystem->guest = NULL;
+    return reviewed(subsystem);
+}
+
+/* A host as one subsystem knows it. */
+struct known_host {
+    struct subsystem *subsystem;
+    struct listings listings;
+    struct host_entry *entry;
+    const struct listed_host *listing; /* by one of the subsystem's own tenants */
+};
+
+/* False if it is not admitted by name. */
+static bool look_up(const char *host_nqn, struct known_host *host)
+{
+    members_find(host_nqn, &host->listings);
+    host->entry = subsystem_find_host(host->subsystem, host_nqn);
+    host->listing = access_listing(host->subsystem, &host->listings);
+    return host->entry ? host->entry->kind != HOST_BARRED : host->listing != NULL;
+}
+
+static bool find_host(const char *nqn, const char *host_nqn, struct known_host *host,
+                      struct failure *why)
+{
+    return (host->subsystem = rpc_find_subsystem(nqn, false, why)) &&
+           (look_up(host_nqn, host) ||
+            FAIL(why, RPC_INTERNAL_ERROR, "%s does not list host %s", nqn, host_nqn));
 }
 
 static json_t *add_host(json_t *params, struct failure *why)
@@ -51,77 +106,69 @@ static json_t *add_host(json_t *params, struct failure *why)
     const char *nqn, *host_nqn, *tenant_name = NULL;
     json_t *taken_below;
     struct host_keys keys = {0};
+    struct known_host host;
     if (!rpc_unpack(params, why, "{ss ss s?s s?o s?o s?o}", "nqn", &nqn, "host", &host_nqn,
                     "tenant", &tenant_name, "dhchap_key", &taken_below, "dhchap_ctrlr_key",
                     &taken_below, "psk", &taken_below) ||
-        !rpc_take_keys(params, &keys, why))
+        !rpc_take_keys(params, &keys, why) ||
+        !(host.subsystem = rpc_find_subsystem(nqn, false, why)) || !nqn_check(host_nqn, why))
         return NULL;
-    struct subsystem *subsystem = rpc_find_subsystem(nqn, false, why);
-    if (!subsystem || !subsystem_check_new_host(subsystem, host_nqn, why) ||
-        (tenant_name && !rpc_find_tenant(tenant_name, why)))
+    if (look_up(host_nqn, &host))
+        return RPC_ERROR(why, -EEXIST, "%s already admits %s", nqn, host_nqn);
+    /* A host that a tenant lists is that tenant's here too, for only as long as it is listed. */
+    bool follows_listing = !tenant_name && host.listings.count;
+    const char *name = follows_listing ? host.listings.items[0]->tenant->name : tenant_name ?: host_nqn;
+    struct tenant *tenant =
+        tenant_name && !rpc_find_tenant(name, why) ? NULL : imply_tenant(host.subsystem, name, why);
+    struct host_entry *entry = tenant ? subsystem_note_host(host.subsystem, host_nqn, why) : NULL;
+    if (!entry)
         return NULL;
-    struct tenant *tenant = imply_tenant(subsystem, tenant_name ?: host_nqn, why);
-    if (!tenant || !subsystem_add_host(subsystem, host_nqn, tenant, why))
-        return NULL;
-    tenant->implied &= !tenant_name;
-    subsystem_set_keys(subsystem_find_host(subsystem, host_nqn), keys);
-    remove_unproven(subsystem); /* it may have come as a guest */
-    return json_true();
-}
-
-struct allowed_host *rpc_find_host(const struct subsystem *subsystem, const char *host_nqn,
-                                   struct failure *why)
-{
-    struct allowed_host *host = subsystem_find_host(subsystem, host_nqn);
-    if (!host)
-        failure_set(why, RPC_INTERNAL_ERROR, "%s does not list host %s", subsystem->nqn, host_nqn);
-    return host;
+    implied_keep(tenant_name);
+    entry->kind = HOST_ADDED;
+    entry->keys = keys;
+    entry->tenant = follows_listing ? NULL : tenant;
+    entry->names_tenant = tenant_name != NULL;
+    return reviewed(host.subsystem); /* it may have come as a guest */
 }
 
 static json_t *drop_host(json_t *params, struct failure *why)
 {
     const char *nqn, *host_nqn;
-    struct subsystem *subsystem;
+    struct known_host host;
+    struct host_entry *entry;
     if (!rpc_unpack(params, why, "{ss ss}", "nqn", &nqn, "host", &host_nqn) ||
-        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+        !find_host(nqn, host_nqn, &host, why) ||
+        !(entry = subsystem_note_host(host.subsystem, host_nqn, why)))
         return NULL;
-    struct allowed_host *host = rpc_find_host(subsystem, host_nqn, why);
-    if (!host)
-        return NULL;
-    remove_host(subsystem, host);
-    return json_true();
+    entry->kind = HOST_BARRED; /* which the review drops, unless a tenant lists it */
+    entry->keys = (struct host_keys){0};
+    entry->tenant = NULL;
+    return reviewed(host.subsystem);
 }
 
-static json_t *set_local_tenants(json_t *params, struct failure *why)
+/* As in SPDK, a DH-HMAC-CHAP key that is left out goes. SPDK has no `psk` here, so that stays. */
+static json_t *set_keys(json_t *params, struct failure *why)
 {
-    const char *nqn;
-    json_t *names;
-    struct subsystem *subsystem;
-    if (!rpc_unpack(params, why, "{ss so}", "nqn", &nqn, "tenants", &names) ||
-        !(subsystem = rpc_find_subsystem(nqn, false, why)))
+    const char *nqn, *host_nqn;
+    json_t *taken_below;
+    struct known_host host;
+    if (!rpc_unpack(params, why, "{ss ss s?o s?o s?o}", "nqn", &nqn, "host", &host_nqn,
+                    "dhchap_key", &taken_below, "dhchap_ctrlr_key", &taken_below, "psk",
+                    &taken_below) ||
+        !find_host(nqn, host_nqn, &host, why))
         return NULL;
-    if (!json_is_array(names))
-        return RPC_ERROR(why, RPC_INVALID_PARAMS, "tenants must be a list");
-    bool before[MAX_TENANTS + 1], *now = subsystem->local_tenants;
-    memcpy(before, now, sizeof(before));
-    memset(now, 0, sizeof(before));
-    bool valid = true;
-    for (size_t i = 0; valid && i < json_array_size(names); i++) {
-        const struct tenant *tenant =
-            rpc_find_tenant(json_string_value(json_array_get(names, i)) ?: "", why);
-        if ((valid = tenant))
-            now[tenant->number] = true;
-    }
-    if (!valid || !qos_allows(NULL, NULL, NULL, why)) {
-        memcpy(now, before, sizeof(before));
+    struct host_keys keys = {.psk = host.entry ? host.entry->keys.psk : host.listing->keys.psk};
+    struct host_entry *entry = rpc_take_keys(params, &keys, why)
+                                   ? subsystem_note_host(host.subsystem, host_nqn, why)
+                                   : NULL;
+    if (!entry)
         return NULL;
+    if (!host.entry) {
+        entry->kind = HOST_REKEYED;
+        entry->replaced_keys = access_fingerprint(&host.listing->keys);
     }
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (before[number] && !now[number])
-            grants_end_matching((struct grant_terms){subsystem, tenant_by_number(number)});
-    }
-    await_dropped_hosts(subsystem);
-    return json_true();
+    entry->keys = keys;
+    return reviewed(host.subsystem);
 }
 
 struct place {
@@ -137,7 +184,7 @@ static bool read_place(json_t *params, struct place *place, struct failure *why)
     if (!rpc_unpack(params, why, "{ss s?b s{ss ss ss s?s}}", "nqn", &nqn, "secure_channel",
                     &place->tls_only, "listen_address", "trtype", &transport, "traddr",
                     &place->address, "trsvcid", &place->service, "adrfam", &family) ||
-        !rpc_check_transport(transport, why))
+        !spdk_check_transport(transport, why))
         return false;
     if (family && strcasecmp(family, strchr(place->address, ':') ? "ipv6" : "ipv4") != 0)
         return FAIL(why, RPC_INVALID_PARAMS, "adrfam is not the family of traddr");
@@ -147,19 +194,24 @@ static bool read_place(json_t *params, struct place *place, struct failure *why)
 static json_t *add_listener(json_t *params, struct failure *why)
 {
     struct place place;
-    const struct port *port;
+    const struct listener *listener;
     if (!read_place(params, &place, why) ||
-        !(port = listener_open(place.address, place.service, why)))
+        !(listener = listener_open(place.address, place.service, why)))
         return NULL;
-    if (place.subsystem->ports[port->index] &&
-        place.subsystem->tls_only[port->index] != place.tls_only)
+    struct subsystem *subsystem = place.subsystem;
+    unsigned index = listener->index;
+    if (subsystem_listener(subsystem, index)) {
+        if (access_needs_tls(subsystem, listener) == place.tls_only)
+            return json_true();
         return RPC_ERROR(why, -EEXIST,
                          "%s listens there with another secure_channel; remove that first",
-                         place.subsystem->nqn);
-    place.subsystem->tls_only[port->index] = place.tls_only;
-    subsystem_add_port(place.subsystem, port);
-    remove_unproven(place.subsystem); /* discovery answers at every port */
-    return json_true();
+                         subsystem->nqn);
+    }
+    subsystem->listener_overrides[index] = AS_OWNED;
+    if (!subsystem_listener(subsystem, index))
+        subsystem->listener_overrides[index] = GIVEN;
+    subsystem->tls_only[index] = place.tls_only;
+    return reviewed(subsystem);
 }
 
 static json_t *drop_listener(json_t *params, struct failure *why)
@@ -169,28 +221,42 @@ static json_t *drop_listener(json_t *params, struct failure *why)
     if (!read_place(params, &place, why) ||
         !listener_parse(place.address, place.service, &address, why))
         return NULL;
-    const struct port *port = listener_find(&address);
-    if (!port || !place.subsystem->ports[port->index])
-        return RPC_ERROR(why, RPC_INVALID_PARAMS, "%s does not listen there", place.subsystem->nqn);
-    remove_listener(place.subsystem, port);
+    struct subsystem *subsystem = place.subsystem;
+    struct listener *listener = listener_find(&address);
+    if (!listener || !subsystem_listener(subsystem, listener->index))
+        return RPC_ERROR(why, RPC_INVALID_PARAMS, "%s does not listen there", subsystem->nqn);
+    subsystem->tls_only[listener->index] = false;
+    subsystem->listener_overrides[listener->index] = AS_OWNED;
+    if (subsystem_listener(subsystem, listener->index))
+        subsystem->listener_overrides[listener->index] = TAKEN;
+    review_access(subsystem);
+    remove_listener_if_unused(listener);
     return json_true();
 }
 
-static json_t *start(json_t *params, struct failure *why)
+static json_t *get_listeners(json_t *params, struct failure *why)
 {
-    if (!rpc_unpack(params, why, "{}"))
+    const char *nqn;
+    const struct subsystem *subsystem;
+    if (!rpc_unpack(params, why, "{ss}", "nqn", &nqn) ||
+        !(subsystem = rpc_find_subsystem(nqn, true, why)))
         return NULL;
-    listeners_start();
-    return json_true();
+    json_t *list = json_array();
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        if (subsystem_listener(subsystem, i))
+            json_array_append_new(
+                list, json_pack("{so}", "address", spdk_describe_listener(listeners[i])));
+    }
+    return list;
 }
 
-const struct rpc_method rpc_access_methods[] = {
+const struct rpc_method spdk_access_methods[] = {
     {"nvmf_subsystem_add_host", add_host},
     {"nvmf_subsystem_remove_host", drop_host},
+    {"nvmf_subsystem_set_keys", set_keys},
     {"nvmf_subsystem_allow_any_host", allow_any_host},
     {"nvmf_subsystem_add_listener", add_listener},
     {"nvmf_subsystem_remove_listener", drop_listener},
-    {"laneway_subsystem_set_local_tenants", set_local_tenants},
-    {"laneway_start", start},
+    {"nvmf_subsystem_get_listeners", get_listeners},
     {0},
 };

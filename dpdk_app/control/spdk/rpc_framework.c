@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/control/spdk/spdk.h"
 #include "dpdk_app/nvme/subsystem.h"
 
 static bool transport_created;
@@ -30,7 +30,7 @@ static json_t *ignore(json_t *params, struct failure *why)
     return json_true();
 }
 
-bool rpc_check_transport(const char *name, struct failure *why)
+bool spdk_check_transport(const char *name, struct failure *why)
 {
     return strcasecmp(name, "tcp") == 0 || FAIL(why, RPC_INVALID_PARAMS, "trtype must be TCP");
 }
@@ -38,7 +38,7 @@ bool rpc_check_transport(const char *name, struct failure *why)
 static json_t *create_transport(json_t *params, struct failure *why)
 {
     const char *name;
-    if (!rpc_unpack(params, why, "{ss}", "trtype", &name) || !rpc_check_transport(name, why))
+    if (!rpc_unpack(params, why, "{ss}", "trtype", &name) || !spdk_check_transport(name, why))
         return NULL;
     if (transport_created)
         return RPC_ERROR(why, RPC_INTERNAL_ERROR, "Transport type '%s' already exists", name);
@@ -47,12 +47,12 @@ static json_t *create_transport(json_t *params, struct failure *why)
 }
 
 /* With the values that are in force, not those that were asked for. */
-json_t *rpc_describe_transports(void)
+json_t *spdk_describe_transports(void)
 {
     bool exists = transport_created;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        for (unsigned i = 0; i < MAX_PORTS; i++)
-            exists |= subsystem->ports[i] != NULL;
+        for (unsigned i = 0; i < MAX_LISTENERS; i++)
+            exists |= subsystem_listener(subsystem, i) != NULL;
     }
     if (!exists)
         return json_array();
@@ -77,19 +77,28 @@ json_t *rpc_describe_transports(void)
 static json_t *get_transports(json_t *params, struct failure *why)
 {
     const char *name = "tcp";
-    if (!rpc_unpack(params, why, "{s?s}", "trtype", &name) || !rpc_check_transport(name, why))
+    if (!rpc_unpack(params, why, "{s?s}", "trtype", &name) || !spdk_check_transport(name, why))
         return NULL;
-    return rpc_describe_transports();
+    return spdk_describe_transports();
 }
 
-const struct rpc_method rpc_framework_methods[] = {
+const struct rpc_method spdk_framework_methods[] = {
     {"spdk_get_version", get_version},
     {"framework_wait_init", do_nothing},
     {"nvmf_create_transport", create_transport},
     {"nvmf_get_transports", get_transports},
     {"nvmf_set_crdt", do_nothing},
     {"bdev_wait_for_examine", do_nothing},
+    {"framework_start_init", do_nothing},
+    {"accel_assign_opc", ignore},
     {"accel_set_options", ignore},
+    {"bdev_enable_histogram", ignore},
+    {"bdev_set_qd_sampling_period", ignore},
+    {"bdev_virtio_blk_set_hotplug", ignore},
+    {"dsa_scan_accel_module", ignore},
+    {"ioat_scan_accel_module", ignore},
+    {"scheduler_set_options", ignore},
+    {"virtio_blk_create_transport", ignore},
     {"bdev_iscsi_set_options", ignore},
     {"bdev_nvme_set_hotplug", ignore},
     {"bdev_nvme_set_options", ignore},

@@ -4,17 +4,9 @@
 #include <string.h>
 
 #include "dpdk_app/control/identifiers.h"
-#include "dpdk_app/control/spdk/qos.h"
+#include "dpdk_app/control/overrides.h"
 #include "dpdk_app/control/removal.h"
-
-struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct failure *why)
-{
-    struct subsystem *subsystem = subsystem_by_nqn(nqn);
-    if (subsystem && (discovery_too || subsystem != discovery_subsystem))
-        return subsystem;
-    failure_set(why, RPC_INVALID_PARAMS, "there is no NVM subsystem %s", nqn);
-    return NULL;
-}
+#include "dpdk_app/control/spdk/spdk.h"
 
 static json_t *create_subsystem(json_t *params, struct failure *why)
 {
@@ -34,10 +26,11 @@ static json_t *create_subsystem(json_t *params, struct failure *why)
     struct subsystem *subsystem = subsystem_create(nqn, serial, model, why);
     if (!subsystem)
         return NULL;
+    subsystem->owner = rpc_caller;
     subsystem->max_nsid = MIN(max_nsid ?: MAX_NSID, MAX_NSID);
     subsystem->min_cntlid = min_cntlid;
     subsystem->max_cntlid = max_cntlid;
-    if (!allow_any || rpc_admit_guests(subsystem, why))
+    if (!allow_any || spdk_admit_guests(subsystem, why))
         return json_true();
     remove_subsystem(subsystem);
     return NULL;
@@ -50,6 +43,7 @@ static json_t *delete_subsystem(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{ss}", "nqn", &nqn) ||
         !(subsystem = rpc_find_subsystem(nqn, false, why)))
         return NULL;
+    override_note_removal(subsystem->owner, "subsystem", nqn);
     remove_subsystem(subsystem);
     return json_true();
 }
@@ -103,18 +97,20 @@ static json_t *drop_namespace(json_t *params, struct failure *why)
         nsid == (uint32_t)nsid ? subsystem_namespace(subsystem, nsid) : NULL;
     if (!entry)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "%s has no namespace %lld", nqn, nsid);
+    if (subsystem->owner == entry->volume->owner)
+        override_note_removal(subsystem->owner, "namespace", entry->volume->name);
     remove_namespace(subsystem, entry);
     return json_true();
 }
 
-json_t *rpc_describe_listener(const struct port *port)
+json_t *spdk_describe_listener(const struct listener *listener)
 {
     return json_pack("{ss ss ss so}", "trtype", "TCP", "adrfam",
-                     port->family == AF_INET ? "IPv4" : "IPv6", "traddr", port->address, "trsvcid",
-                     json_sprintf("%u", port->number));
+                     listener->family == AF_INET ? "IPv4" : "IPv6", "traddr", listener->address,
+                     "trsvcid", json_sprintf("%u", listener->number));
 }
 
-json_t *rpc_describe_namespace(const struct namespace_entry *entry)
+json_t *spdk_describe_namespace(const struct namespace_entry *entry)
 {
     return json_pack(
         "{si ss so so so*}", "nsid", entry->nsid, "bdev_name", entry->volume->name, "nguid",
@@ -122,7 +118,7 @@ json_t *rpc_describe_namespace(const struct namespace_entry *entry)
         entry->eui64 ? json_sprintf("%016llX", (unsigned long long)entry->eui64) : NULL);
 }
 
-json_t *rpc_describe_subsystem_settings(const struct subsystem *subsystem)
+json_t *spdk_describe_subsystem_settings(const struct subsystem *subsystem)
 {
     return json_pack("{ss sb ss ss si si si}", "nqn", subsystem->nqn, "allow_any_host",
                      subsystem->guest != NULL, "serial_number", subsystem->serial, "model_number",
@@ -130,37 +126,65 @@ json_t *rpc_describe_subsystem_settings(const struct subsystem *subsystem)
                      subsystem->min_cntlid, "max_cntlid", subsystem->max_cntlid);
 }
 
+static void add_host(json_t *list, const struct subsystem *subsystem,
+                     const struct listings *listings)
+{
+    struct access_terms terms = access_terms(subsystem, listings, NULL);
+    if (terms.tenant)
+        json_array_append_new(list, rpc_with_keys(json_pack("{ss ss}", "nqn", listings->nqn,
+                                                            "tenant", terms.tenant->name),
+                                                  &terms.keys));
+}
+
+static json_t *describe_hosts(const struct subsystem *subsystem)
+{
+    json_t *list = json_array();
+    struct listings listings = {.count = 1};
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        const struct members *members = &tenant_members[number];
+        for (unsigned i = 0; subsystem->tenants[number] && i < members->host_count; i++) {
+            listings.items[0] = &members->hosts[i];
+            if (!subsystem_find_host(subsystem, listings.nqn = members->hosts[i].nqn))
+                add_host(list, subsystem, &listings);
+        }
+    }
+    LIST_EACH (entry, &subsystem->hosts, struct host_entry, link) {
+        members_find(entry->nqn, &listings);
+        if (entry->kind != HOST_BARRED)
+            add_host(list, subsystem, &listings);
+    }
+    return list;
+}
+
 static json_t *describe_subsystem(const struct subsystem *subsystem)
 {
-    json_t *listeners = json_array(), *hosts = json_array();
-    for (unsigned i = 0; i < MAX_PORTS; i++) {
-        json_t *listener = subsystem->ports[i] ? rpc_describe_listener(subsystem->ports[i]) : NULL;
-        if (subsystem->tls_only[i])
-            json_object_set_new(listener, "secure_channel", json_true());
-        json_array_append_new(listeners, listener);
+    json_t *places = json_array(), *hosts = describe_hosts(subsystem);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        json_t *place =
+            subsystem_listener(subsystem, i) ? spdk_describe_listener(listeners[i]) : NULL;
+        if (place && access_needs_tls(subsystem, listeners[i]))
+            json_object_set_new(place, "secure_channel", json_true());
+        json_array_append_new(places, place);
     }
-    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
-        json_array_append_new(hosts, rpc_with_keys(json_pack("{ss ss}", "nqn", host->nqn, "tenant",
-                                                             host->tenant->name),
-                                                   &host->keys));
+
     bool discovery = subsystem == discovery_subsystem;
     json_t *description = json_pack("{ss ss so sb so}", "nqn", subsystem->nqn, "subtype",
-                                    discovery ? "Discovery" : "NVMe", "listen_addresses", listeners,
+                                    discovery ? "Discovery" : "NVMe", "listen_addresses", places,
                                     "allow_any_host", true, "hosts", hosts);
     if (discovery)
         return description;
 
     json_t *namespaces = json_array(), *local_tenants = json_array();
     EACH_NAMESPACE (entry, subsystem) {
-        json_t *namespace = rpc_describe_namespace(entry);
+        json_t *namespace = spdk_describe_namespace(entry);
         json_object_set_new(namespace, "name", json_string(entry->volume->name));
         json_array_append_new(namespaces, namespace);
     }
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (subsystem->local_tenants[number])
+        if (tenant_by_number(number) && access_admits_locally(subsystem, tenant_by_number(number)))
             json_array_append_new(local_tenants, json_string(tenant_by_number(number)->name));
     }
-    json_object_update_new(description, rpc_describe_subsystem_settings(subsystem));
+    json_object_update_new(description, spdk_describe_subsystem_settings(subsystem));
     json_object_update_new(description,
                            json_pack("{sb si si so so}", "passthrough", false, "dmrsl",
                                      DISCARD_RANGE_BLOCKS, "wzsl", WRITE_ZEROES_PAGES_LOG2,
@@ -184,7 +208,7 @@ static json_t *get_subsystems(json_t *params, struct failure *why)
     return list;
 }
 
-const struct rpc_method rpc_nvmf_methods[] = {
+const struct rpc_method spdk_nvmf_methods[] = {
     {"nvmf_create_subsystem", create_subsystem},  {"nvmf_delete_subsystem", delete_subsystem},
     {"nvmf_get_subsystems", get_subsystems},      {"nvmf_subsystem_add_ns", add_namespace},
     {"nvmf_subsystem_remove_ns", drop_namespace}, {0},

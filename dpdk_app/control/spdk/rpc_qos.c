@@ -1,7 +1,6 @@
 #include <errno.h>
 
-#include "dpdk_app/control/spdk/qos.h"
-#include "dpdk_app/control/rpc.h"
+#include "dpdk_app/control/spdk/spdk.h"
 
 #define MAX_LIMIT (INT64_C(1) << 20 << 20)
 
@@ -11,9 +10,29 @@ struct addition {
     const struct volume *volume;
 };
 
+static json_t *limits;                /* by volume name: [commands, MiB] in a second */
+static bool limited[MAX_TENANTS + 1]; /* by number: a limit is enforced in place of its own caps */
+
+struct caps qos_limit(const struct volume *volume)
+{
+    const json_t *pair = json_object_get(limits, volume->name);
+    return (struct caps){json_integer_value(json_array_get(pair, 0)),
+                         json_integer_value(json_array_get(pair, 1)) * MIB};
+}
+
+static void put_limit(const struct volume *volume, struct caps caps)
+{
+    if (caps.iops || caps.bytes_per_s)
+        json_object_set_new(
+            limits = limits ?: json_object(), volume->name,
+            json_pack("[II]", (json_int_t)caps.iops, (json_int_t)(caps.bytes_per_s / MIB)));
+    else
+        json_object_del(limits, volume->name);
+}
+
 static bool is_limited(const struct volume *volume)
 {
-    return volume && (volume->max_iops || volume->max_mib_per_s);
+    return volume && json_object_get(limits, volume->name);
 }
 
 /* What a tenant would reach, after an addition. */
@@ -42,21 +61,12 @@ static struct reach reach_of(const struct tenant *tenant, struct addition added)
     return reach;
 }
 
-static bool any_limit(void)
-{
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (is_limited(volume))
-            return true;
-    }
-    return false;
-}
-
 bool qos_allows(const struct subsystem *subsystem, const struct tenant *tenant,
                 const struct volume *volume, struct failure *why)
 {
     const struct volume *taken[MAX_TENANTS];
     unsigned taken_count = 0;
-    for (unsigned number = any_limit() ? MAX_TENANTS : 0; number; number--) {
+    for (unsigned number = json_object_size(limits) ? MAX_TENANTS : 0; number; number--) {
         const struct tenant *each = tenant_by_number(number);
         struct reach reach =
             each ? reach_of(each, (struct addition){subsystem, tenant, volume}) : (struct reach){0};
@@ -77,33 +87,41 @@ bool qos_allows(const struct subsystem *subsystem, const struct tenant *tenant,
     return true;
 }
 
+bool qos_check(struct failure *why)
+{
+    return qos_allows(NULL, NULL, NULL, why);
+}
+
 void qos_follow(void)
 {
-    bool any = any_limit();
+    const char *name;
+    json_t *pair;
+    void *next;
+    json_object_foreach_safe(limits, next, name, pair)
+    {
+        if (!volume_by_name(name))
+            json_object_del(limits, name);
+    }
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
         struct tenant *tenant = tenant_by_number(number);
-        const struct volume *volume =
-            tenant && any ? reach_of(tenant, (struct addition){0}).limited : NULL;
-        if (!tenant || !(volume || tenant->capped_by_volume))
-            continue;
-        struct caps caps =
-            tenant->capped_by_volume ? tenant->own_caps : budget_caps(&tenant->budget);
-        tenant->own_caps = caps;
-        tenant->capped_by_volume = volume != NULL;
-        if (volume)
-            caps = (struct caps){volume->max_iops ?: caps.iops, volume->max_mib_per_s
-                                                                    ? volume->max_mib_per_s * MIB
-                                                                    : caps.bytes_per_s};
-        rpc_set_tenant_caps(tenant, caps);
+        const struct volume *volume = tenant && json_object_size(limits)
+                                          ? reach_of(tenant, (struct addition){0}).limited
+                                          : NULL;
+        if (tenant && (volume || limited[number])) {
+            struct caps own = rpc_tenant_caps(tenant), limit = volume ? qos_limit(volume) : own;
+            rpc_enforce_caps(tenant, (struct caps){limit.iops ?: own.iops,
+                                                   limit.bytes_per_s ?: own.bytes_per_s});
+        }
+        limited[number] = volume != NULL;
     }
 }
 
 void qos_release(struct tenant *tenant)
 {
-    struct volume *volume = (struct volume *)reach_of(tenant, (struct addition){0}).limited;
+    const struct volume *volume =
+        json_object_size(limits) ? reach_of(tenant, (struct addition){0}).limited : NULL;
     if (volume)
-        volume->max_iops = volume->max_mib_per_s = 0;
-    tenant->capped_by_volume = false;
+        put_limit(volume, (struct caps){0});
 }
 
 static json_t *set_limit(json_t *params, struct failure *why)
@@ -113,25 +131,23 @@ static json_t *set_limit(json_t *params, struct failure *why)
     if (!volume)
         return NULL;
     const char *name;
-    uint64_t old_iops = volume->max_iops, old_mib_per_s = volume->max_mib_per_s;
-    json_int_t iops = (json_int_t)old_iops, mib_per_s = (json_int_t)old_mib_per_s;
+    struct caps old = qos_limit(volume);
+    json_int_t iops = (json_int_t)old.iops, mib_per_s = (json_int_t)(old.bytes_per_s / MIB);
     if (!rpc_unpack(params, why, "{ss s?I s?I}", "name", &name, "rw_ios_per_sec", &iops,
                     "rw_mbytes_per_sec", &mib_per_s))
         return NULL;
     if (MIN(iops, mib_per_s) < 0 || iops > MAX_LIMIT || mib_per_s > MAX_LIMIT / MIB)
         return RPC_ERROR(why, RPC_INVALID_PARAMS,
                          "a limit is at most 2^40 commands or bytes, or 0");
-    LIST_EACH (other, &volumes, struct volume, link) {
-        if (other->base == volume)
-            return RPC_ERROR(why, -EBUSY, "hosts reach it as \"%s\"; limit that", other->name);
-    }
-    volume->max_iops = iops;
-    volume->max_mib_per_s = mib_per_s;
-    if (qos_allows(NULL, NULL, NULL, why))
+    if (volume->stacked)
+        return RPC_ERROR(why, -EBUSY, "hosts reach it as \"%s\"; limit that",
+                         volume->stacked->name);
+    put_limit(volume, (struct caps){iops, mib_per_s * MIB});
+    if (qos_check(why))
         return json_true();
-    volume->max_iops = old_iops;
-    volume->max_mib_per_s = old_mib_per_s;
+    put_limit(volume, old);
+
     return NULL;
 }
 
-const struct rpc_method rpc_qos_methods[] = {{"bdev_set_qos_limit", set_limit}, {0}};
+const struct rpc_method spdk_qos_methods[] = {{"bdev_set_qos_limit", set_limit}, {0}};

@@ -2,61 +2,26 @@
 #include <string.h>
 
 #include "dpdk_app/control/identifiers.h"
+#include "dpdk_app/control/opening.h"
+#include "dpdk_app/control/spdk/spdk.h"
 #include "dpdk_app/nvme/subsystem.h"
 
-/* Calls whose parameters the target keeps in no other form, each by the name that it was for. */
-static json_t *volume_calls, *policy_calls, *port_calls;
-
-static json_t *call_of(const char *method, json_t *params)
+static void add_call(json_t *calls, const char *method, json_t *params)
 {
-    return json_pack("{ss so}", "method", method, "params", params);
+    json_array_append_new(calls, json_pack("{ss so}", "method", method, "params", params));
 }
 
-static json_t *keep(json_t **calls, const char *name, const char *method, const json_t *params)
-{
-    *calls = *calls ?: json_object();
-    json_t *copy = json_deep_copy(params);
-    json_object_set_new(*calls, name, call_of(method, copy));
-    return copy;
-}
-
-void rpc_note_success(const char *method, const json_t *params, const json_t *result)
-{
-    const char *name = json_string_value(json_object_get(params, "name"));
-    const struct volume *volume = json_is_string(result) && strstr(method, "bdev_")
-                                      ? volume_by_name(json_string_value(result))
-                                      : NULL;
-    if (volume) {
-        json_t *kept = keep(&volume_calls, volume->name, method, params);
-        json_object_update_new(
-            kept, json_pack("{ss so}", "name", volume->name, "uuid", uuid_to_json(volume->uuid)));
-    } else if (strcmp(method, "laneway_tenant_set_policy") == 0) {
-        keep(&policy_calls, name, method, params);
-    } else if (strcmp(method, "laneway_port_create") == 0) {
-        keep(&port_calls, name, method, params);
-    } else if (strstr(method, "bdev_") && strstr(method, "_delete")) {
-        const char *key;
-        json_t *call;
-        void *next;
-        json_object_foreach_safe(volume_calls, next, key, call)
-        {
-            if (!volume_by_name(key))
-                json_object_del(volume_calls, key);
-        }
-    } else if (strcmp(method, "laneway_tenant_delete") == 0) {
-        json_object_del(policy_calls, name);
-    }
-}
-
-const json_t *rpc_volume_origin(const struct volume *volume)
-{
-    return json_object_get(volume_calls, volume->name);
-}
-
+/* It opens the same data, in the same shape, and never makes a file. */
 static json_t *volume_call(const struct volume *volume)
 {
-    json_t *call = json_deep_copy(rpc_volume_origin(volume)), *value;
+    json_t *call = json_deep_copy(opening_origin(volume)), *value;
     json_t *params = json_object_get(call, "params");
+    json_object_set_new(params, "uuid", uuid_to_json(volume->uuid));
+    json_object_del(params, "backing");
+    if (!volume->base) {
+        json_object_set_new(params, "block_size", json_integer(1 << volume->block_shift));
+        json_object_set_new(params, "readonly", json_boolean(volume->read_only));
+    }
     if (json_object_get(params, "num_blocks"))
         json_object_set_new(params, "num_blocks",
                             json_integer((json_int_t)(volume->bytes >> volume->block_shift)));
@@ -66,87 +31,125 @@ static json_t *volume_call(const struct volume *volume)
     void *next;
     json_object_foreach_safe(params, next, key, value)
     {
-        if (json_is_false(value))
+        if (json_is_false(value) && (strcmp(key, "write_cache") != 0 || !volume->path))
             json_object_del(params, key);
     }
+    if (json_object_get(params, "size") && json_object_get(params, "filename"))
+        json_object_update_new(params,
+                               json_pack("{sb sb}", "create", false, "thin", volume->traits.thin));
     return call;
 }
 
 static void save_volumes(json_t *calls)
 {
     LIST_EACH (volume, &volumes, struct volume, link) {
-        json_array_append_new(calls, volume_call(volume));
-        if (volume->max_iops || volume->max_mib_per_s)
-            json_array_append_new(
-                calls, call_of("bdev_set_qos_limit",
-                               json_pack("{ss sI sI}", "name", volume->name, "rw_ios_per_sec",
-                                         (json_int_t)volume->max_iops, "rw_mbytes_per_sec",
-                                         (json_int_t)volume->max_mib_per_s)));
+        struct caps limit = qos_limit(volume);
+        if (volume->backend)
+            json_array_append_new(calls, volume_call(volume));
+        else if (!volume->is_tentative)
+            add_call(calls, "laneway_bdev_declare",
+                     json_pack("{ss si sI so so}", "name", volume->name, "block_size",
+                               1 << volume->block_shift, "size", (json_int_t)volume->bytes, "uuid",
+                               uuid_to_json(volume->uuid), "reason",
+                               json_string("it was unavailable when this file was saved")));
+        if (limit.iops || limit.bytes_per_s)
+            add_call(calls, "bdev_set_qos_limit",
+                     json_pack("{ss sI sI}", "name", volume->name, "rw_ios_per_sec",
+                               (json_int_t)limit.iops, "rw_mbytes_per_sec",
+                               (json_int_t)(limit.bytes_per_s / MIB)));
     }
 }
 
 static void save_tenants_and_ports(json_t *calls)
 {
-    const char *name;
-    json_t *call;
-    json_object_foreach (port_calls, name, call)
-        json_array_append(calls, call);
+    size_t index;
+    json_t *settings;
+    json_array_foreach (rpc_port_settings(), index, settings)
+        add_call(calls, "laneway_port_create", json_incref(settings));
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
         const struct tenant *tenant = tenant_by_number(number);
-        if (!tenant || tenant->implied)
+        if (!tenant || tenant_is_implied(tenant))
             continue;
-        json_array_append_new(
-            calls, call_of("laneway_tenant_create", rpc_describe_tenant_settings(tenant)));
+        add_call(calls, "laneway_tenant_create", rpc_describe_tenant_settings(tenant));
         if (tenant->mediated_only)
-            json_array_append(calls, json_object_get(policy_calls, tenant->name));
+            add_call(
+                calls, "laneway_tenant_set_policy",
+                json_pack("{ss sO}", "name", tenant->name, "policy", rpc_tenant_policy(tenant)));
+        if (rpc_tenant_members(tenant))
+            add_call(calls, "laneway_tenant_set_members",
+                     json_deep_copy(rpc_tenant_members(tenant)));
     }
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        if (listeners[i] && (listeners[i]->trusts_names || listeners[i]->tenants))
+            add_call(calls, "laneway_listener_set", rpc_describe_listener_settings(listeners[i]));
+    }
+}
+
+/* Listed hosts are not saved as SPDK's, which would be taken at their word. */
+static void save_hosts(json_t *calls, const struct subsystem *subsystem)
+{
+    static const char *const methods[] = {[HOST_ADDED] = "nvmf_subsystem_add_host",
+                                          [HOST_BARRED] = "nvmf_subsystem_remove_host",
+                                          [HOST_REKEYED] = "nvmf_subsystem_set_keys"};
+    json_t *tenants = json_array();
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        if (subsystem->tenants[number])
+            json_array_append_new(tenants, json_string(tenant_by_number(number)->name));
+    }
+    bool has_guests = subsystem->wants_guests && subsystem->guest;
+    for (unsigned pass = 0; pass < 2; pass++) {
+        /* One that was added may be listed too, so those go first. */
+        LIST_EACH (host, &subsystem->hosts, struct host_entry, link) {
+            if ((host->kind != HOST_ADDED) == pass)
+                add_call(calls, methods[host->kind],
+                         rpc_with_keys(json_pack("{ss ss ss*}", "nqn", subsystem->nqn, "host",
+                                                 host->nqn, "tenant",
+                                                 host->kind == HOST_ADDED && host->names_tenant
+                                                     ? host->tenant->name
+                                                     : NULL),
+                                       &host->keys));
+        }
+        if (!pass && (json_array_size(tenants) || has_guests))
+            add_call(calls, "laneway_subsystem_set",
+                     json_pack("{ss sO sb}", "nqn", subsystem->nqn, "tenants", tenants, "guests",
+                               has_guests));
+    }
+    json_decref(tenants);
 }
 
 static void save_subsystem(json_t *calls, const struct subsystem *subsystem)
 {
     const char *nqn = subsystem->nqn;
     if (subsystem != discovery_subsystem)
-        json_array_append_new(
-            calls, call_of("nvmf_create_subsystem", rpc_describe_subsystem_settings(subsystem)));
-    LIST_EACH (host, &subsystem->hosts, struct allowed_host, link) {
-        const struct tenant *tenant = host->tenant;
-        json_t *params = json_pack("{ss ss ss*}", "nqn", nqn, "host", host->nqn, "tenant",
-                                   tenant->implied ? NULL : tenant->name);
-        json_array_append_new(
-            calls, call_of("nvmf_subsystem_add_host", rpc_with_keys(params, &host->keys)));
-    }
+        add_call(calls, "nvmf_create_subsystem", spdk_describe_subsystem_settings(subsystem));
+    save_hosts(calls, subsystem);
     EACH_NAMESPACE (entry, subsystem)
-        json_array_append_new(
-            calls, call_of("nvmf_subsystem_add_ns", json_pack("{ss so}", "nqn", nqn, "namespace",
-                                                              rpc_describe_namespace(entry))));
-    for (unsigned i = 0; i < MAX_PORTS; i++) {
-        if (subsystem->ports[i])
-            json_array_append_new(
-                calls,
-                call_of("nvmf_subsystem_add_listener",
-                        json_pack("{ss so so*}", "nqn", nqn, "listen_address",
-                                  rpc_describe_listener(subsystem->ports[i]), "secure_channel",
-                                  subsystem->tls_only[i] ? json_true() : NULL)));
+        add_call(calls, "nvmf_subsystem_add_ns",
+                 json_pack("{ss so}", "nqn", nqn, "namespace", spdk_describe_namespace(entry)));
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        if (subsystem_listener(subsystem, i))
+            add_call(calls, "nvmf_subsystem_add_listener",
+                     json_pack("{ss so so*}", "nqn", nqn, "listen_address",
+                               spdk_describe_listener(listeners[i]), "secure_channel",
+                               access_needs_tls(subsystem, listeners[i]) ? json_true() : NULL));
     }
 }
 
 static void save_keys(json_t *calls)
 {
     LIST_EACH (key, &keyring, struct named_key, link)
-        json_array_append_new(calls,
-                              call_of("keyring_file_add_key",
-                                      json_pack("{ss ss}", "name", key->name, "path", key->path)));
+        add_call(calls, "keyring_file_add_key",
+                 json_pack("{ss ss}", "name", key->name, "path", key->path));
 }
 
 static void save_subsystems(json_t *calls)
 {
     json_t *choices = rpc_describe_dhchap_choices();
     if (choices)
-        json_array_append_new(calls, call_of("nvmf_set_config", choices));
-    json_t *transports = rpc_describe_transports();
+        add_call(calls, "nvmf_set_config", choices);
+    json_t *transports = spdk_describe_transports();
     if (json_array_size(transports))
-        json_array_append_new(calls,
-                              call_of("nvmf_create_transport", json_pack("{ss}", "trtype", "TCP")));
+        add_call(calls, "nvmf_create_transport", json_pack("{ss}", "trtype", "TCP"));
     json_decref(transports);
     LIST_EACH (subsystem, &subsystems, struct subsystem, link)
         save_subsystem(calls, subsystem);
@@ -187,7 +190,7 @@ static json_t *get_config(json_t *params, struct failure *why)
     return RPC_ERROR(why, RPC_INVALID_PARAMS, "name must be keyring, bdev, laneway or nvmf");
 }
 
-const struct rpc_method rpc_saving_methods[] = {
+const struct rpc_method spdk_saving_methods[] = {
     {"framework_get_subsystems", get_sections},
     {"framework_get_config", get_config},
     {0},

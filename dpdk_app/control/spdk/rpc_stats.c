@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "dpdk_app/control/identifiers.h"
+#include "dpdk_app/control/spdk/spdk.h"
 #include "dpdk_app/transport/tcp/connection.h"
 
 static void set_number(json_t *object, const char *pattern, const char *kind, uint64_t value)
@@ -93,12 +94,12 @@ static json_t *describe_peer(const struct nvme_queue *queue)
 static void add_queue(json_t *list, const struct controller *controller,
                       const struct nvme_queue *queue)
 {
-    if (queue->port && !queue->cancelled)
+    if (queue->listener && !queue->io.cancelled)
         json_array_append_new(list,
                               json_pack("{si si ss so ss so so}", "cntlid", controller->cntlid,
                                         "qid", queue->qid, "state", "enabled", "thread",
-                                        group_name(queue->core), "hostnqn", controller->host_nqn,
-                                        "listen_address", rpc_describe_listener(queue->port),
+                                        group_name(queue->io.home), "hostnqn", controller->host_nqn,
+                                        "listen_address", spdk_describe_listener(queue->listener),
                                         "peer_address", describe_peer(queue)));
 }
 
@@ -127,7 +128,7 @@ static json_t *list_by_controller(json_t *params, void (*add)(json_t *, const st
         return NULL;
     json_t *list = json_array();
     LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        if (!controller->admin->cancelled)
+        if (!controller->admin->io.cancelled)
             add(list, controller);
     }
     return list;
@@ -148,7 +149,7 @@ static json_t *describe_group(const struct core *core)
     unsigned admin_count = 0, unconnected_count = 0;
     for (unsigned number = 0; !core->index && number < MAX_CONNECTIONS; number++) {
         const struct connection *connection = connection_by_number(number);
-        if (connection && !connection->queue.cancelled) {
+        if (connection && !connection->queue.io.cancelled) {
             admin_count += connection->queue.controller && !connection->queue.qid;
             unconnected_count += !connection->queue.controller;
         }
@@ -156,14 +157,15 @@ static json_t *describe_group(const struct core *core)
     uint64_t totals[IO_COUNTER_COUNT] = {0};
     LIST_EACH (volume, &volumes, struct volume, link)
         io_counters_add(totals, &volume->counters[core->index]);
+    const struct core_load *load = &core_loads[core->index];
     uint64_t completed =
         totals[COUNT_READS] + totals[COUNT_WRITES] + totals[COUNT_OTHERS] + totals[COUNT_ERRORS];
-    json_int_t placed = (json_int_t)core->placed_queues;
+    json_int_t placed = (json_int_t)load->placed_count;
     /* SPDK's pending_bdev_io waits for one of its own pools. */
     return json_pack("{so sI sI si si si si sI s[o*]}", "name", group_name(core), "admin_qpairs",
                      core->index ? 0 : placed, "io_qpairs", core->index ? placed : 0,
                      "current_admin_qpairs", admin_count, "current_io_qpairs",
-                     core->queue_counts[LANE_LATENCY] + core->queue_counts[LANE_THROUGHPUT],
+                     load->queue_counts[LANE_LATENCY] + load->queue_counts[LANE_THROUGHPUT],
                      "current_unassociated_qpairs", unconnected_count, "pending_bdev_io", 0,
                      "completed_nvme_io", (json_int_t)completed, "transports",
                      json_pack("{ss}", "trtype", "TCP"));
@@ -179,7 +181,7 @@ static json_t *get_stats(json_t *params, struct failure *why)
     return json_pack("{sI so}", "tick_rate", (json_int_t)NS_PER_SECOND, "poll_groups", groups);
 }
 
-const struct rpc_method rpc_stats_methods[] = {
+const struct rpc_method spdk_stats_methods[] = {
     {"bdev_get_iostat", get_iostat},
     {"nvmf_subsystem_get_controllers", get_controllers},
     {"nvmf_subsystem_get_qpairs", get_qpairs},

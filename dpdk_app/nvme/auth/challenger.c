@@ -98,8 +98,19 @@ static void succeed(struct challenger *self, const struct dhchap_message *reply,
         fail(self, DHCHAP_FAILED, "OpenSSL could not make a response");
 }
 
+static bool find_pair(struct challenger *self, const struct dhchap_message *reply,
+                      const struct key_pair *pairs, unsigned pair_count)
+{
+    for (self->shown_pair = 0; self->shown_pair < pair_count; self->shown_pair++) {
+        if (dhchap_verify(&self->exchange, DHCHAP_HOST, pairs[self->shown_pair].host,
+                          &self->challenge, reply->values))
+            return true;
+    }
+    return false;
+}
+
 static void hear_reply(struct challenger *self, const struct dhchap_message *reply, size_t bytes,
-                       const struct key *host_key, const struct key *controller_key)
+                       const struct key_pair *pairs, unsigned pair_count)
 {
     struct dhchap *exchange = &self->exchange;
     size_t sums_bytes = (size_t)2 * hash_bytes(exchange->hash);
@@ -109,26 +120,26 @@ static void hear_reply(struct challenger *self, const struct dhchap_message *rep
         fail(self, DHCHAP_BAD_PAYLOAD, "its reply is malformed");
     else if (!dhchap_agree(exchange, reply->values + sums_bytes))
         fail(self, DHCHAP_BAD_PAYLOAD, "its Diffie-Hellman value is out of range");
-    else if (!dhchap_verify(exchange, DHCHAP_HOST, host_key, &self->challenge, reply->values))
+    else if (!find_pair(self, reply, pairs, pair_count))
         fail(self, DHCHAP_FAILED, "its key is wrong");
     else
-        succeed(self, reply, controller_key);
+        succeed(self, reply, pairs[self->shown_pair].controller);
 }
 
 void challenger_hear(struct challenger *self, const uint8_t *data, size_t bytes,
-                     const struct key *host_key, const struct key *controller_key)
+                     const struct key_pair *pairs, unsigned pair_count)
 {
     struct dhchap_message message = {0};
     memcpy(&message, data, MIN(bytes, sizeof(message)));
     bool belongs = message.transaction == self->exchange.transaction;
     if (bytes < DHCHAP_SHORT_BYTES) {
         fail(self, DHCHAP_BAD_PAYLOAD, "its message is too short");
-    } else if (!host_key) {
+    } else if (!pair_count) {
         fail(self, DHCHAP_FAILED, "its key has been taken away");
     } else if (message.kind == DHCHAP_NEGOTIATE && self->state == AWAITING_NEGOTIATE) {
-        hear_negotiate(self, &message, bytes, host_key);
+        hear_negotiate(self, &message, bytes, pairs->host);
     } else if (message.kind == DHCHAP_REPLY && self->state == AWAITING_REPLY && belongs) {
-        hear_reply(self, &message, bytes, host_key, controller_key);
+        hear_reply(self, &message, bytes, pairs, pair_count);
     } else if (message.kind == DHCHAP_SUCCESS2 && self->state == AWAITING_SUCCESS && belongs) {
         self->state = CHALLENGE_PASSED;
     } else if (message.kind == DHCHAP_FAILURE2) {

@@ -24,13 +24,19 @@ enum challenger_state {
 struct challenger {
     enum challenger_state state;
     const char *complaint; /* why it failed */
+    unsigned shown_pair;   /* the one that its reply fitted */
     struct dhchap exchange;
     struct dhchap_challenge challenge;
     struct dhchap_message outgoing;
 };
 
-/* This is slow. Either key may be NULL. */
+/* A key that the host may have, and the controller's that goes with it, which may be NULL. */
+struct key_pair {
+    const struct key *host, *controller;
+};
+
+/* This is slow. */
 void challenger_hear(struct challenger *self, const uint8_t *data, size_t bytes,
-                     const struct key *host_key, const struct key *controller_key);
+                     const struct key_pair *pairs, unsigned pair_count);
 /* Fills all of `data`. False, with nothing changed, if it owes no message or that does not fit. */
 bool challenger_speak(struct challenger *self, uint8_t *data, size_t bytes);

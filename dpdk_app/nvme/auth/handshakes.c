@@ -30,14 +30,14 @@ static bool run_next(struct poller *poller, struct core *core)
 
 static struct poller poller = {.poll = run_next, .expecting = true};
 
-static uint32_t claimant_of(const char *peer, const char *host_nqn)
+static uint32_t source_of(const char *peer, const char *host_nqn)
 {
     const char *port = strrchr(peer, ':');
     uint32_t crc = crc32_gzip_refl(0, (const uint8_t *)peer, port ? (size_t)(port - peer) : 0);
     return crc32_gzip_refl(crc, (const uint8_t *)host_nqn, strlen(host_nqn));
 }
 
-/* At the end of the first round to come in which its claimant has no step. */
+/* At the end of the first round to come in which its source has no step. */
 static void take_place(struct handshake_step *step)
 {
     struct list *before = &waiting;
@@ -45,7 +45,7 @@ static void take_place(struct handshake_step *step)
     LIST_EACH (other, &waiting, struct handshake_step, link) {
         if (other->round > step->round)
             break;
-        step->round += other->round == step->round && other->claimant == step->claimant;
+        step->round += other->round == step->round && other->source == step->source;
         before = &other->link;
     }
     list_link_between(before, &step->link, before->next);
@@ -55,13 +55,8 @@ void handshakes_enqueue(struct handshake_step *step, const char *peer, const cha
 {
     if (list_linked(&step->link))
         return;
-    step->claimant = claimant_of(peer, host_nqn);
+    step->source = source_of(peer, host_nqn);
     take_place(step);
     if (!list_linked(&poller.link))
         list_append(&CONTROL_CORE->pollers, &poller.link);
-}
-
-void handshakes_stop(void)
-{
-    list_remove(&poller.link);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/hmac.h"
+
 struct list keyring = {&keyring, &keyring};
 
 struct named_key *keyring_find(const char *name, struct failure *why)
@@ -17,27 +19,36 @@ struct named_key *keyring_find(const char *name, struct failure *why)
     return NULL;
 }
 
-bool keyring_add(const char *name, const char *path, struct failure *why)
+bool keyring_check_new(const char *name, const char *path, struct failure *why)
 {
-    static uint64_t last_serial;
     if (!key_check_not_inline(name, why) || !key_check_not_inline(path, why))
         return false;
     if (!*name || *path != '/')
         return FAIL(why, -EINVAL, "a key needs a name, and an absolute path");
-    if (keyring_find(name, why))
-        return FAIL(why, -EEXIST, "key \"%s\" already exists", name);
+    return !keyring_find(name, &(struct failure){0}) ||
+           FAIL(why, -EEXIST, "key \"%s\" already exists", name);
+}
+
+bool keyring_add(const char *name, const char *path, const struct key *secret, struct failure *why)
+{
+    if (!keyring_check_new(name, path, why))
+        return false;
     struct named_key *key = calloc(1, sizeof(*key));
     if (!key)
         return FAIL(why, -ENOMEM, "no memory for a key");
-    key->serial = ++last_serial;
     list_append(&keyring, &key->link);
     key->name = strdup(name);
     key->path = strdup(path);
-    if (key->name && key->path ? key_read(&key->key, path, true, why)
-                               : FAIL(why, -ENOMEM, "no memory for a key"))
-        return true;
-    keyring_remove(key);
-    return false;
+    key->key = *secret;
+    uint64_t digest[MAX_HASH_BYTES / sizeof(uint64_t)];
+    if (!key->name || !key->path ||
+        !hmac(HASH_SHA256, secret->secret, secret->secret_bytes, &secret->transform,
+              sizeof(secret->transform), (uint8_t *)digest)) {
+        keyring_remove(key);
+        return FAIL(why, -ENOMEM, "no memory for a key");
+    }
+    key->fingerprint = digest[0] | 1;
+    return true;
 }
 
 void keyring_remove(struct named_key *key)

@@ -6,14 +6,16 @@
 
 struct named_key {
     struct list link;
-    uint64_t serial; /* from 1, and never used again */
+    uint64_t fingerprint; /* never 0; the same for the same secret */
     char *name, *path;
     struct key key;
 };
 
 extern struct list keyring;
 
-bool keyring_add(const char *name, const char *path, struct failure *why);
+bool keyring_check_new(const char *name, const char *path, struct failure *why);
+/* Takes a copy of `secret`, which was read from that path. */
+bool keyring_add(const char *name, const char *path, const struct key *secret, struct failure *why);
 struct named_key *keyring_find(const char *name, struct failure *why);
 /* No host may have it. */
 void keyring_remove(struct named_key *key);

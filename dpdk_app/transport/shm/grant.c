@@ -7,21 +7,21 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dpdk_app/backend/held_sockets.h"
 #include "common/memory.h"
-#include "dpdk_app/transport/shm/client.h"
+#include "dpdk_app/backend/held_sockets.h"
+#include "dpdk_app/nvme/access.h"
 #include "dpdk_app/nvme/readiness.h"
+#include "dpdk_app/transport/shm/client.h"
 
 static struct list grants = {&grants, &grants};
 static struct list attended = {&attended, &attended}; /* those that have ended, and VMs' */
 static unsigned grant_count;
 
-static bool check_room(const struct tenant *tenant, uint64_t region_bytes, uint64_t limit_bytes,
-                       struct failure *why)
+static bool check_limits(const struct tenant *tenant, uint64_t region_bytes, uint64_t limit_bytes,
+                         struct failure *why)
 {
     unsigned own_count = 0;
     uint64_t used_bytes = 0;
@@ -30,7 +30,7 @@ static bool check_room(const struct tenant *tenant, uint64_t region_bytes, uint6
         if (grant->terms.tenant == tenant &&
             poll(&(struct pollfd){.fd = grant->socket_fd}, 1, 0) <= 0) {
             own_count++;
-            used_bytes += grant->region_bytes;
+            used_bytes += grant->session.region.bytes;
         }
     }
     if (grant_count == MAX_LOCAL_CLIENTS || own_count == MAX_TENANT_LOCAL_CLIENTS)
@@ -54,13 +54,22 @@ static bool check_vacant(ino_t inode, struct failure *why)
     return true;
 }
 
+static bool attend(struct poller *poller, struct core *core);
+
+static void attend_to(struct grant *grant)
+{
+    static struct poller poller = {.poll = attend};
+    list_append(&attended, &grant->attention_link);
+    core_add_poller(CONTROL_CORE, &poller);
+}
+
 static void end(struct grant *grant)
 {
     grant->ended = true;
-    grant->token_valid = false;
-    list_append(&attended, &grant->attention_link);
-    if (grant->controller)
-        controller_cancel(grant->controller);
+    list_remove(&grant->session.token_link);
+    attend_to(grant);
+    if (grant->session.controller)
+        controller_cancel(grant->session.controller);
     vm_tell(grant, ECONNRESET);
 }
 
@@ -80,19 +89,19 @@ static bool take_region(struct grant *grant, const int *descriptors, uint64_t li
         facts.st_size < REGION_DATA_OFFSET)
         return FAIL(why, -EINVAL, "a region is a memfd of 64 KiB or more that cannot shrink");
     if (!check_vacant(facts.st_ino, why) ||
-        !check_room(grant->terms.tenant, facts.st_size, limit_bytes, why))
+        !check_limits(grant->terms.tenant, facts.st_size, limit_bytes, why))
         return false;
     void *region = mmap(NULL, facts.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (region == MAP_FAILED)
         return FAIL(why, -errno, "cannot map the region: %s", strerror(errno));
     (void)madvise(region, facts.st_size, MADV_DONTDUMP);
-    grant->header = memset(region, 0, sizeof(*grant->header));
+    grant->session.region.header = memset(region, 0, sizeof(*grant->session.region.header));
     grant->region_inode = facts.st_ino;
-    grant->region_bytes = facts.st_size;
+    grant->session.region.bytes = facts.st_size;
     grant->doorbell_fd = fcntl(descriptors[GRANT_DOORBELL], F_DUPFD_CLOEXEC, 0);
     grant->socket_fd = fcntl(descriptors[GRANT_SOCKET], F_DUPFD_CLOEXEC, 0);
-    if (grant->socket_fd >= 0)
-        held_sockets_add(grant->socket_fd);
+    if (grant->socket_fd >= 0 && !held_sockets_add(grant->socket_fd, why))
+        return false;
     return (grant->doorbell_fd >= 0 &&
             core_watch(CONTROL_CORE, grant->socket_fd, EPOLLET, &grant->hang_up)) ||
            FAIL(why, -EMFILE, "the target has too many open files");
@@ -103,7 +112,7 @@ static void destroy(struct grant *grant)
     grant_count -= list_linked(&grant->link);
     list_remove(&grant->link);
     list_remove(&grant->attention_link);
-    memory_release(grant->header, grant->region_bytes);
+    memory_release(grant->session.region.header, grant->session.region.bytes);
     if (grant->doorbell_fd >= 0)
         close(grant->doorbell_fd);
     /* The client may take this to mean that nothing touches its buffers any more. */
@@ -115,36 +124,54 @@ static void destroy(struct grant *grant)
     free(grant);
 }
 
-static bool check_policy(const struct tenant *tenant, unsigned paths, struct failure *why)
+static bool check_right(const struct grant_terms *terms, struct failure *why)
 {
-    return !tenant->mediated_only || paths == 1U << LOCAL_MEDIATED ||
-           FAIL(why, -EPERM, "tenant \"%s\" has a policy, so it may use only the mediated path",
-                tenant->name);
+    const struct tenant *tenant = terms->tenant;
+    if (tenant->mediated_only && terms->paths != 1U << LOCAL_MEDIATED)
+        return FAIL(why, -EPERM, "tenant \"%s\" has a policy, so it may use only the mediated path",
+                    tenant->name);
+    return !terms->by_membership ||
+           (members_have_user(tenant, terms->uid) &&
+            access_admits_locally(terms->subsystem, tenant) &&
+            !(terms->paths & ~tenant_members[tenant->number].local_paths)) ||
+           FAIL(why, -EACCES, "uid %u may not reach that volume, by that path, as \"%s\"",
+                terms->uid, tenant->name);
+}
+
+static void vacated(struct local_session *session)
+{
+    struct grant *grant = CONTAINER_OF(session, struct grant, session);
+    session->controller = NULL;
+    if (grant->terms.for_vm)
+        vm_tell(grant, ECONNRESET);
+    else
+        end(grant);
 }
 
 bool grant_open_session(struct grant *grant, enum local_path path, struct failure *why)
 {
-    if (!standby_check(grant->terms.subsystem, why))
+    if (readiness_check(grant->terms.subsystem, why))
         return false;
-    grant->header->session.path = path;
+    grant->session.region.header->session.path = path;
     if (path != LOCAL_SHARED)
         return local_client_start(grant, path, why);
-    if (getrandom(grant->token, sizeof(grant->token), 0) != sizeof(grant->token))
-        return FAIL(why, -errno, "cannot make a token: %s", strerror(errno));
-    memcpy(grant->header->session.token, grant->token, sizeof(grant->token));
-    return grant->token_valid = true;
+    return local_session_issue_token(&grant->session, why);
 }
 
 bool grant_create(struct grant_terms terms, const char *peer, const int *descriptors,
                   uint64_t limit_bytes, struct failure *why)
 {
-    if (!check_policy(terms.tenant, terms.paths, why))
+    if (!check_right(&terms, why))
         return false;
     struct grant *grant = malloc(sizeof(*grant));
     if (!grant)
         return FAIL(why, -ENOMEM, "no memory for a local client");
-    *grant = (struct grant){terms, .doorbell_fd = -1, .socket_fd = -1, .hang_up = {socket_closed}};
-    (void)snprintf(grant->peer, sizeof(grant->peer), "%s", peer);
+    *grant = (struct grant){terms,
+                            {terms.subsystem, terms.tenant, .vacated = vacated},
+                            .doorbell_fd = -1,
+                            .socket_fd = -1,
+                            .hang_up = {socket_closed}};
+    (void)snprintf(grant->session.peer, sizeof(grant->session.peer), "%s", peer);
     if (!take_region(grant, descriptors, limit_bytes, why) ||
         !(terms.for_vm || grant_open_session(grant, __builtin_ctz(terms.paths), why))) {
         destroy(grant);
@@ -153,46 +180,8 @@ bool grant_create(struct grant_terms terms, const char *peer, const int *descrip
     list_append(&grants, &grant->link);
     grant_count++;
     if (terms.for_vm)
-        list_append(&attended, &grant->attention_link);
+        attend_to(grant);
     return true;
-}
-
-/* Takes as long whichever bytes differ. */
-static bool same_token(const uint8_t *first, const uint8_t *second)
-{
-    unsigned difference = 0;
-    for (unsigned i = 0; i < REGION_TOKEN_BYTES; i++)
-        difference |= first[i] ^ second[i];
-    return !difference;
-}
-
-struct grant *grant_by_token(const struct subsystem *subsystem, const uint8_t *token)
-{
-    LIST_EACH (grant, &grants, struct grant, link) {
-        if (grant->token_valid && grant->terms.subsystem == subsystem &&
-            same_token(grant->token, token))
-            return grant;
-    }
-    return NULL;
-}
-
-void grant_occupy(struct grant *grant, struct controller *controller, enum local_path path)
-{
-    grant->token_valid = false;
-    memset(grant->header->session.token, 0, REGION_TOKEN_BYTES);
-    grant->locked = grant->header->session.locked;
-    grant->controller = controller;
-    controller->grant = grant;
-    controller->path = local_path_name(path);
-}
-
-void grant_vacate(struct grant *grant)
-{
-    grant->controller = NULL;
-    if (grant->terms.for_vm)
-        vm_tell(grant, ECONNRESET);
-    else
-        end(grant);
 }
 
 unsigned grants_end(const struct tenant *tenant, unsigned kept_paths)
@@ -228,31 +217,25 @@ unsigned grants_count(void)
     return grant_count;
 }
 
-/* Freeing waits for this, because a batch of events may still name a grant that has ended. */
-void grants_attend(uint64_t now_ns)
+void grants_review(const struct subsystem *subsystem)
 {
-    LIST_EACH (grant, &attended, struct grant, attention_link) {
-        if (!grant->ended)
-            vm_attend(grant, now_ns);
-        else if (!grant->controller)
-            destroy(grant);
+    LIST_EACH (grant, &grants, struct grant, link) {
+        if (!grant->ended && (!subsystem || grant->terms.subsystem == subsystem) &&
+            !check_right(&grant->terms, &(struct failure){0}))
+            end(grant);
     }
 }
 
-uint16_t grant_find_data(const struct grant *grant, struct request *request)
+/* Freeing waits for this, because a batch of events may still name a grant that has ended. */
+static bool attend(struct poller *poller, struct core *core)
 {
-    const struct nvme_sgl sgl = request->command.sgl;
-    if (sgl.length != request->data_bytes)
-        return REFUSE(NVME_SGL_LENGTH_INVALID);
-    /* Direct I/O to a device needs its blocks aligned. */
-    if (sgl.address < REGION_DATA_OFFSET || sgl.address > grant->region_bytes ||
-        sgl.length > grant->region_bytes - sgl.address ||
-        sgl.address & ((1U << request->io.volume->block_shift) - 1))
-        return REFUSE(NVME_SGL_OFFSET_INVALID);
-    request->in_region = true;
-    request->data = (uint8_t *)grant->header + sgl.address;
-    /* A list of ranges is checked and then used, so it is copied first. */
-    if (request->io.operation == IO_DISCARD)
-        request->data = memcpy(request->slot, request->data, request->data_bytes);
-    return NVME_SUCCESS;
+    LIST_EACH (grant, &attended, struct grant, attention_link) {
+        if (!grant->ended)
+            vm_attend(grant, core->now_ns);
+        else if (!grant->session.controller)
+            destroy(grant);
+    }
+    if (list_empty(&attended))
+        list_remove(&poller->link);
+    return false;
 }

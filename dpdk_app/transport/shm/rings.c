@@ -1,11 +1,12 @@
 /* Serves a local client's rings. Each command is copied before it is checked. */
+#include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/transport/shm/client.h"
-#include "dpdk_app/nvme/io_command.h"
-#include "dpdk_app/pipeline/pdu_stage.h"
 
 /* Completing this much at a time lets the client refill its ring while we copy. */
 #define BATCH_BYTES ((size_t)64 * KIB)
@@ -16,7 +17,7 @@ static enum lane lane_of_ring(const struct local_client *client, enum lane ring)
 {
     if (ring == LANE_THROUGHPUT)
         return ring;
-    return pdu_stage_tenant_lane(client->queue.core->pipeline,
+    return pdu_stage_tenant_lane(core_pipelines[client->queue.io.core->index],
                                  client->queue.controller->tenant->number);
 }
 
@@ -28,11 +29,11 @@ static bool is_full(const struct local_ring *ring)
 static bool has_command(const struct local_client *client, enum lane lane)
 {
     const struct local_ring *ring = &client->rings[lane];
-    if (is_full(ring) || client->queue.draining)
+    if (is_full(ring) || client->queue.io.draining)
         return false;
     if (client->mediator.verdicts) {
         const struct verdict *verdict = mediator_peek(&client->mediator, lane, ring->taken);
-        return verdict && verdict_is_due(&client->mediator, verdict, client->queue.core->now_ns);
+        return verdict && verdict_is_due(&client->mediator, verdict, client->queue.io.core->now_ns);
     }
     return atomic_load_explicit(
                &client->header->rings[lane].commands[ring->taken % RING_ENTRIES].sequence,
@@ -59,28 +60,26 @@ static uint16_t find_data(const struct local_client *client, struct request *req
     if (!request->data_bytes)
         return NVME_SUCCESS;
     if (client->mediator.verdicts && request->io.operation == IO_DISCARD) {
-        request->data = memcpy(request->slot, (uint8_t *)&request->command + MEDIATED_RANGE_OFFSET,
-                               sizeof(struct nvme_dsm_range));
+        request_set_data(request,
+                         memcpy(request->slot, (uint8_t *)&request->command + MEDIATED_RANGE_OFFSET,
+                                sizeof(struct nvme_dsm_range)));
         return NVME_SUCCESS;
     }
     if (request->command.sgl.type != REGION_SGL_TYPE)
         return REFUSE(NVME_SGL_TYPE_INVALID);
-    return grant_find_data(client->grant, request);
+    return region_find_data(client->queue.io.region, request);
 }
 
 /* Returns about what the command will cost. */
-static size_t take_command(struct local_lane *lane, enum lane ring_lane)
+static size_t take_command(struct lane_queue *lane, enum lane ring)
 {
-    struct local_client *client = lane->client;
-    struct local_ring *ring = &client->rings[ring_lane];
-    struct request *request = LIST_FRONT(&ring->free_requests, struct request, link)
-                                  ?: &ring->requests[ring->made_requests++];
-    list_remove(&request->link);
-    *request = (struct request){.queue = &client->queue,
-                                .lane_queue = &lane->queue,
-                                .slot = client->range_lists[ring_lane][request - ring->requests]};
-    uint16_t status = copy_command(client, ring_lane, &request->command);
-    status = status ?: io_command_parse(request);
+    struct local_client *client = client_of(lane->owner);
+    struct request *request = request_take(lane->owner); /* there is one for each entry of a ring */
+    request->lane_queue = lane;
+    request->ring = ring;
+    uint16_t status = copy_command(client, ring, &request->command);
+    status = status ?: command_parse_io(request);
+
     status = status ?: find_data(client, request);
     if (status) {
         request_complete(request, status);
@@ -90,12 +89,12 @@ static size_t take_command(struct local_lane *lane, enum lane ring_lane)
     return MAX(request->data_bytes, COMMAND_COST_BYTES);
 }
 
-static unsigned take_commands(struct local_lane *lane)
+static unsigned take_commands(struct lane_queue *lane)
 {
     unsigned count = 0;
     for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
-        for (size_t bytes = 0; bytes < BATCH_BYTES && has_command(lane->client, ring) &&
-                               lane_of_ring(lane->client, ring) == lane->queue.lane;
+        for (size_t bytes = 0; bytes < BATCH_BYTES && has_command(client_of(lane->owner), ring) &&
+                               lane_of_ring(client_of(lane->owner), ring) == lane->lane;
              count++)
             bytes += take_command(lane, ring);
     }
@@ -105,28 +104,26 @@ static unsigned take_commands(struct local_lane *lane)
 static void complete_all(struct local_client *client, struct list *finished)
 {
     LIST_EACH (request, finished, struct request, link) {
-        enum lane lane = request >= client->rings[1].requests;
-        struct local_ring *ring = &client->rings[lane];
+        struct local_ring *ring = &client->rings[request->ring];
         _Atomic uint64_t *slot =
-            &client->header->rings[lane].completions[ring->completed++ % RING_ENTRIES];
+            &client->header->rings[request->ring].completions[ring->completed++ % RING_ENTRIES];
         request_count(request);
         atomic_store_explicit(
             slot, ring_completion(ring->completed, request->command.cid, request->status),
             memory_order_release);
-        request->state = REQUEST_FREE;
-        list_prepend(&ring->free_requests, &request->link);
+        request_free(request);
     }
 }
 
 /* Returns the cost. */
-static size_t complete_and_wake(struct local_lane *lane)
+static size_t complete_and_wake(struct lane_queue *lane)
 {
-    struct local_client *client = lane->client;
+    struct local_client *client = client_of(lane->owner);
     /* A write that was dropped gets no status: its client must send it again, and not fail it. */
-    if (list_empty(&lane->queue.replies) || client->queue.cancelled)
+    if (list_empty(&lane->replies) || client->queue.io.cancelled)
         return 0;
-    complete_all(client, &lane->queue.replies);
-    memcpy(&client->header->times, &client->queue.times, sizeof(client->queue.times));
+    complete_all(client, &lane->replies);
+    memcpy(&client->header->times, &client->queue.io.times, sizeof(client->queue.io.times));
     atomic_thread_fence(memory_order_seq_cst);
     if (!client->header->client_asleep || !atomic_exchange(&client->header->client_asleep, 0))
         return 0;
@@ -136,21 +133,21 @@ static size_t complete_and_wake(struct local_lane *lane)
 
 static size_t serve(struct flow *flow, size_t budget_bytes)
 {
-    struct local_lane *lane = CONTAINER_OF(flow, struct local_lane, queue.flow);
-    struct local_client *client = lane->client;
+    struct lane_queue *lane = CONTAINER_OF(flow, struct lane_queue, flow);
+    struct local_client *client = client_of(lane->owner);
     size_t cost_bytes = 0, step_bytes = 1;
-    while (step_bytes && cost_bytes < budget_bytes && !client->queue.cancelled) {
-        unsigned taken = lane_queue_can_run(&lane->queue) ? 0 : take_commands(lane);
-        step_bytes = lane_queue_run(&lane->queue, budget_bytes - cost_bytes);
+    while (step_bytes && cost_bytes < budget_bytes && !client->queue.io.cancelled) {
+        unsigned taken = lane_queue_can_run(lane) ? 0 : take_commands(lane);
+        step_bytes = lane_queue_run(lane, budget_bytes - cost_bytes);
         step_bytes = MAX(step_bytes, (size_t)taken * COMMAND_COST_BYTES) + complete_and_wake(lane);
         cost_bytes += step_bytes;
     }
-    client->last_busy_ns = client->queue.core->now_ns;
-    if (lane_queue_can_run(&lane->queue) && !client->queue.cancelled)
+    client->last_busy_ns = client->queue.io.core->now_ns;
+    if (lane_queue_can_run(lane) && !client->queue.io.cancelled)
         flow_wake(flow);
     else
         list_remove(&flow->link);
-    return cost_bytes;
+    return region_add_faults(lane, cost_bytes);
 }
 
 static bool wake_flows(struct local_client *client)
@@ -158,26 +155,11 @@ static bool wake_flows(struct local_client *client)
     bool any = false;
     for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
         if (has_command(client, ring)) {
-            flow_wake(&client->lanes[lane_of_ring(client, ring)].queue.flow);
+            flow_wake(&client->queue.io.lanes[lane_of_ring(client, ring)].flow);
             any = true;
         }
     }
     return any;
-}
-
-/* The region stays mapped until every operation that names it has ended. */
-static void depart(struct local_client *client, struct core *core)
-{
-    unsigned in_flight = 0;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
-        in_flight += lane_queue_withdraw(&client->lanes[lane].queue);
-    if (in_flight)
-        return;
-    core_unwatch(core, client->grant->doorbell_fd);
-    list_remove(&client->poller.link);
-    list_remove(&client->core_link);
-    client->message.deliver = local_client_free;
-    core_post(CONTROL_CORE, &client->message);
 }
 
 /* No doorbell follows a guest's command, room in a full ring, or the end of a delay. */
@@ -195,10 +177,8 @@ static bool needs_polling(const struct local_client *client)
 static bool poll_client(struct poller *poller, struct core *core)
 {
     struct local_client *client = CONTAINER_OF(poller, struct local_client, poller);
-    if (client->queue.cancelled) {
-        depart(client, core);
+    if (client->queue.io.cancelled)
         return false;
-    }
     if (wake_flows(client))
         return true;
     /* Dozing comes before the core sleeps, and it leaves idle clients out of the core's loop. */
@@ -215,7 +195,7 @@ static void awaken(struct local_client *client)
 {
     client->header->target_asleep = 0;
     client->last_busy_ns = monotonic_ns();
-    list_append(&client->queue.core->pollers, &client->poller.link);
+    list_append(&client->queue.io.core->pollers, &client->poller.link);
 }
 
 /* The eventfd is never read: the client shares it, and could make a read block. */
@@ -225,41 +205,25 @@ static void doorbell_rang(struct watcher *watcher, uint32_t events)
     awaken(CONTAINER_OF(watcher, struct local_client, doorbell));
 }
 
-void local_clients_sweep(struct core *core)
+static bool arrive(struct io_queue *queue)
 {
-    LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
-        if (client->queue.cancelled)
-            awaken(client);
-    }
-}
-
-void local_clients_drain(struct core *core)
-{
-    LIST_EACH (client, &core->local_clients, struct local_client, core_link) {
-        bool answered = true;
-        for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-            answered &= client->rings[lane].taken == client->rings[lane].completed;
-        client->queue.draining = true;
-        client->queue.drained = answered;
-    }
-}
-
-void local_client_arrive(struct message *message, struct core *core)
-{
-    struct local_client *client = CONTAINER_OF(message, struct local_client, message);
-    struct tenant *tenant = client->queue.controller->tenant;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        struct lane_queue *queue = &client->lanes[lane].queue;
-        lane_queue_init(queue, lane);
-        lane_queue_settle(queue, &core->dispatcher, &core->scheduler, tenant);
-        queue->flow.serve = serve;
-        client->lanes[lane].client = client;
-        list_init(&client->rings[lane].free_requests);
-    }
+    struct local_client *client = client_of(queue);
     client->poller = (struct poller){.poll = poll_client, .expecting = true};
     client->doorbell.ready = doorbell_rang;
-    list_append(&core->local_clients, &client->core_link);
-    if (!core_watch(core, client->grant->doorbell_fd, EPOLLIN | EPOLLET, &client->doorbell))
-        client->queue.cancelled = true;
     awaken(client);
+    return core_watch(queue->core, client->grant->doorbell_fd, EPOLLIN | EPOLLET,
+                      &client->doorbell);
 }
+
+static void leave(struct io_queue *queue)
+{
+    core_unwatch(queue->core, client_of(queue)->grant->doorbell_fd);
+    list_remove(&client_of(queue)->poller.link);
+}
+
+static bool hung_up(const struct io_queue *queue)
+{
+    return poll(&(struct pollfd){.fd = client_of(queue)->grant->socket_fd}, 1, 0) > 0;
+}
+
+const struct transport_ops ring_ops = {serve, arrive, NULL, leave, local_client_release, hung_up};

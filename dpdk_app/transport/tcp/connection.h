@@ -1,17 +1,16 @@
 /*
  * An NVMe/TCP connection. It begins on the control core, where an admin queue stays. An I/O queue
  * moves to its data core after Connect, and comes back only to be freed, so that data cores never
- * allocate or log.
+ * allocate or log. Each part of it belongs to the file that is named beside that part.
  */
 #pragma once
 
 #include "common/pdu_reader.h"
 #include "common/tls.h"
 #include "dpdk_app/nvme/auth/handshakes.h"
-#include "dpdk_app/runtime/core.h"
-#include "dpdk_app/transport/tcp/stream.h"
 #include "dpdk_app/nvme/controller.h"
 #include "dpdk_app/pipeline/outside_stage.h"
+#include "dpdk_app/transport/tcp/stream.h"
 
 /* Some hosts post their event requests on top of a full admin queue. */
 enum { MAX_REQUESTS = MAX_QUEUE_ENTRIES + MAX_ASYNC_EVENTS };
@@ -26,11 +25,46 @@ enum connection_state {
     CONNECTION_CLOSED,
 };
 
-struct connection_lane {
-    struct lane_queue queue;
-    struct connection *connection;
+/* What the connections of one core share. */
+struct tcp_core {
+    struct poller poller;
+    struct list holding;       /* connections whose windows hold completions */
+    struct list paced;         /* connections whose output waits for a time */
+    uint64_t starved_until_ns; /* one of those has waited long for the link */
+    uint64_t next_window_check_ns;
+    struct connection *last_heard;
+    unsigned heard_streak; /* of turns in which it alone had sent anything */
+    struct freight freight;
+    alignas(NVME_PAGE_BYTES) uint8_t scratch[SLICE_MAX_BYTES]; /* what the current turn received */
 };
 
+/* connection_receive.c */
+struct receiver {
+    struct pdu_reader reader;
+    struct request *arriving; /* whose capsule or data PDU is being read */
+    unsigned borrower_count;  /* of requests whose data lies in the core's scratch buffer */
+    struct request *borrowers[MAX_REQUESTS];
+};
+
+/* connection_steer.c */
+struct steering {
+    /* Reading the stream is work of the lane that its latest commands were steered to. */
+    enum lane stream_lane;
+    unsigned steered_lanes; /* a bitmap, for the bytes being parsed */
+    struct pdu_stage stage;
+    uint32_t stalled_windows;
+    struct list holding_link;
+    struct outside_stage outside;
+};
+
+/* connection_send.c */
+struct sender {
+    struct pdu_format format;
+    struct freight_remainder remainder;
+    bool behind; /* its last turn left data unsent, so reading more can wait */
+};
+
+/* connection_pace.c */
 struct pace {
     struct list link; /* in its core's list, while the throughput lane's output waits */
     uint64_t due_ns, freight_due_ns;
@@ -39,84 +73,84 @@ struct pace {
     size_t burst_bytes, burst_sent_bytes;
     uint64_t queued_since_ns, queued_ns;
     size_t overtaking_bytes;
+    _Atomic enum lane marked_lane;
     uint64_t unmarked_until_ns, next_mark_ns;
+};
+
+/* connection_tls.c */
+struct securing {
+    struct handshake_step step;
+    struct tls_peer peer;
+    unsigned key_index, key_count; /* the one being tried, of those that the host may have */
+    bool answered, retries;
+    size_t hello_bytes, replayed_bytes;
+    uint8_t hello[16 * KIB];
+};
+
+/* connection_table.c, on the control core */
+struct admission {
+    uint16_t number; /* unique among live connections: the pipeline's queue number */
+    struct list link;
+    uint64_t deadline_ns;
+    uint8_t address_hash; /* of its host's */
+    bool output_ended;
+    size_t dropped_bytes;     /* while it lingered */
+    const char *close_reason; /* set if worth logging */
+    struct buffer_pool buffers;
 };
 
 struct connection {
     struct nvme_queue queue;
+    struct tcp_core *here;
+    enum connection_state state;
     struct stream *stream;
     struct tls *tls; /* or NULL */
-    struct core *core;
-    const struct grant *grant; /* for an I/O queue on the shared path */
-    enum connection_state state;
-    uint16_t number; /* unique among live connections: the pipeline's queue number */
     bool readable, writable, peer_closed;
-    bool behind; /* its last turn left data unsent, so reading more can wait */
 
-    /* Reading the stream is work of the lane that its latest commands were steered to. */
-    enum lane stream_lane;
-    _Atomic enum lane marked_lane;
-    struct connection_lane lanes[LANE_COUNT];
-    struct pdu_stage stage;
-    uint32_t stalled_windows;
-    struct outside_stage outside;
-
-    struct pdu_reader reader;
-    struct request *arriving; /* whose capsule or data PDU is being read */
-    unsigned steered_lanes;   /* a bitmap, for the bytes being parsed */
-    unsigned borrower_count;  /* of requests whose data lies in the core's scratch buffer */
-    struct request *borrowers[MAX_REQUESTS];
-    struct pdu_format format;
-    struct freight_remainder remainder;
+    struct sender sender;
     struct pace pace;
+    struct steering steering;
+    struct receiver receiver;
+    struct admission admission;
+    struct securing securing;
 
-    struct list core_link, holding_link, control_link;
-    struct message message;
-    uint64_t deadline_ns;
-    uint8_t address_hash;     /* of its host's */
-    const char *close_reason; /* set if worth logging */
-    struct buffer_pool admin_pool;
-    struct handshake_step handshake;
-    struct tls_peer tls_peer;
-
-    struct list free_requests;
-    unsigned made_requests;
     struct request requests[MAX_REQUESTS];
     alignas(NVME_PAGE_BYTES) uint8_t slots[MAX_REQUESTS][MAX_CAPSULE_DATA_BYTES];
     uint8_t remainder_bytes[FREIGHT_MAX_BYTES];
 };
 
-/* Control core: takes over a stream, or destroys it and returns NULL if there is no room. */
-struct connection *connection_open(struct stream *stream, const struct port *port);
+bool tcp_transport_start(struct failure *why);
+void tcp_transport_stop(void);
+
+/* Control core: takes over a stream, or destroys it and returns NULL if too many are open. */
+struct connection *connection_open(struct stream *stream, const struct listener *listener);
 void connection_ready(struct connection *connection, bool readable, bool writable,
                       bool peer_closed);
 
-/* While one host does all the talking, reading its socket is quicker than asking which to read. */
-bool connections_expect_one(const struct core *core);
-/* For a data core that expects one, and has no work. */
-void connections_probe(struct core *core);
-
-/* Parts of a core's step. */
-void connections_sweep(struct core *core);
-void connections_check_pace(struct core *core);
-void connections_check_windows(struct core *core);
-void connections_depart(struct core *core);
-void connections_expire(uint64_t now_ns);
-
-/* A data core's, again and again: they take no more commands, and say once they owe nothing. */
-void connections_drain(struct core *core);
-
-/* Control core. A stranger is a connection of no tenant: in its handshake, or for discovery. */
-void connections_drop_a_stranger(void);
-void connections_close_strangers(void);
+/* Control core. An unassociated connection is of no tenant: in its handshake, or for discovery. */
+void connections_drop_one_unassociated(void);
+void connections_close_unassociated(void);
 void connections_cancel_all(void);
 unsigned connections_count(void);
 const struct connection *connection_by_number(unsigned number); /* or NULL */
 
-/* Within net/. The first two return their cost in bytes. */
+/* ---- Within tcp/ ---- */
+
+static inline struct connection *connection_of(const struct io_queue *queue)
+{
+    return CONTAINER_OF(queue, struct connection, queue.io);
+}
+
+extern const struct transport_ops tcp_ops;
+extern struct tcp_core *tcp_cores[MAX_CORES];
+extern struct poller connection_expiry;
+
+/* These three return their cost in bytes. */
 size_t connection_receive(struct connection *connection, size_t budget_bytes);
 size_t connection_send(struct connection *connection, struct lane_queue *queue,
                        size_t budget_bytes);
+size_t connection_linger(struct connection *connection, size_t budget_bytes);
+void connection_release(struct io_queue *queue);
 /* A freight_send_fn for the connection's stream, through TLS if it has that. */
 ssize_t connection_write(void *connection, const struct iovec *pieces, unsigned count);
 void connection_begin_tls(struct connection *connection);

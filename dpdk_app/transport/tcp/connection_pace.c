@@ -23,13 +23,15 @@ enum { FULL_FREIGHT_WEIGHT = 16, REPLY_WEIGHT = 2, UNDER_WAY_PER_WAITING = 4 };
 
 void pace_init(struct pace *pace)
 {
-    *pace = (struct pace){.chunk_bytes = SLICE_MAX_BYTES, .burst_bytes = SLICE_TIGHT_BYTES};
+    *pace = (struct pace){.chunk_bytes = SLICE_MAX_BYTES,
+                          .burst_bytes = SLICE_TIGHT_BYTES,
+                          .marked_lane = pace->marked_lane};
 }
 
 static void wait_until(struct connection *connection, uint64_t due_ns)
 {
     connection->pace.due_ns = due_ns;
-    list_append(&connection->core->paced, &connection->pace.link);
+    list_append(&connection->here->paced, &connection->pace.link);
 }
 
 /* ---- Freights ---- */
@@ -63,12 +65,12 @@ static bool is_light(const struct lane_queue *queue)
 bool pace_holds_freight(struct connection *connection, const struct lane_queue *queue)
 {
     struct pace *pace = &connection->pace;
-    uint64_t now_ns = connection->core->now_ns;
+    uint64_t now_ns = connection->queue.io.core->now_ns;
     if (queue->lane != LANE_THROUGHPUT)
         return false;
     list_remove(&pace->link);
-    if ((queue->in_flight || queue->solicited_bytes) && !connection->stalled_windows &&
-        !connection->outside.due_windows && mechanism_is_on(MECHANISM_FREIGHT_TIMER) &&
+    if ((queue->in_flight || queue->solicited_bytes) && !connection->steering.stalled_windows &&
+        !connection->steering.outside.due_windows && mechanism_is_on(MECHANISM_FREIGHT_TIMER) &&
         is_light(queue)) {
         if (!pace->freight_due_ns)
             pace->freight_due_ns =
@@ -86,8 +88,9 @@ bool pace_holds_freight(struct connection *connection, const struct lane_queue *
 
 static bool sends_in_bursts(const struct connection *connection, const struct lane_queue *queue)
 {
-    const struct core *core = connection->core;
-    return queue->lane == LANE_THROUGHPUT && core->now_ns < core->scheduler.latest.until_ns &&
+    const struct core *core = connection->queue.io.core;
+    return queue->lane == LANE_THROUGHPUT &&
+           core->now_ns < queue->dispatcher->scheduler.latest.until_ns &&
            mechanism_is_on(MECHANISM_ADAPTIVE_CHUNKS);
 }
 
@@ -95,12 +98,12 @@ static bool sends_in_bursts(const struct connection *connection, const struct la
 static bool burst_has_left(struct connection *connection)
 {
     struct pace *pace = &connection->pace;
-    struct core *core = connection->core;
+    struct core *core = connection->queue.io.core;
     if (connection->stream->ops->is_queued(connection->stream)) {
         pace->queued_since_ns = pace->queued_since_ns ?: core->now_ns;
         pace->queued_ns = core->now_ns - pace->queued_since_ns;
         if (pace->queued_ns > LINK_STARVED_NS)
-            core->starved_until_ns = core->now_ns + LINK_STARVED_NS;
+            connection->here->starved_until_ns = core->now_ns + LINK_STARVED_NS;
         wait_until(connection,
                    core->now_ns + MAX(LINK_POLL_NS, MIN(pace->queued_ns / 8, LINK_STARVED_NS / 2)));
         return false;
@@ -133,13 +136,14 @@ void pace_note_sent(struct connection *connection, const struct lane_queue *queu
                     size_t data_bytes)
 {
     struct pace *pace = &connection->pace;
-    const struct core *core = connection->core;
+    const struct core *core = connection->queue.io.core;
     if (sends_in_bursts(connection, queue))
         pace->burst_sent_bytes += data_bytes;
     if (queue->lane == LANE_THROUGHPUT)
         pace->queued_since_ns = 0;
     /* A link that honours priority would let a flood in the latency lane starve the other. */
-    bool overtakes = queue->lane == LANE_LATENCY && core->now_ns < core->starved_until_ns;
+    bool overtakes =
+        queue->lane == LANE_LATENCY && core->now_ns < connection->here->starved_until_ns;
     pace->overtaking_bytes = overtakes ? pace->overtaking_bytes + data_bytes : 0;
     if (pace->overtaking_bytes > (size_t)4 * SLICE_TIGHT_BYTES) {
         pace->unmarked_until_ns = core->now_ns + UNMARKED_NS;
@@ -147,7 +151,7 @@ void pace_note_sent(struct connection *connection, const struct lane_queue *queu
     }
 
     /* What a socket does not take is copied aside, and nothing can overtake it. */
-    size_t left_bytes = connection->remainder.end - connection->remainder.start;
+    size_t left_bytes = connection->sender.remainder.end - connection->sender.remainder.start;
     if (!mechanism_is_on(MECHANISM_ADAPTIVE_CHUNKS))
         pace->chunk_bytes = SLICE_MAX_BYTES;
     else if (left_bytes > CHUNK_STEP_BYTES)
@@ -159,11 +163,12 @@ void pace_note_sent(struct connection *connection, const struct lane_queue *queu
 void pace_mark_stream(struct connection *connection)
 {
     struct pace *pace = &connection->pace;
-    uint64_t now_ns = connection->core->now_ns;
-    enum lane lane = now_ns < pace->unmarked_until_ns ? LANE_THROUGHPUT : connection->stream_lane;
-    if (connection->marked_lane == lane || now_ns < pace->next_mark_ns)
+    uint64_t now_ns = connection->queue.io.core->now_ns;
+    enum lane lane =
+        now_ns < pace->unmarked_until_ns ? LANE_THROUGHPUT : connection->steering.stream_lane;
+    if (connection->pace.marked_lane == lane || now_ns < pace->next_mark_ns)
         return;
-    connection->marked_lane = lane;
+    connection->pace.marked_lane = lane;
     pace->next_mark_ns = now_ns + MARK_INTERVAL_NS;
     connection->stream->ops->mark(connection->stream, lane);
 }

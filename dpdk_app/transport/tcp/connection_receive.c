@@ -2,14 +2,14 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/transport/shm/grant.h"
-#include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/io/region.h"
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/transport/tcp/connection.h"
 
 static void terminate(struct connection *connection, struct pdu_fault fault)
 {
     /* Hosts want the offending header back; only its common part is sure to have been read. */
-    const struct pdu_reader *reader = &connection->reader;
+    const struct pdu_reader *reader = &connection->receiver.reader;
     uint32_t header_bytes = reader->part == PDU_IN_HEADER
                                 ? MIN(reader->part_done_bytes, PDU_MAX_HEADER_BYTES)
                                 : reader->header.common.header_bytes;
@@ -25,7 +25,7 @@ static void terminate(struct connection *connection, struct pdu_fault fault)
 
 static void initialize(struct connection *connection)
 {
-    const struct pdu_initialize *request = &connection->reader.header.initialize;
+    const struct pdu_initialize *request = &connection->receiver.reader.header.initialize;
     if (request->version != 0) {
         TERMINATE(PDU_FAULT_UNSUPPORTED, offsetof(struct pdu_initialize, version),
                   "unknown PDU format version");
@@ -37,54 +37,30 @@ static void initialize(struct connection *connection)
     }
     uint8_t digests = request->digests & PDU_DIGESTS;
     connection->state = CONNECTION_OPEN;
-    connection->format = (struct pdu_format){digests, request->alignment};
-    connection->reader.digests = digests;
+    connection->sender.format = (struct pdu_format){digests, request->alignment};
+    connection->receiver.reader.digests = digests;
     struct pdu_initialize response = {
         .common.type = PDU_IC_RESPONSE, .digests = digests, .limit = MAX_TRANSFER_BYTES};
     connection_send_now(connection, &response, NULL, 0);
 }
 
-/* The most recently freed first, so that a shallow queue touches little memory. */
-static struct request *take_request(struct connection *connection)
-{
-    struct request *request = LIST_FRONT(&connection->free_requests, struct request, link);
-    if (request)
-        list_remove(&request->link);
-    else if (connection->made_requests < (unsigned)connection->queue.entries + MAX_ASYNC_EVENTS)
-        request = &connection->requests[connection->made_requests++];
-    else
-        return NULL;
-    *request = (struct request){.state = REQUEST_ARRIVING,
-                                .queue = &connection->queue,
-                                .slot = connection->slots[request - connection->requests]};
-    return request;
-}
-
-void request_abandon(struct request *request)
-{
-    struct connection *connection = CONTAINER_OF(request->queue, struct connection, queue);
-    request_release_buffer(request);
-    request->state = REQUEST_FREE;
-    list_prepend(&connection->free_requests, &request->link);
-}
-
 /* Checks that the command says where exactly its data is, and that any in-capsule data came. */
 static uint16_t check_data_pointer(const struct connection *connection, struct request *request)
 {
-    uint32_t capsule_bytes = connection->reader.payload_bytes;
+    uint32_t capsule_bytes = connection->receiver.reader.payload_bytes;
     const struct nvme_command *command = &request->command;
     if (!request->data_bytes)
         return capsule_bytes ? REFUSE(NVME_SGL_LENGTH_INVALID) : NVME_SUCCESS;
     if (!(command->flags & NVME_FLAGS_PSDT_MASK))
         return REFUSE(NVME_INVALID_FIELD);
-    if (connection->grant && !request->handler && !capsule_bytes &&
+    if (request->queue->region && !request->kind->execute && !capsule_bytes &&
         (command->sgl.type == SHARED_SGL_TYPE || command->sgl.type == SHARED_R2T_SGL_TYPE)) {
         request->needs_r2t =
             command->sgl.type == SHARED_R2T_SGL_TYPE && request->io.operation == IO_WRITE;
-        return grant_find_data(connection->grant, request);
+        return region_find_data(request->queue->region, request);
     }
     bool in_capsule = command->sgl.type == NVME_SGL_IN_CAPSULE &&
-                      nvme_data_direction(&request->command) == NVME_DATA_TO_CONTROLLER;
+                      request->kind->direction == NVME_DATA_TO_CONTROLLER;
     if (!in_capsule && command->sgl.type != NVME_SGL_TRANSPORT)
         return REFUSE(NVME_SGL_TYPE_INVALID);
     if (in_capsule && command->sgl.address != 0)
@@ -97,22 +73,23 @@ static uint16_t check_data_pointer(const struct connection *connection, struct r
 
 static void begin_command(struct connection *connection, const struct pdu_input *input)
 {
-    struct pdu_reader *reader = &connection->reader;
+    struct pdu_reader *reader = &connection->receiver.reader;
     if (reader->payload_bytes > MAX_CAPSULE_DATA_BYTES) {
         TERMINATE(PDU_FAULT_DATA_LIMIT, 0, "a capsule carries more than 8 KiB of data");
         return;
     }
     /* Any status would reach an application. With none, the host sends it to the next target. */
-    if (connection->queue.draining) {
-        connection->arriving = NULL;
+    if (connection->queue.io.draining) {
+        connection->receiver.arriving = NULL;
         return;
     }
-    struct request *request = connection->arriving = take_request(connection);
+    struct nvme_queue *queue = &connection->queue;
+    queue->io.pool.limit_count = queue->entries + MAX_ASYNC_EVENTS;
+    struct request *request = connection->receiver.arriving = request_take(&queue->io);
     if (!request) {
         TERMINATE(PDU_FAULT_SEQUENCE, 0, "more commands are outstanding than the queue holds");
         return;
     }
-    struct nvme_queue *queue = &connection->queue;
     queue->sq_head = queue->sq_head + 1 >= queue->entries ? 0 : queue->sq_head + 1;
 
     request->command = reader->header.command.command;
@@ -125,36 +102,39 @@ static void begin_command(struct connection *connection, const struct pdu_input 
     /* Memory takes a write within this turn, so its data can usually stay where it was received. */
     const uint8_t *in_place = pdu_reader_peek_payload(reader, input);
     if (in_place && request->io.operation == IO_WRITE && volume_is_memory(request->io.volume)) {
-        request->data = (uint8_t *)in_place;
-        connection->borrowers[connection->borrower_count++] = request;
+        request_set_data(request, in_place);
+        connection->receiver.borrowers[connection->receiver.borrower_count++] = request;
     } else {
-        request->data = reader->sink = request->slot;
+        request_set_data(request, reader->sink = request->slot);
     }
 }
 
 void connection_keep_borrowed_data(struct connection *connection)
 {
-    while (connection->borrower_count) {
-        struct request *request = connection->borrowers[--connection->borrower_count];
+    while (connection->receiver.borrower_count) {
+        struct request *request =
+            connection->receiver.borrowers[--connection->receiver.borrower_count];
         if (request->state == REQUEST_NEEDS_TAG || request->state == REQUEST_NEEDS_BUDGET ||
             request->state == REQUEST_RUNNABLE || request->state == REQUEST_NEEDS_RANGE)
-            request->data = memcpy(request->slot, request->data, request->data_bytes);
+            request_set_data(request,
+                             memcpy(request->slot, request_data(request), request->data_bytes));
     }
 }
 
 static void finish_command(struct connection *connection)
 {
-    if (connection->reader.payload_damaged)
-        connection->arriving->status = NVME_TRANSIENT_TRANSPORT_ERROR;
-    connection_steer(connection, connection->arriving, &connection->reader.header.command);
+    if (connection->receiver.reader.payload_damaged)
+        connection->receiver.arriving->status = NVME_TRANSIENT_TRANSPORT_ERROR;
+    connection_steer(connection, connection->receiver.arriving,
+                     &connection->receiver.reader.header.command);
 }
 
 /* Each command gets one R2T for all its data, and its transfer tag is its place in `requests`. */
 static void begin_data(struct connection *connection)
 {
-    struct pdu_reader *reader = &connection->reader;
+    struct pdu_reader *reader = &connection->receiver.reader;
     const struct pdu_transfer *pdu = &reader->header.transfer;
-    if (pdu->transfer_tag >= connection->made_requests ||
+    if (pdu->transfer_tag >= connection->queue.io.pool.made_count ||
         connection->requests[pdu->transfer_tag].state != REQUEST_NEEDS_DATA) {
         BAD_FIELD(transfer.transfer_tag, "data came that no R2T asked for");
         return;
@@ -170,8 +150,8 @@ static void begin_data(struct connection *connection)
     } else if ((pdu->common.flags & PDU_LAST) && pdu->length < missing_bytes) {
         BAD_FIELD(common.flags, "data is marked last before its end");
     } else {
-        connection->arriving = request;
-        reader->sink = request->data + request->moved_bytes;
+        connection->receiver.arriving = request;
+        reader->sink = request_data(request) + request->moved_bytes;
     }
 }
 
@@ -186,7 +166,7 @@ static void finish_data(struct request *request, const struct pdu_reader *reader
 
 static void begin_pdu(struct connection *connection, const struct pdu_input *input)
 {
-    uint8_t type = connection->reader.header.common.type;
+    uint8_t type = connection->receiver.reader.header.common.type;
     if (type == PDU_H2C_TERMINATE)
         connection_close(connection, "the host reported a protocol error");
     else if (type != PDU_IC_REQUEST && type != PDU_COMMAND && type != PDU_H2C_DATA)
@@ -203,11 +183,11 @@ static void begin_pdu(struct connection *connection, const struct pdu_input *inp
 
 static void finish_pdu(struct connection *connection)
 {
-    const struct pdu_reader *reader = &connection->reader;
-    if (reader->header.common.type == PDU_COMMAND && connection->arriving)
+    const struct pdu_reader *reader = &connection->receiver.reader;
+    if (reader->header.common.type == PDU_COMMAND && connection->receiver.arriving)
         finish_command(connection);
     else if (reader->header.common.type == PDU_H2C_DATA)
-        finish_data(connection->arriving, reader);
+        finish_data(connection->receiver.arriving, reader);
 }
 
 static size_t read_stream(struct connection *connection, const struct iovec plan[2])
@@ -227,13 +207,13 @@ static size_t read_stream(struct connection *connection, const struct iovec plan
 
 size_t connection_receive(struct connection *connection, size_t budget_bytes)
 {
-    struct pdu_reader *reader = &connection->reader;
+    struct pdu_reader *reader = &connection->receiver.reader;
     bool unheard = connection->state == CONNECTION_UNHEARD;
     struct iovec plan[2];
-    pdu_reader_plan(reader, connection->core->scratch, unheard ? 1 : budget_bytes, plan);
+    pdu_reader_plan(reader, connection->here->scratch, unheard ? 1 : budget_bytes, plan);
     size_t received = read_stream(connection, plan);
     if (unheard && received) {
-        if (*connection->core->scratch == TLS_FIRST_BYTE) {
+        if (*connection->here->scratch == TLS_FIRST_BYTE) {
             connection_begin_tls(connection);
             return received;
         }

@@ -15,7 +15,8 @@ static_assert(SLICE_MAX_BYTES <= (size_t)FREIGHT_MAX_PAYLOAD_BYTES, "a slice is 
 static void load(struct connection *connection, const void *header, const void *payload,
                  uint32_t payload_bytes)
 {
-    freight_load(&connection->core->freight, connection->format, header, payload, payload_bytes);
+    freight_load(&connection->here->freight, connection->sender.format, header, payload,
+                 payload_bytes);
 }
 
 ssize_t connection_write(void *connection, const struct iovec *pieces, unsigned count)
@@ -27,15 +28,15 @@ ssize_t connection_write(void *connection, const struct iovec *pieces, unsigned 
 
 static void send_freight(struct connection *connection)
 {
-    struct core *core = connection->core;
+    struct freight *freight = &connection->here->freight;
     /* The kernel copies scattered blocks one TLB miss at a time; back to back, these overlap. */
-    for (unsigned i = 1; i < core->freight.piece_count; i += 2)
-        __builtin_prefetch(core->freight.pieces[i].iov_base, 0, 2);
-    int error = freight_send(&core->freight, &connection->remainder, connection_write, connection);
-    dispatcher_return_borrowed(&core->dispatcher);
+    for (unsigned i = 1; i < freight->piece_count; i += 2)
+        __builtin_prefetch(freight->pieces[i].iov_base, 0, 2);
+    int error = freight_send(freight, &connection->sender.remainder, connection_write, connection);
+    dispatcher_return_borrowed(connection->queue.io.lanes->dispatcher);
     if (error)
         connection_close(connection, NULL);
-    if (freight_remains(&connection->remainder))
+    if (freight_remains(&connection->sender.remainder))
         connection->writable = false;
 }
 
@@ -63,11 +64,11 @@ static void load_response(struct connection *connection, struct request *request
         .result = request->result, .cid = request->command.cid, .status = request->status << 1};
     struct completions completions = {1, {completion}};
     if (request->tagged_outside)
-        completions.count =
-            !request->windowed || !outside_stage_complete(&connection->outside, completion);
-    else if (connection->stage.pipeline && request->command.opcode != NVME_FABRICS)
-        completions = pdu_stage_complete(&connection->stage, completion, request->windowed,
-                                         connection->core->now_ns);
+        completions.count = !request->windowed ||
+                            !outside_stage_complete(&connection->steering.outside, completion);
+    else if (connection->steering.stage.pipeline && request->command.opcode != NVME_FABRICS)
+        completions = pdu_stage_complete(&connection->steering.stage, completion, request->windowed,
+                                         connection->queue.io.core->now_ns);
     load_completions(connection, completions);
 }
 
@@ -75,7 +76,7 @@ static void load_response(struct connection *connection, struct request *request
 static void retire(struct request *request)
 {
     request_count(request);
-    request_abandon(request);
+    request_free(request);
 }
 
 static void load_reply(struct connection *connection, struct request *request)
@@ -86,7 +87,7 @@ static void load_reply(struct connection *connection, struct request *request)
         return;
     }
     list_remove(&request->link);
-    request->state = REQUEST_NEEDS_DATA;
+    request_set_state(request, REQUEST_NEEDS_DATA);
     struct pdu_transfer pdu = {.common.type = PDU_R2T,
                                .cid = request->command.cid,
                                .transfer_tag = request - connection->requests,
@@ -99,8 +100,8 @@ static uint32_t load_data(struct connection *connection, struct request *request
 {
     uint32_t bytes = MIN(request->data_bytes - request->moved_bytes,
                          room_bytes / PIECE_UNIT_BYTES * PIECE_UNIT_BYTES);
-    const uint8_t *data = bytes ? request_borrow_data(request, bytes) : NULL;
-    if (!data)
+    struct iovec data = bytes ? request_borrow_data(request, bytes) : (struct iovec){0};
+    if (!(bytes = data.iov_len))
         return 0;
     bool last = request->moved_bytes + bytes == request->data_bytes;
     bool implied =
@@ -110,7 +111,7 @@ static uint32_t load_data(struct connection *connection, struct request *request
                                .cid = request->command.cid,
                                .offset = request->moved_bytes,
                                .length = bytes};
-    load(connection, &pdu, data, bytes);
+    load(connection, &pdu, data.iov_base, bytes);
     request->moved_bytes += bytes;
     if (last && !implied)
         load_response(connection, request);
@@ -121,13 +122,13 @@ static uint32_t load_data(struct connection *connection, struct request *request
 
 static size_t send_remainder(struct connection *connection, size_t budget_bytes)
 {
-    ssize_t sent =
-        freight_send_remainder(&connection->remainder, budget_bytes, connection_write, connection);
+    ssize_t sent = freight_send_remainder(&connection->sender.remainder, budget_bytes,
+                                          connection_write, connection);
     if (sent < 0) {
         connection_close(connection, NULL);
         return 0;
     }
-    if ((size_t)sent < budget_bytes && freight_remains(&connection->remainder))
+    if ((size_t)sent < budget_bytes && freight_remains(&connection->sender.remainder))
         connection->writable = false;
     return (size_t)sent;
 }
@@ -148,26 +149,27 @@ size_t connection_send(struct connection *connection, struct lane_queue *queue, 
     budget_bytes = MAX(budget_bytes, MIN_SEND_BYTES);
     if (!connection->writable)
         return 0;
-    if (freight_remains(&connection->remainder))
+    if (freight_remains(&connection->sender.remainder))
         return send_remainder(connection, budget_bytes);
     size_t allowed_bytes =
         pace_holds_freight(connection, queue) ? 0 : pace_data_bytes(connection, queue);
     if (!allowed_bytes || !(allowed_bytes = fit_to_stream(connection, allowed_bytes)))
         return 0;
 
-    const struct freight *freight = &connection->core->freight;
+    const struct freight *freight = &connection->here->freight;
     struct request *request = LIST_FRONT(&queue->sending, struct request, link);
     if (request && request->data_bytes > SLICE_TIGHT_BYTES)
         budget_bytes += LONG_READ_EXTRA_BYTES;
     budget_bytes = MIN(budget_bytes, allowed_bytes);
-    while (connection->stalled_windows && freight_has_room(freight)) {
-        unsigned window = (unsigned)__builtin_ctz(connection->stalled_windows);
-        connection->stalled_windows &= connection->stalled_windows - 1;
-        load_completions(connection, pdu_stage_release(&connection->stage, window));
+    while (connection->steering.stalled_windows && freight_has_room(freight)) {
+        unsigned window = (unsigned)__builtin_ctz(connection->steering.stalled_windows);
+        connection->steering.stalled_windows &= connection->steering.stalled_windows - 1;
+        load_completions(connection, pdu_stage_release(&connection->steering.stage, window));
     }
-    while (connection->outside.due_windows && freight_has_room(freight))
-        load_completions(connection,
-                         (struct completions){1, {outside_stage_take_due(&connection->outside)}});
+    while (connection->steering.outside.due_windows && freight_has_room(freight))
+        load_completions(
+            connection,
+            (struct completions){1, {outside_stage_take_due(&connection->steering.outside)}});
     while ((request = LIST_FRONT(&queue->replies, struct request, link)) &&
            freight_has_room(freight))
         load_reply(connection, request);

@@ -13,41 +13,45 @@
 #include "dpdk_app/runtime/log.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/ports.h"
+#include "dpdk_app/transport/tcp/socket_owner.h"
+#include "ports/tcp/endpoint.h"
 
 enum { NO_SOCKET = -1 };
 
-static struct listener {
+/* One that has closed keeps its place until its last connection has gone. */
+static struct acceptor {
     struct watcher watcher;
-    struct port port;
+    struct listener listener;
     int fd;
-    bool closed;
-} listeners[MAX_PORTS];
-static unsigned listener_count;
-static bool started;
+    bool accepts;
+} acceptors[MAX_LISTENERS];
+static bool started, pretending;
 
-static struct port describe(const union socket_address *address)
+static struct listener describe(const union socket_address *address)
 {
     bool v4 = address->any.sa_family == AF_INET;
-    struct port port = {.family = address->any.sa_family,
-                        .wildcard = v4 ? address->v4.sin_addr.s_addr == INADDR_ANY
-                                       : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr),
-                        .number = ntohs(v4 ? address->v4.sin_port : address->v6.sin6_port)};
-    inet_ntop(port.family, v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr,
-              port.address, sizeof(port.address));
-    return port;
+    struct listener described = {.family = address->any.sa_family,
+                                 .wildcard = v4 ? address->v4.sin_addr.s_addr == INADDR_ANY
+                                                : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr),
+                                 .number =
+                                     ntohs(v4 ? address->v4.sin_port : address->v6.sin6_port)};
+    inet_ntop(described.family, v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr,
+              described.address, sizeof(described.address));
+    return described;
 }
 
-struct connection *listener_admit(struct stream *stream, const struct port *port,
+struct connection *listener_admit(struct stream *stream, const struct listener *listener,
                                   const union socket_address *local_address,
                                   const union socket_address *peer_address)
 {
-    struct connection *connection = connection_open(stream, port);
+    struct connection *connection = connection_open(stream, listener);
     if (!connection)
         return NULL;
     struct nvme_queue *queue = &connection->queue;
-    struct port local = describe(local_address), peer = describe(peer_address);
-    connection->address_hash =
+    struct listener local = describe(local_address), peer = describe(peer_address);
+    connection->admission.address_hash =
         (uint8_t)crc32_gzip_refl(0, (const uint8_t *)peer.address, strlen(peer.address));
+    (void)ip_parse(peer.address, &queue->peer_address);
     memcpy(queue->local_address, local.address, sizeof(queue->local_address));
     (void)snprintf(queue->peer, sizeof(queue->peer), peer.family == AF_INET ? "%s:%u" : "[%s]:%u",
                    peer.address, peer.number);
@@ -59,34 +63,37 @@ static void open_connection(const struct listener *listener, int fd,
 {
     union socket_address local_address = {0};
     socklen_t length = sizeof(local_address);
-    struct stream *stream = NULL;
-    if (getsockname(fd, &local_address.any, &length) == 0 && (stream = socket_stream_create(fd)))
-        listener_admit(stream, &listener->port, &local_address, peer_address);
-    else
+    struct stream *stream =
+        getsockname(fd, &local_address.any, &length) == 0 ? socket_stream_create(fd) : NULL;
+    struct connection *connection =
+        stream ? listener_admit(stream, listener, &local_address, peer_address) : NULL;
+    if (!stream)
         close(fd);
+    if (connection)
+        connection->queue.peer_uid = socket_owner(&local_address, peer_address);
 }
 
 static void accept_connection(struct watcher *watcher, uint32_t events)
 {
     (void)events;
-    struct listener *listener = CONTAINER_OF(watcher, struct listener, watcher);
+    struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, watcher);
     union socket_address peer = {0};
     socklen_t length = sizeof(peer);
-    int fd = accept4(listener->fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(acceptor->fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
-        open_connection(listener, fd, &peer);
+        open_connection(&acceptor->listener, fd, &peer);
     } else if (descriptors_ran_out(errno)) {
         log_line("refused a connection: %s; raise the limit on open files", strerror(errno));
-        descriptors_turn_away(listener->fd, NULL);
-        connections_drop_a_stranger(); /* for the host's next try */
+        descriptors_turn_away(acceptor->fd, NULL);
+        connections_drop_one_unassociated(); /* for the host's next try */
     }
 }
 
-static bool watch(struct listener *listener)
+static bool watch(struct acceptor *acceptor)
 {
-    listener->watcher.ready = accept_connection;
-    return listener->fd == NO_SOCKET ||
-           core_watch(CONTROL_CORE, listener->fd, EPOLLIN, &listener->watcher);
+    acceptor->watcher.ready = accept_connection;
+    return acceptor->fd == NO_SOCKET ||
+           core_watch(CONTROL_CORE, acceptor->fd, EPOLLIN, &acceptor->watcher);
 }
 
 static int bind_socket(const union socket_address *address)
@@ -104,13 +111,13 @@ static int bind_socket(const union socket_address *address)
     return error;
 }
 
-const struct port *listener_find(const union socket_address *address)
+struct listener *listener_find(const union socket_address *address)
 {
-    struct port port = describe(address);
-    for (unsigned i = 0; i < listener_count; i++) {
-        const struct port *known = &listeners[i].port;
-        if (!listeners[i].closed && known->number == port.number &&
-            strcmp(known->address, port.address) == 0)
+    struct listener wanted = describe(address);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        struct listener *known = &acceptors[i].listener;
+        if (acceptors[i].accepts && known->number == wanted.number &&
+            strcmp(known->address, wanted.address) == 0)
             return known;
     }
     return NULL;
@@ -120,34 +127,33 @@ static bool has_connection(const struct listener *listener)
 {
     for (unsigned number = 0; number < MAX_CONNECTIONS; number++) {
         const struct connection *connection = connection_by_number(number);
-        if (connection && connection->queue.port == &listener->port)
+        if (connection && connection->queue.listener == listener)
             return true;
     }
     return false;
 }
 
-static const struct port *find_or_bind(const union socket_address *address, int *error)
+static struct listener *find_or_bind(const union socket_address *address, int *error)
 {
-    const struct port *known = listener_find(address);
+    struct listener *known = listener_find(address), made = describe(address);
     if (known)
         return known;
-    struct port port = describe(address);
-    while (port.index < listener_count &&
-           (!listeners[port.index].closed || has_connection(&listeners[port.index])))
-        port.index++;
+    while (made.index < MAX_LISTENERS &&
+           (listeners[made.index] || has_connection(&acceptors[made.index].listener)))
+        made.index++;
     int fd = NO_SOCKET;
-    if (port.index == MAX_PORTS ||
-        (!ports_have_address(port.address) && (fd = bind_socket(address)) < 0)) {
-        *error = port.index == MAX_PORTS ? -ENOSPC : fd;
+    if (made.index == MAX_LISTENERS ||
+        (!pretending && !ports_have_address(made.address) && (fd = bind_socket(address)) < 0)) {
+        *error = made.index == MAX_LISTENERS ? -ENOSPC : fd;
         return NULL;
     }
-    struct listener *listener = &listeners[port.index];
-    *listener = (struct listener){.port = port, .fd = fd};
-    listener_count = MAX(listener_count, port.index + 1);
-    if (!started || watch(listener))
-        return &listener->port;
+    struct acceptor *acceptor = &acceptors[made.index];
+    *acceptor = (struct acceptor){.listener = made, .fd = fd, .accepts = true};
+    listeners[made.index] = &acceptor->listener;
+    if (!started || watch(acceptor))
+        return &acceptor->listener;
     *error = -errno;
-    listener_close(&listener->port);
+    listener_close(&acceptor->listener);
     return NULL;
 }
 
@@ -167,45 +173,54 @@ bool listener_parse(const char *address, const char *service, union socket_addre
     return true;
 }
 
-const struct port *listener_open(const char *address, const char *service, struct failure *why)
+struct listener *listener_open(const char *address, const char *service, struct failure *why)
 {
     union socket_address parsed;
     if (!listener_parse(address, service, &parsed, why))
         return NULL;
     int error = 0;
-    const struct port *port = find_or_bind(&parsed, &error);
+    struct listener *listener = find_or_bind(&parsed, &error);
     if (error == -ENOSPC)
         failure_set(why, error,
                     "cannot listen on %s port %s: too many listeners; a target has at most %d",
-                    address, service, MAX_PORTS);
-    else if (!port)
+                    address, service, MAX_LISTENERS);
+    else if (!listener)
         failure_set(why, error, "cannot listen on %s port %s: %s", address, service,
                     strerror(-error));
-    return port;
+    return listener;
 }
 
-static void stop_accepting(struct listener *listener)
+static void stop_accepting(struct acceptor *acceptor)
 {
-    if (listener->fd != NO_SOCKET)
-        close(listener->fd);
-    listener->fd = NO_SOCKET;
-    listener->closed = true;
+    if (acceptor->accepts && acceptor->fd != NO_SOCKET)
+        close(acceptor->fd);
+    acceptor->fd = NO_SOCKET;
+    acceptor->accepts = false;
 }
 
-void listener_close(const struct port *port)
+void listener_close(struct listener *listener)
 {
-    stop_accepting(&listeners[port->index]);
-    LIST_EACH (connection, &CONTROL_CORE->connections, struct connection, core_link) {
-        if (connection->queue.port == port)
-            queue_cancel(&connection->queue);
+    stop_accepting(&acceptors[listener->index]);
+    listeners[listener->index] = NULL;
+    json_decref(listener->tenants);
+    listener->tenants = NULL;
+    for (unsigned number = 0; number < MAX_CONNECTIONS; number++) {
+        struct connection *connection = (struct connection *)connection_by_number(number);
+        if (connection && connection->queue.listener == listener)
+            io_queue_cancel(&connection->queue.io);
     }
+}
+
+void listeners_only_pretend(void)
+{
+    pretending = true;
 }
 
 void listeners_start(void)
 {
-    for (unsigned i = 0; !started && i < listener_count; i++) {
-        if (!watch(&listeners[i]))
-            log_line("cannot poll listener %s: %s", listeners[i].port.address, strerror(errno));
+    for (unsigned i = 0; !started && i < MAX_LISTENERS; i++) {
+        if (acceptors[i].accepts && !watch(&acceptors[i]))
+            log_line("cannot poll listener %s: %s", listeners[i]->address, strerror(errno));
     }
     started = true;
 }
@@ -217,6 +232,6 @@ bool listeners_started(void)
 
 void listeners_stop_accepting(void)
 {
-    for (unsigned i = 0; i < listener_count; i++)
-        stop_accepting(&listeners[i]);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        stop_accepting(&acceptors[i]);
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "dpdk_app/nvme/subsystem.h"
+#include "dpdk_app/nvme/controller.h"
 
 union socket_address {
     struct sockaddr any;
@@ -13,18 +13,20 @@ union socket_address {
 struct stream;
 
 /* Finds or binds a listener. Port 0 is not allowed. */
-const struct port *listener_open(const char *address, const char *service, struct failure *why);
+struct listener *listener_open(const char *address, const char *service, struct failure *why);
 /* No subsystem may have it. Its remaining connections end. */
-void listener_close(const struct port *port);
+void listener_close(struct listener *listener);
 bool listener_parse(const char *address, const char *service, union socket_address *parsed,
                     struct failure *why);
 /* The one for exactly that address and port, or NULL. */
-const struct port *listener_find(const union socket_address *address);
+struct listener *listener_find(const union socket_address *address);
 /* As connection_open, for a stream between those addresses. */
-struct connection *listener_admit(struct stream *stream, const struct port *port,
+struct connection *listener_admit(struct stream *stream, const struct listener *listener,
                                   const union socket_address *local_address,
                                   const union socket_address *peer_address);
 
+/* From now on, a new listener takes no address from the kernel, and accepts nobody. */
+void listeners_only_pretend(void);
 /* Until this call, hosts wait in the listeners' backlogs. */
 void listeners_start(void);
 bool listeners_started(void);

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/listener.h"
-#include "dpdk_app/pipeline/pipeline.h"
 
 #define CONTROL_SLEEP_NS (100 * NS_PER_MS)
 
@@ -112,9 +112,9 @@ static bool port_is_unacknowledged(const struct stream *stream)
     return port_room_bytes(stream) < FLOW_BUFFER_BYTES;
 }
 
-static struct core *nearest_core(const struct nvme_queue *queue)
+static struct core *nearest_core(const struct stream *stream)
 {
-    const struct port_stream *self = self_of(CONTAINER_OF(queue, struct connection, queue)->stream);
+    const struct port_stream *self = self_of(stream);
     const struct stack *hearer = self->flow->hearer;
     return hearer && self->endpoint->port->queue_count == core_count - 1
                ? ((const struct station *)hearer->user)->core
@@ -122,9 +122,9 @@ static struct core *nearest_core(const struct nvme_queue *queue)
 }
 
 static const struct stream_ops port_ops = {
-    port_receive, port_send,       port_attach,           port_detach,
-    port_mark,    port_hung_up,    port_is_queued,        port_end_output,
-    port_destroy, port_room_bytes, port_is_unacknowledged};
+    port_receive,           port_send,      port_attach,     port_detach,  port_mark,
+    port_hung_up,           port_is_queued, port_end_output, port_destroy, port_room_bytes,
+    port_is_unacknowledged, nearest_core};
 
 static union socket_address socket_address_of(const struct in6_addr *address, uint16_t number)
 {
@@ -144,7 +144,7 @@ static void accept_flow(struct tcp_flow *flow)
 {
     union socket_address local = socket_address_of(&flow->key.local, flow->key.local_port);
     union socket_address peer = socket_address_of(&flow->key.remote, flow->key.remote_port);
-    const struct port *listener = listener_find(&local);
+    const struct listener *listener = listener_find(&local);
     struct port_stream *self = listener ? malloc(sizeof(*self)) : NULL;
     if (!self) {
         flow_release(flow);
@@ -152,9 +152,7 @@ static void accept_flow(struct tcp_flow *flow)
     }
     *self = (struct port_stream){{&port_ops, NULL}, flow, flow->owner->endpoint};
     flow->user = self;
-    struct connection *connection = listener_admit(&self->stream, listener, &local, &peer);
-    if (connection)
-        connection->queue.nearest_core = nearest_core;
+    listener_admit(&self->stream, listener, &local, &peer);
 }
 
 static void flow_changed(struct tcp_flow *flow)
@@ -172,7 +170,7 @@ static int run_wire_stage(struct stack *stack, struct rte_mbuf *mbuf, bool leavi
     unsigned outer = station->port_number, inner = outer + STACK_PORT_OFFSET;
     uint8_t *start = rte_pktmbuf_mtod(mbuf, uint8_t *);
     struct p4_frame frame = {start, start + mbuf->data_len};
-    if (p4_run(station->core->port_pipeline, leaving ? inner : outer, &frame) !=
+    if (p4_run(port_pipelines[station->core->index], leaving ? inner : outer, &frame) !=
         (leaving ? outer : inner))
         return FRAME_DISCARDED;
     mbuf->data_off += frame.start - start;
@@ -188,7 +186,7 @@ static void wake(struct stack *stack)
 static bool poll_station(struct poller *poller, struct core *core)
 {
     struct stack *stack = CONTAINER_OF(poller, struct station, poller)->stack;
-    bool tight = core->now_ns < core->scheduler.latest.until_ns;
+    bool tight = core->now_ns < dispatchers[core->index]->scheduler.latest.until_ns;
     return stack_poll(stack, core->now_ns, tight ? SLICE_TIGHT_BYTES : SLICE_MAX_BYTES);
 }
 

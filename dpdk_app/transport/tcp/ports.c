@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "dpdk_app/transport/tcp/port_stream.h"
 #include "dpdk_app/pipeline/engine.h"
-#include "dpdk_app/pipeline/pipeline.h"
+#include "dpdk_app/pipeline/instances.h"
+#include "dpdk_app/transport/tcp/port_stream.h"
 
 /* Changed on the port core while the control core waits, so both may read it. */
 static struct {
@@ -95,7 +95,7 @@ static bool poll_ports(struct poller *poller, struct core *core)
     bool worked = ports.engine && serve_engine(ports.engine, core->now_ns);
     for (unsigned tried = 0; tried < ports.count; tried++) {
         ports.turn = (ports.turn + 1) % ports.count;
-        if (forwards(ports.turn) && forward(core->port_pipeline, ports.turn + 1))
+        if (forwards(ports.turn) && forward(port_pipelines[core->index], ports.turn + 1))
             return true;
     }
     return worked;
@@ -120,16 +120,6 @@ static struct raw_port *find(const char *name, const char *device)
     return NULL;
 }
 
-/* No core uses its instance before there is a port. The control core's says that all exist. */
-static bool create_pipelines(struct failure *why)
-{
-    for (unsigned i = core_count; i-- > 0;) {
-        if (!cores[i]->port_pipeline && !(cores[i]->port_pipeline = p4_pipeline_create()))
-            return FAIL(why, -ENOMEM, "no memory for the ports' pipeline");
-    }
-    return true;
-}
-
 static bool add(struct port_request request, const struct ip_settings *ip, uint16_t vlan,
                 struct failure *why)
 {
@@ -143,7 +133,7 @@ static bool add(struct port_request request, const struct ip_settings *ip, uint1
     request.core_count = request.has_stack ? core_count - 1 : 1;
     if (!raw_port_open(port, &request, why))
         return false;
-    if (!create_pipelines(why) ||
+    if (!pipelines_create(port_pipelines, why) ||
         (request.has_stack && !(ports.endpoints[ports.count] =
                                     port_streams_start(port, ports.count + 1, ip, vlan, why)))) {
         raw_port_close(port);

@@ -97,6 +97,7 @@ struct stream *socket_stream_create(int fd)
     if (!self)
         return NULL;
     tcp_socket_tune(fd);
+    tcp_socket_limit_silence(fd);
     *self = (struct socket_stream){{&socket_ops, NULL}, {socket_ready}, fd};
     return &self->stream;
 }

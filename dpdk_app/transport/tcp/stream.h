@@ -26,6 +26,8 @@ struct stream_ops {
     size_t (*room_bytes)(const struct stream *stream);
     /* Whether the host has yet to acknowledge something. NULL if closing loses nothing. */
     bool (*is_unacknowledged)(const struct stream *stream);
+    /* Optional: the data core that hears it best, or NULL. */
+    struct core *(*nearest_core)(const struct stream *stream);
 };
 
 struct stream {

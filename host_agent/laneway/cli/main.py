@@ -13,13 +13,12 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.agent import set_policies
-from laneway.cli import hdf5, p4, status, vm
+from laneway.cli import hdf5, key, p4, status, vm, volume
 from laneway.config import loading
 from laneway.config.schema import Port
-from laneway.daemon import reload
+from laneway.daemon import reload, startup
 from laneway.daemon.serve import serve as run_server
-from laneway.errors import LanewayError
+from laneway.errors import LanewayError, log, printable
 from laneway.lab.demo import demo as run_demo
 from laneway.load import Client, Connection, Mechanism, Workload
 from laneway.machine import doctor
@@ -27,6 +26,7 @@ from laneway.rpc import Rpc
 from laneway.units import parse_size
 
 MAX_RUNTIME_S = 10**7
+EXIT_UNFINISHED = 3
 
 app = typer.Typer(
     help="An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.",
@@ -37,6 +37,8 @@ app = typer.Typer(
 app.add_typer(hdf5.app, name="hdf5")
 app.add_typer(p4.app, name="p4")
 app.add_typer(vm.app, name="vm")
+app.add_typer(key.app, name="key")
+app.add_typer(volume.app, name="volume")
 
 
 class Pattern(StrEnum):
@@ -129,18 +131,28 @@ def common_options(
 
 
 @app.command()
-def serve(config_file: ConfigFile) -> None:
+def serve(
+    config_file: ConfigFile,
+    force: Annotated[bool, typer.Option("--force", help="Hand data on to other tenants.")] = False,
+) -> None:
     """Run the target and its agent in the foreground, until SIGTERM or Ctrl-C."""
-    run_server(config_file, loading.load(config_file))
+    run_server(config_file, loading.load(config_file), force)
 
 
 @app.command()
 def check(config_file: ConfigFile) -> None:
     """Check a configuration file, and change nothing."""
     loaded = loading.load(config_file)
+    startup.check(config_file, loaded)
     print(f"{config_file}: ok")
     for line in loading.summary(loaded):
         print(f"  {line}")
+
+
+def exit_if_unfinished(reply: reload.Reply) -> None:
+    if reply.unfinished:
+        log(*reply.unfinished, "the rest of the file is in force, and the agent goes on trying")
+        raise typer.Exit(EXIT_UNFINISHED)
 
 
 @app.command("reload")
@@ -149,28 +161,35 @@ def reload_target(
         Path | None, typer.Argument(metavar="[CONFIG]", help="Finds the target, by its run_dir.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the changes.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Remove even an attached volume.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Cut off attached hosts, and hand data on to other tenants."),
+    ] = False,
 ) -> None:
-    """Have a running target take up the changes to its file: all of them, or none."""
-    with Rpc(loading.load(config_file).run_dir) if config_file else Rpc.find() as rpc:
-        request = reload.Request(
-            path=config_file and config_file.absolute(), dry_run=dry_run, force=force
-        )
-        changes = reload.ask(rpc.run_dir, request)
-    print(
-        "\n".join(f"would {change}" if dry_run else change for change in changes)
-        or "nothing to change"
+    """Have a running target take up the changes to its file."""
+    with Rpc(loading.run_dir_of(config_file)) if config_file else Rpc.find() as rpc:
+        run_dir = rpc.run_dir
+    reply = reload.ask(
+        run_dir,
+        reload.Request(path=config_file and config_file.absolute(), dry_run=dry_run, force=force),
     )
+    lines = [printable(f"would {change}" if dry_run else change) for change in reply.changes]
+    if lines or not reply.unfinished:
+        print("\n".join(lines) or "nothing to change")
+    exit_if_unfinished(reply)
 
 
 @app.command()
 def policy(config_file: ConfigFile) -> None:
     """Give a running target's tenants the policies that its configuration file has now."""
     loaded = loading.load(config_file)
-    with Rpc(loaded.run_dir) as rpc:
-        set_policies(config_file, loaded, rpc)
+    with Rpc(loaded.run_dir):  # which says so if there is no target
+        reply = reload.ask(
+            loaded.run_dir, reload.Request(path=config_file.absolute(), only_policies=True)
+        )
     names = [tenant.name for tenant in loaded.tenant if tenant.policy]
     print(f"Tenants with a policy: {', '.join(names) or 'none'}")
+    exit_if_unfinished(reply)
 
 
 @app.command()
@@ -259,7 +278,7 @@ def perf(
     threads = [[Client(connection, [each])] for each in workloads]
     report = load.run(threads, runtime, force=force, port=own_port, may_reconnect=True)
     facts = "path", "fallback_reason", "extension", "reconnects"
-    total = report["total"] | {key: report[key] for key in facts}
+    total = report["total"] | {fact: report[fact] for fact in facts}
     total |= load.breakdown(report)
     print(json.dumps(total) if as_json else load.describe(total, verify))
     if total["errors"]:

@@ -1,76 +1,101 @@
 """`laneway status`: what a running target serves, and to whom."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
+from uuid import UUID
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 from laneway.cli.refusals import refusal_lines
-from laneway.config.schema import GUEST
+from laneway.config.schema import ANYONE, GUEST
+from laneway.daemon.observed import FILE, Observed
 from laneway.errors import printable
 from laneway.rpc import Rpc
 from laneway.state import notes
+from laneway.tables import table
 from laneway.units import format_size
 
 Status = dict[str, Any]
+VOLUME_KEYS = (
+    *("backend", "read_only", "block_size", "size_bytes", "allocated_bytes"),
+    *("available", "condition", "reason", "space", "write_cache"),
+)
 
 
-def listener_text(place: dict[str, str]) -> str:
-    host = f"[{place['traddr']}]" if place["adrfam"] == "IPv6" else place["traddr"]
-    return f"{host}:{place['trsvcid']}"
+def taken_at_their_word(observed: Observed) -> list[Status]:
+    """Who gets in by name alone, or without one."""
+    found = []
+    for address, listener in observed.listeners.items():
+        settings = listener["settings"]
+        for name, tenant in observed.tenants.items() if settings["trust_host_names"] else ():
+            hosts = (
+                tenant["members"]["hosts"]
+                if tenant["members"] and name in settings.get("tenants", [name])
+                else []
+            )
+            found += [
+                {"hostnqn": host["nqn"], "at": str(address)}
+                for host in hosts
+                if not host.get("keys") and not host.get("addresses")
+            ]
+    for nqn, subsystem in observed.subsystems.items():
+        found += [
+            {"hostnqn": host, "at": nqn}
+            for host in subsystem["hosts_at_word"] + [ANYONE] * subsystem["admits_anyone"]
+        ]
+    return found
+
+
+def tenants_of(rpc: Rpc, observed: Observed, nqn: str) -> list[str]:
+    facts = observed.subsystems[nqn]
+    names = set(observed.tenant_names(facts["tenants"]))
+    if facts["owner"] != FILE or observed.overrides.get(("subsystem", nqn)):
+        (described,) = rpc.call("nvmf_get_subsystems", nqn=nqn)
+        names = {host["tenant"] for host in described["hosts"]} | set(described["local_tenants"])
+    return sorted(names | ({GUEST} if facts["admits_anyone"] else set()))
 
 
 def gather(rpc: Rpc) -> Status:
     status: Status = rpc.call("laneway_get_status")
-    subsystems = rpc.call("nvmf_get_subsystems")
-    bdevs = {bdev["name"]: bdev for bdev in rpc.call("bdev_get_bdevs")}
-    status["listeners"] = sorted(
-        {listener_text(place) for each in subsystems for place in each["listen_addresses"]}
-    )
+    observed = Observed(rpc.call("laneway_get_state"))
+    drivers = {
+        bdev["name"]: bdev["driver_specific"]["laneway"] for bdev in rpc.call("bdev_get_bdevs")
+    }
+    status["listeners"] = sorted(map(str, observed.listeners))
+    status["waiting"] = notes.read(rpc.run_dir, notes.WAITING) or []
+    status["overrides"] = observed.state["overrides"]
+    status["taken_at_their_word"] = taken_at_their_word(observed)
+
     status["p4_device"] = None
-    if state := notes.read(rpc.run_dir):
+    if state := notes.read(rpc.run_dir, notes.DEVICE):
         address = state["settings"]["address"]
         status["p4_device"] = {"address": address, "problems": state["problems"]}
     status["volumes"] = []
-    for subsystem in subsystems:
-        tenants = {host["tenant"] for host in subsystem["hosts"]}
-        tenants.update(subsystem.get("local_tenants", []))
-        for namespace in subsystem.get("namespaces", []):
-            bdev = bdevs[namespace["bdev_name"]]
-            details = bdev["driver_specific"]["laneway"]
-            status["volumes"].append(
-                {key: namespace[key] for key in ("name", "nsid", "uuid", "nguid")}
-                | {
-                    "nqn": subsystem["nqn"],
-                    "serial": subsystem["serial_number"],
-                    "backend": details["backend"],
-                    "path": details.get("filename"),
-                    "direct_io": details.get("direct", False),
-                    "standby": details.get("standby", False),
-                    "read_only": details["readonly"],
-                    "block_size": bdev["block_size"],
-                    "size_bytes": bdev["block_size"] * bdev["num_blocks"],
-                    "tenants": sorted(
-                        tenants | ({GUEST} if subsystem["allow_any_host"] else set())
-                    ),
-                }
-            )
+    for name, namespace in observed.namespaces.items():
+        facts, driver = observed.volumes[name], drivers.get(name, {})
+        status["volumes"].append(
+            {"name": name}
+            | namespace
+            | {key: facts[key] for key in VOLUME_KEYS}
+            | {
+                "nguid": UUID(namespace["nguid"]).hex.upper(),
+                "serial": observed.subsystems[namespace["nqn"]]["serial"],
+                "path": driver.get("filename"),
+                "direct_io": driver.get("direct", False),
+                "standby": driver.get("standby", False),
+                "tenants": tenants_of(rpc, observed, namespace["nqn"]),
+            }
+        )
+
     return status
-
-
-def table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    result = Table(*(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD)
-    for row in rows:
-        result.add_row(*(Text(printable(str(cell))) for cell in row))
-    return result
 
 
 def volume_row(volume: Status) -> list[object]:
     backend = volume["backend"] + ", read-only" * volume["read_only"]
-    backend += ", standby" * volume["standby"]
+    backend += ", standby" * volume["standby"] + ", write cache" * volume["write_cache"]
+    backend += ", thin" * (volume["space"] == "thin")
     size, tenants = format_size(volume["size_bytes"]), ", ".join(volume["tenants"])
     return [volume["name"], backend, size, tenants or "nobody", volume["nqn"], volume["nsid"]]
 
@@ -95,6 +120,7 @@ def tenant_row(tenant: Status) -> list[object]:
 def host_row(controller: Status) -> list[object]:
     kind = "laneway" if controller["extension"] else "stock"
     how = f"tcp, {kind}" if controller["path"] == "tcp" else controller["path"]
+    how += ", at its word" * (controller["proof"] == "word")
     how += ", authenticated" * controller["dhchap"] + ", TLS" * controller["tls"]
     tenant, subsystem = controller["tenant"] or "(discovery)", controller["nqn"].rpartition(":")[2]
     return [controller["hostnqn"] or "(local)", controller["peer"], tenant, subsystem, how]
@@ -131,6 +157,34 @@ def p4_lines(status: Status) -> Iterable[str]:
         )
 
 
+def trouble_lines(status: Status) -> Iterable[str]:
+    for volume in status["volumes"]:
+        name = f'Volume "{volume["name"]}"'
+        if volume["reason"]:
+            state = " is unavailable" if volume["condition"] == "unavailable" else " has failed"
+            state = "" if volume["available"] else state
+            yield f"{name}{state}: {volume['reason']}"
+        if volume["space"] == "not reserved":
+            yield f"{name} is not reserved, as its filesystem cannot keep space for it"
+    told = {volume["reason"] for volume in status["volumes"] if volume["reason"]}
+    yield from (
+        f"Awaited: {line}" for line in status["waiting"] if line.split(": ", 2)[-1] not in told
+    )
+
+
+def trust_lines(status: Status) -> Iterable[str]:
+    for each in status["taken_at_their_word"]:
+        who = "Any host" if each["hostnqn"] == ANYONE else f"Host {each['hostnqn']}"
+        yield f"{who} is taken at its word, at {each['at']}"
+    for each in status["overrides"]:
+        subject = f'{each["kind"]} "{each["name"]}"'
+        if each["key"] == "removed":
+            yield f"Override: RPC has removed {subject}, until the next reload"
+        else:
+            given = json.dumps(each["replaced"])
+            yield f"Override: RPC has changed {each['key']} of {subject}; the file says {given}"
+
+
 def show(status: Status) -> None:
     console = Console(highlight=False)
     cpus = ", ".join(str(core["cpu"]) for core in status["cores"])
@@ -139,6 +193,8 @@ def show(status: Status) -> None:
         f"listening on {', '.join(status['listeners'])}",
         markup=False,
     )
+    for line in trouble_lines(status):
+        print(printable(line))
     volume_titles = ("volume", "backend", "size", "tenants", "NQN", "nsid")
     tenant_titles = (
         "tenant",
@@ -163,5 +219,5 @@ def show(status: Status) -> None:
         console.print(table(port_titles, map(port_row, status["ports"])))
     for line in (*mediation_lines(status), *p4_lines(status)):
         console.print(Text(printable(line)))
-    for line in refusal_lines(status.get("refused_connects", [])):
+    for line in (*trust_lines(status), *refusal_lines(status["refused_connects"])):
         print(printable(line))

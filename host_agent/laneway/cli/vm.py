@@ -14,7 +14,7 @@ from laneway import paths
 from laneway.config import keys
 from laneway.config.schema import DEFAULT_PORT
 from laneway.daemon import broker
-from laneway.daemon.local_access import FOR_VM, Wish
+from laneway.daemon.local_access import FOR_VM, Request
 from laneway.errors import LanewayError, printable
 from laneway.units import format_size, parse_size
 
@@ -40,7 +40,7 @@ def addresses_of(host: str) -> list[str]:
         raise LanewayError(f"cannot find host {printable(host)}: {error}") from error
 
 
-def wish_for(url: str, host_nqn: str | None, region_bytes: int) -> Wish:
+def request_for(url: str, host_nqn: str | None, region_bytes: int) -> Request:
     with suppress(ValueError):
         parts = urlsplit(url)
         query = {key.lower(): value for key, value in parse_qsl(parts.query)}
@@ -49,18 +49,18 @@ def wish_for(url: str, host_nqn: str | None, region_bytes: int) -> Wish:
         known = query.keys() <= URL_PARAMETERS and 0 <= nsid < 2**32
         if parts.scheme == "nvme+tcp" and parts.hostname and name and known:
             place = addresses_of(parts.hostname), parts.port or DEFAULT_PORT
-            return Wish(FOR_VM, True, *place, name, nsid, host_nqn, region_bytes)
+            return Request(FOR_VM, True, *place, name, nsid, host_nqn, region_bytes)
     raise LanewayError(f"{url!r} is not of the form nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=]")
 
 
-def ask_agents(wish: Wish, cleanup: ExitStack) -> Grant:
+def ask_agents(request: Request, cleanup: ExitStack) -> Grant:
     problem = "no agent answers on this machine; set LANEWAY_RUN_DIR to the target's run_dir"
     for run_dir in paths.run_dir_candidates():
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent:
             agent.settimeout(30)
             if agent.connect_ex(str(run_dir / paths.PUBLIC_FOLDER_NAME / paths.AGENT_SOCKET_NAME)):
                 continue
-            agent.send(broker.pack(wish))
+            agent.send(broker.pack(request))
             reply, descriptors, _, _ = socket.recv_fds(agent, broker.REPLY.size, 3)
         for descriptor in descriptors:
             cleanup.callback(os.close, descriptor)
@@ -97,13 +97,15 @@ def attach(
     """Hot-plug a region, which serves one of the guest's sessions at a time."""
     from laneway.machine import ivshmem
 
-    wish = wish_for(url, hostnqn, region_size(size))
-    guests_wish = wish._replace(addresses=addresses_of(guest_host)) if guest_host else wish
+    request = request_for(url, hostnqn, region_size(size))
+    guests_request = request._replace(addresses=addresses_of(guest_host)) if guest_host else request
     with ExitStack() as cleanup:
-        grant = ask_agents(wish, cleanup)
-        os.pwrite(grant.region, LABEL_MAGIC + broker.pack(guests_wish) + grant.reply, LABEL_OFFSET)
-        name = ivshmem.plug(qmp, grant.region, grant.lifeline, wish.region_bytes, bus)
-    print(f"attached {name}: {format_size(wish.region_bytes)}")
+        grant = ask_agents(request, cleanup)
+        os.pwrite(
+            grant.region, LABEL_MAGIC + broker.pack(guests_request) + grant.reply, LABEL_OFFSET
+        )
+        name = ivshmem.plug(qmp, grant.region, grant.lifeline, request.region_bytes, bus)
+    print(f"attached {name}: {format_size(request.region_bytes)}")
 
 
 @app.command()

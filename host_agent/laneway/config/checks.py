@@ -1,7 +1,6 @@
 """Judges a configuration's keys against each other, and against this machine."""
 
 import os
-import stat
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
@@ -20,8 +19,8 @@ from laneway.config.schema import (
     Port,
     Tenant,
     Volume,
+    uid_of,
 )
-from laneway.daemon.local_access import uid_of
 from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
@@ -29,6 +28,7 @@ MAX_TENANTS = 255
 BACKENDS_BY_KEY = {
     "path": ["file"],
     "buffered": ["file"],
+    "thin": ["file"],
     "device": ["file", "delay", "spdk", "rbd"],
     **{key: ["delay"] for key in DELAY_KEYS},
     **plugin_backends.BACKENDS_BY_KEY,
@@ -50,16 +50,6 @@ def repeats(items: Iterable[T], identify: Callable[[T], Hashable | None]) -> Ite
             yield item, seen[identity]
         elif identity is not None:
             seen[identity] = item
-
-
-def file_identity(volume: Volume) -> Hashable | None:
-    if not volume.path:
-        return None
-    try:
-        facts = volume.path.stat()
-    except OSError:
-        return os.path.realpath(volume.path)
-    return facts.st_rdev or (facts.st_dev, facts.st_ino)
 
 
 def check_machine(config: Config) -> Iterator[Problem]:
@@ -97,6 +87,13 @@ def overlap(address: Address, other: Address, config: Config) -> bool:
 def check_listeners(config: Config) -> Iterator[Problem]:
     if not config.listener and not config.spdk_config:
         yield "listener", 'is missing; add [[listener]] with address = "127.0.0.1:4420"'
+    names = {ANYONE, GUEST, *(tenant.name for tenant in config.tenant)}
+    for number, listener in enumerate(config.listener, start=1):
+        for name in sorted(set(listener.tenants or []) - names):
+            yield (
+                f"listener {number}: tenants",
+                f'there is no tenant "{name}"; correct it, or remove it',
+            )
     addresses = [listener.address for listener in config.listener]
     for index, address in enumerate(addresses):
         for other in addresses[:index]:
@@ -104,43 +101,13 @@ def check_listeners(config: Config) -> Iterator[Problem]:
                 yield f"listener {index + 1}: address", f"{address} overlaps {other}; keep one"
 
 
-def check_file(volume: Volume, path: Path) -> Iterator[Problem]:
-    where = key_of(volume, "path")
-    try:
-        facts = path.stat()
-    except FileNotFoundError:
-        if volume.read_only or not volume.size:
-            remedy = "correct the path" if volume.read_only else "set size to create it"
-            yield where, f"{path} does not exist; {remedy}"
-        elif not os.access(path.parent, os.W_OK):
-            yield where, f"cannot create a file in {path.parent}; make that folder, and writable"
-        return
-    except OSError as error:
-        yield where, f"cannot reach {path}: {error.strerror}; correct the path or its permissions"
-        return
-    if not stat.S_ISREG(facts.st_mode) and not stat.S_ISBLK(facts.st_mode):
-        yield where, f"{path} is neither a file nor a block device; name one"
-    elif not os.access(path, os.R_OK if volume.read_only else os.R_OK | os.W_OK):
-        yield where, f"no permission for {path}; change its mode or owner"
-    elif stat.S_ISREG(facts.st_mode):
-        size = max(facts.st_size, volume.size or 0)
-        if volume.read_only and size > facts.st_size:
-            yield key_of(volume, "size"), f"read-only {path} cannot grow; remove size"
-        elif size == facts.st_size and (not size or size % volume.block_size):
-            grown = (size // volume.block_size + 1) * volume.block_size
-            yield (
-                key_of(volume, "size"),
-                f"{path} has {size} bytes, not a whole number of blocks; "
-                f"set size to {grown} or more to grow it",
-            )
-
-
 def check_storage(volume: Volume) -> Iterator[Problem]:
-    if volume.size is not None and (not volume.size or volume.size % volume.block_size):
-        nearest = max(volume.size // volume.block_size, 1) * volume.block_size
+    block_size = volume.block_size or 512
+    if volume.size is not None and (not volume.size or volume.size % block_size):
+        nearest = max(volume.size // block_size, 1) * block_size
         yield (
             key_of(volume, "size"),
-            f"{volume.size} bytes is not a whole number of {volume.block_size}-byte blocks; "
+            f"{volume.size} bytes is not a whole number of {block_size}-byte blocks; "
             f"use {nearest}, or a binary unit such as MiB",
         )
     for key, backends in BACKENDS_BY_KEY.items():
@@ -156,17 +123,49 @@ def check_storage(volume: Volume) -> Iterator[Problem]:
         yield key_of(volume, "path"), "is missing; name a file or a block device"
 
 
-def check_access(volume: Volume, tenants: dict[str, Tenant]) -> Iterator[Problem]:
-    where = key_of(volume, "tenants")
-    names = [name for name in dict.fromkeys(volume.tenants) if name != ANYONE]
-    for name in names:
-        if name not in tenants:
+def find_shared_hosts(config: Config) -> dict[str, dict[str, str]]:
+    """For each tenant: the others that list one of its hosts, with that host."""
+    listers: defaultdict[str, set[str]] = defaultdict(set)
+    for tenant in config.tenant:
+        for host in tenant.hosts:
+            listers[host.nqn].add(tenant.name)
+    shared: dict[str, dict[str, str]] = {tenant.name: {} for tenant in config.tenant}
+    for names, nqn in {frozenset(names): nqn for nqn, names in listers.items()}.items():
+        for name in names:
+            shared[name] |= dict.fromkeys(names - {name}, nqn)
+    return shared
+
+
+def check_access(volume: Volume, shared_hosts: dict[str, dict[str, str]]) -> Iterator[Problem]:
+    where, earlier = key_of(volume, "tenants"), set[str]()
+    for name in volume.tenants:
+        if (others := shared_hosts.get(name)) is None and name != ANYONE:
             yield where, f'there is no tenant "{name}"; add a [[tenant]] of that name, or remove it'
-    pairs = dict.fromkeys(
-        (name, host.nqn) for name in names if name in tenants for host in tenants[name].hosts
-    )
-    for (name, nqn), (earlier, _) in repeats(pairs, lambda pair: pair[1]):
-        yield where, f'host {nqn} is in both "{earlier}" and "{name}"; list only one of them'
+        elif others and (other := min(others.keys() & earlier, default=None)):
+            problem = f'host {others[other]} is in both "{other}" and "{name}"'
+            yield where, f"{problem}; list only one of them"
+        earlier.add(name)
+
+
+def check_proof(config: Config) -> Iterator[Problem]:
+    """A name is no proof, so a host that has nothing else could never attach from elsewhere."""
+    wary = [
+        listener
+        for listener in config.listener
+        if not (listener.address.host.is_loopback or listener.trust_host_names or listener.tls)
+    ]
+    for tenant in config.tenant:
+        listener = next((each for each in wary if each.serves(tenant.name)), None)
+        for host in tenant.hosts if listener else ():
+            if listener and not (host.dhchap_key_file or host.psk_file or host.addresses):
+                yield (
+                    key_of(tenant, "hosts"),
+                    f"anyone who reaches {listener.address} could claim to be {host.nqn}; "
+                    "give it a key with `laneway key create`; "
+                    f'or write it as {{ nqn = "{host.nqn}", addresses = ["ITS_ADDRESS"] }}; '
+                    "or to that [[listener]] add trust_host_names = true, or a list of tenants "
+                    "without this one",
+                )
 
 
 def check_shared_subsystem(volumes: list[Volume]) -> Iterator[Problem]:
@@ -216,7 +215,9 @@ def check_policy(tenant: Tenant, config: Config) -> Iterator[Problem]:
     for number, span in enumerate(tenant.policy.ranges or [], start=1):
         if span.volume not in volumes:
             yield f"{where}: ranges {number}", f'no volume "{span.volume}" lists this tenant'
-        elif (span.offset | (span.size or 0)) % (block_size := volumes[span.volume].block_size):
+        elif (span.offset | (span.size or 0)) % (
+            block_size := volumes[span.volume].block_size or 512
+        ):
             yield f"{where}: ranges {number}", f"must be whole blocks of {block_size} bytes"
 
 
@@ -227,14 +228,18 @@ def check_keys(config: Config) -> Iterator[Problem]:
             yield key_of(tenant, "hosts"), f"{host.nqn} needs dhchap_key_file too; add that"
     for (tenant, host), (_, other) in repeats(hosts, lambda pair: (pair[0].name, pair[1].nqn)):
         if host != other:
-            yield key_of(tenant, "hosts"), f"{host.nqn} is there twice, with other keys; keep one"
+            yield (
+                key_of(tenant, "hosts"),
+                f"{host.nqn} is there twice, with other keys or addresses; keep one",
+            )
 
 
 def check_key_files(tenant: Tenant) -> Iterator[Problem]:
     for number, host in enumerate(tenant.hosts, start=1):
         for key, path in host.key_files.items():
-            if fault := keys.fault_of(path, keys.FORMATS[key]):
-                yield key_of(tenant, f"hosts {number}: {key}"), fault
+            for each in path, *filter(None, [keys.retiring_of(path)]):
+                if fault := keys.fault_of(each, keys.FORMATS[key]):
+                    yield key_of(tenant, f"hosts {number}: {key}"), fault
 
 
 def check_port(port: Port, config: Config) -> Iterator[Problem]:
@@ -285,9 +290,7 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
     """What matters only on the machine that runs the target."""
     yield from check_machine(config)
     yield from plugin_backends.check_for_serving(config)
-    for volume in config.volume:
-        if volume.backend == "file" and volume.path:
-            yield from check_file(volume, volume.path)
+    yield from check_proof(config)
     for tenant in config.tenant:
         yield from check_key_files(tenant)
         for user in tenant.users:
@@ -311,7 +314,7 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_listeners(config)
     yield from check_keys(config)
     yield from plugin_backends.check(config)
-    tenants = {tenant.name: tenant for tenant in config.tenant}
+    tenants = {tenant.name for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
         yield key_of(tenant, "name"), "is used twice; rename one"
     for tenant in config.tenant:
@@ -323,15 +326,15 @@ def check(config: Config) -> Iterator[Problem]:
         "name": lambda volume: volume.name,
         "uuid": lambda volume: volume.uuid,
         "nguid": lambda volume: volume.nguid or volume.uuid,
-        "path": file_identity,
+        "path": lambda volume: volume.path and os.path.normpath(volume.path),
     }
     for key, identify in identities.items():
         for volume, other in repeats(config.volume, identify):
             yield key_of(volume, key), f'is also that of volume "{other.name}"; change one'
-    by_nqn = defaultdict(list)
+    by_nqn, shared_hosts = defaultdict(list), find_shared_hosts(config)
     for volume in config.volume:
         yield from check_storage(volume)
-        yield from check_access(volume, tenants)
+        yield from check_access(volume, shared_hosts)
         by_nqn[volume.nqn].append(volume)
     for nqn, volumes in by_nqn.items():
         if nqn and len(volumes) > 1:

@@ -1,7 +1,9 @@
 """Key files: what can be wrong with one, and its name in the target's keyring."""
 
 import base64
+import os
 import re
+import secrets
 import stat
 import zlib
 from contextlib import suppress
@@ -53,7 +55,8 @@ def fault_of(path: Path, form: KeyFormat) -> str | None:
             return f"{path} is not a key file, which is one short line"
         text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip(BLANKS)
     except OSError as error:
-        return f"cannot read {path}: {error.strerror}; make a key there with `{form.maker}`"
+        remedy = f"make a key there with `laneway key create` or `{form.maker}`"
+        return f"cannot read {path}: {error.strerror}; {remedy}"
     if not text.lower().startswith(f"{form.prefix.lower()}:"):
         return f'{path} has no key that starts "{form.prefix}:", as UTF-8; use `{form.maker}`'
     if not is_whole(text, form):
@@ -61,6 +64,21 @@ def fault_of(path: Path, form: KeyFormat) -> str | None:
     if facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         return f"{path} is open to other users; run chmod 600 on it"
     return None
+
+
+def retiring_path(path: Path) -> Path:
+    """Where the key before the present one is kept, for as long as both are to work."""
+    return path.with_name(f"{path.name}.retiring")
+
+
+def retiring_of(path: Path) -> Path | None:
+    return retiring_path(path) if os.path.lexists(retiring_path(path)) else None
+
+
+def generate(form: KeyFormat) -> str:
+    secret = secrets.token_bytes(32)
+    body = base64.b64encode(secret + zlib.crc32(secret).to_bytes(4, "little")).decode()
+    return f"{form.prefix}:{1 if form is PSK else 0:02}:{body}:"
 
 
 def name_of(path: Path) -> str:

@@ -5,6 +5,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pydantic_core import ErrorDetails
 from laneway.config import keys, spdk_config
 from laneway.config.checks import Problem, check, check_for_serving
 from laneway.config.schema import (
+    DEFAULT_METRICS_ADDRESS,
     DELAY_KEYS,
     P4,
     Config,
@@ -31,6 +33,12 @@ from laneway.errors import LanewayError, printable
 from laneway.units import format_size
 
 MAX_FILE_BYTES = 4 << 20
+MAX_PROBLEMS = 50
+# Python's parser needs time and memory by the square of a key's parts.
+MAX_KEY_PARTS, MAX_DOTS = 8, 100_000
+KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+DOTTED_KEY = re.compile(rf"(?m)(?:^|[{{,\[])[ \t]*+{KEY_PART}((?:\.[ \t]*+{KEY_PART})++)")
+TABLE_HEADER = re.compile(r"(?m)^[ \t]*\[")
 TABLES: dict[str, type[Table]] = {
     "listener": Listener,
     "volume": Volume,
@@ -54,8 +62,15 @@ TYPE_REMEDIES = {
 
 class ConfigError(LanewayError):
     def __init__(self, path: Path, problems: Iterable[Problem]) -> None:
-        lines = (": ".join(filter(None, (str(path), *problem))) for problem in problems)
+        shown = list(islice(problems, MAX_PROBLEMS + 1))
+        shown[MAX_PROBLEMS:] = [("", "has more mistakes than these")] * (len(shown) > MAX_PROBLEMS)
+        lines = (": ".join(filter(None, (str(path), *problem))) for problem in shown)
         super().__init__("\n".join(map(printable, lines)))
+
+
+def refuse_if_any(path: Path, problems: Iterable[Problem]) -> None:
+    if first := list(islice(problems, MAX_PROBLEMS + 1)):
+        raise ConfigError(path, first)
 
 
 def locate(document: Any, location: tuple[int | str, ...]) -> str:
@@ -124,19 +139,33 @@ def syntax_remedy(text: str, complaint: str) -> str:
     return 'text needs "straight quotes", and a key one value'
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def check_dotted_keys(path: Path, text: str) -> None:
+    dot_count = 0
+    for match in DOTTED_KEY.finditer(text):
+        dots = match[1].count(".")
+        dot_count += dots
+        is_key = text.startswith(("=", "]"), match.end()) or dots > MAX_DOTS // 100
+        if (dots >= MAX_KEY_PARTS and is_key) or dot_count > MAX_DOTS:
+            line_number = text.count("\n", 0, match.end()) + 1
+            problem = "has more dotted keys, or longer ones, than any configuration needs"
+            raise ConfigError(path, [(f"line {line_number}", f"{problem}; is it the right file?")])
+
+
+def read_document(path: Path, only_top_level: bool = False) -> dict[str, Any]:
     """No TOML begins as a JSON object does, so such a file is SPDK's."""
     text = read_text(path)
-    if inline := keys.INLINE_KEY.search(re.sub(r"(?m)^[ \t]*#.*", "", text)):
+    uncommented = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    if inline := keys.INLINE_KEY.search(uncommented):
         # Any later message might quote it.
         line_number = inline.string.count("\n", 0, inline.start()) + 1
         raise ConfigError(path, [(f"line {line_number}", keys.INLINE_REMEDY)])
+    if text.lstrip().startswith("{"):
+        return {"spdk_config": str(path.absolute())}
+    check_dotted_keys(path, uncommented)
+    if only_top_level:
+        text = TABLE_HEADER.split(text, maxsplit=1)[0]
     try:
-        return (
-            {"spdk_config": str(path.absolute())}
-            if text.lstrip().startswith("{")
-            else tomllib.loads(text)
-        )
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         problem = f"is not valid TOML: {error}; {syntax_remedy(text, str(error))}"
     raise ConfigError(path, [("", problem)])
@@ -151,40 +180,64 @@ def spdk_calls(config: Config) -> list[spdk_config.PlacedCall]:
         raise ConfigError(config.spdk_config, [("", str(error))]) from None
 
 
-def load(path: Path, to_serve: bool = True) -> Config:
-    document = read_document(path)
+def validate(path: Path, document: dict[str, Any]) -> Config:
     try:
-        config = Config.model_validate(document, context={"folder": path.absolute().parent})
+        return Config.model_validate(document, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        problems = [(locate(document, item["loc"]), explain(item)) for item in error.errors()]
-        raise ConfigError(path, problems) from None
-    if problems := [*(check_for_serving(config) if to_serve else ()), *check(config)]:
-        raise ConfigError(path, problems)
+        mistakes = ((locate(document, item["loc"]), explain(item)) for item in error.errors())
+        raise ConfigError(path, mistakes) from None
+
+
+def load(path: Path, to_serve: bool = True) -> Config:
+    config = validate(path, read_document(path))
+    refuse_if_any(path, chain(check_for_serving(config) if to_serve else (), check(config)))
     spdk_calls(config)
     return config
 
 
+def run_dir_of(path: Path) -> Path:
+    """Top-level keys come first, so this need not read the tables, which may be long."""
+    document = read_document(path, only_top_level=True)
+    named = {key: value for key, value in document.items() if key.lower() == "run_dir"}
+    return validate(path, named).run_dir
+
+
 def describe_host(host: Host) -> str:
-    return host.nqn + "".join(f" with {key} {path}" for key, path in host.key_files.items())
+    keyed = "".join(f" with {key} {path}" for key, path in host.key_files.items())
+    return host.nqn + keyed + "".join(f" at {subnet}" for subnet in host.addresses)
 
 
 def summary(config: Config) -> list[str]:
     """What the file was understood to say."""
     has_psk = any(host.psk_file for tenant in config.tenant for host in tenant.hosts)
     tls_only = ", TLS only" + ", which no host here can use without a psk_file" * (not has_psk)
-    lines = [f"listener {each.address}" + tls_only * each.tls for each in config.listener]
+    lines = [
+        f"listener {each.address}"
+        + tls_only * each.tls
+        + ", which takes hosts at their word" * each.trust_host_names
+        + ("" if each.tenants is None else f", only for {', '.join(each.tenants) or 'nobody'}")
+        for each in config.listener
+    ]
     if config.spdk_config:
         count = len(spdk_calls(config))
-        lines.append(f"{count} calls from {config.spdk_config}, which only `serve` can try")
+        lines.append(f"{count} calls from {config.spdk_config}")
     for volume in config.volume:
         facts = [
-            f"{volume.backend} {volume.path or volume.bdev or volume.image or ''}".strip(),
+            f"{volume.backend} {volume.source or ''}".strip(),
             f"{volume.size} bytes" if volume.size else "its present size",
-            f"{volume.block_size}-byte blocks" + ", read-only" * volume.read_only,
+            (
+                f"{volume.block_size}-byte blocks"
+                if volume.block_size
+                else "its own block size"
+                if volume.source
+                else "512-byte blocks"
+            )
+            + ", read-only" * volume.read_only
+            + ", with a write cache" * volume.write_cache,
             *(
                 f"{key} {value}"
                 for key, value in volume
-                if key in (*DELAY_KEYS, "buffered") and value is not None
+                if key in (*DELAY_KEYS, "buffered", "thin") and value is not None
             ),
             f"for {', '.join(volume.tenants) or 'nobody'}",
         ]
@@ -212,8 +265,10 @@ def summary(config: Config) -> list[str]:
             "link: hosts on port {}, target on {}, its latency lane on {}".format(*link.ends)
             + ", DSCP trusted" * link.trust_dscp
         )
-    if config.metrics is not True:
-        lines.append(f"metrics {config.metrics or 'off'}")
+    if config.metrics:
+        lines.append(
+            f"metrics {DEFAULT_METRICS_ADDRESS if config.metrics is True else config.metrics}"
+        )
     if config.p4.address:
         lines.append(f"P4 device {config.p4.address}, id {config.p4.device_id}")
     if config.p4.engine:

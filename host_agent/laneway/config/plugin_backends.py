@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,7 @@ def where(volume: Volume, key: str) -> str:
 
 def check(config: Config) -> Iterator[Problem]:
     owners: dict[tuple[object, ...], Volume] = {}
+    nqn_counts = Counter(volume.nqn for volume in config.volume)
     for volume in config.volume:
         if not (key := SOURCE_KEYS.get(volume.backend)):
             continue
@@ -81,7 +83,7 @@ def check(config: Config) -> Iterator[Problem]:
             yield where(volume, "size"), f"comes from the {key}; remove this key"
         if volume.backend == "spdk" and not config.bdev_config:
             yield "bdev_config", "is missing; name the SPDK JSON file that makes the bdevs"
-        shares_nqn = volume.nqn and sum(other.nqn == volume.nqn for other in config.volume) > 1
+        shares_nqn = volume.nqn and nqn_counts[volume.nqn] > 1
         if volume.backend == "rbd" and shares_nqn and not volume.read_only:
             problem = "is shared, but an image changes owner alone; give it an nqn of its own"
             yield where(volume, "nqn"), problem

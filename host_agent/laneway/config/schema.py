@@ -1,9 +1,10 @@
 """The configuration file's keys, and what each may hold on its own."""
 
 import ipaddress
+import pwd
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from uuid import UUID
 
 from pydantic import (
@@ -33,6 +34,7 @@ GUEST = "guest"
 ANYONE = "*"
 MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
+MAX_TABLE_KEYS = 64
 KERNEL_DRIVERS = ("af_packet", "af_xdp")
 DELAY_KEYS = ("channels", "read_us", "write_us", "channel_bandwidth")
 
@@ -152,6 +154,15 @@ def to_user(value: object) -> int | str:
     raise ValueError("must be an account's name in quotes, or its uid")
 
 
+def uid_of(user: int | str) -> int | None:
+    if isinstance(user, int):
+        return user
+    try:
+        return pwd.getpwnam(user).pw_uid
+    except KeyError:
+        return int(user) if user.isascii() and user.isdecimal() else None
+
+
 def to_link_end(value: object) -> int | str:
     return check_name(value.strip()) if isinstance(value, str) else check_device_port(value)
 
@@ -233,6 +244,9 @@ def check_burst(size: int) -> int:
     return size
 
 
+T = TypeVar("T")
+# Or each of a million wrong items would be described.
+Items = Annotated[list[T], Field(fail_fast=True)]
 Text = Annotated[StrictStr, AfterValidator(str.strip)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Nqn = Annotated[Text, AfterValidator(check_nqn)]
@@ -257,6 +271,8 @@ class Table(BaseModel):
     def fold_key_case(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
+        if len(table) > MAX_TABLE_KEYS:
+            raise ValueError(f"has {len(table):,} keys, which no table can; is it the right file?")
         folded: dict[str, object] = {}
         for key, value in table.items():
             if key.lower() in folded:
@@ -270,6 +286,11 @@ class Table(BaseModel):
 class Listener(Table):
     address: Annotated[Address, PlainValidator(to_address), PlainSerializer(str)]
     tls: StrictBool = False
+    trust_host_names: StrictBool = False
+    tenants: Items[Text] | None = None
+
+    def serves(self, tenant_name: str) -> bool:
+        return self.tenants is None or tenant_name in self.tenants
 
 
 class Host(Table):
@@ -277,6 +298,7 @@ class Host(Table):
     dhchap_key_file: FilePath | None = None
     dhchap_ctrl_key_file: FilePath | None = None
     psk_file: FilePath | None = None
+    addresses: Annotated[Items[Subnet], BeforeValidator(to_list)] = []
 
     @property
     def key_files(self) -> dict[str, Path]:
@@ -297,8 +319,8 @@ Operation = Literal["read", "write", "write_zeroes", "discard", "flush"]
 
 
 class Policy(Table):
-    allow: list[Annotated[Operation, BeforeValidator(to_keyword)]] | None = None
-    ranges: Annotated[list[Range], Field(max_length=16)] | None = None
+    allow: Items[Annotated[Operation, BeforeValidator(to_keyword)]] | None = None
+    ranges: Annotated[Items[Range], Field(max_length=16)] | None = None
     max_iops: Iops | None = None
     max_bandwidth: Rate | None = None
 
@@ -308,19 +330,19 @@ LocalPath = Literal["direct", "mediated", "shared"]  # in the order that `auto` 
 
 class Tenant(Table):
     name: Name
-    hosts: list[Annotated[Host, BeforeValidator(to_host)]] = []
+    hosts: Items[Annotated[Host, BeforeValidator(to_host)]] = []
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
     weight: Annotated[StrictInt, Field(ge=1, le=10000)] = 1
     max_iops: Iops | None = None
     max_bandwidth: Rate | None = None
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
-    users: list[Annotated[int | str, PlainValidator(to_user)]] = []
-    local: list[Annotated[LocalPath, BeforeValidator(to_keyword)]] = []
+    users: Items[Annotated[int | str, PlainValidator(to_user)]] = []
+    local: Items[Annotated[LocalPath, BeforeValidator(to_keyword)]] = []
     local_memory: Size = 4 << 30
     policy: Policy | None = None
-    subnets: list[Subnet] = []
-    vlans: list[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
-    dscp: list[Dscp] = []
+    subnets: Items[Subnet] = []
+    vlans: Items[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
+    dscp: Items[Dscp] = []
     wire_rate: Rate | None = None
     wire_burst: Annotated[Size, AfterValidator(check_burst)] | None = None
 
@@ -332,9 +354,11 @@ class Volume(Table):
     ]
     path: FilePath | None = None
     size: Size | None = None
-    tenants: list[Text] = []
-    block_size: Annotated[Size, AfterValidator(check_block_size)] = 512
+    tenants: Items[Text] = []
+    block_size: Annotated[Size, AfterValidator(check_block_size)] | None = None
     read_only: StrictBool = False
+    thin: StrictBool | None = None
+    write_cache: StrictBool = False
     nqn: Nqn | None = None
     nsid: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     uuid: Identifier | None = None
@@ -350,6 +374,11 @@ class Volume(Table):
     image: Annotated[Name, AfterValidator(check_image)] | None = None
     ceph_config: FilePath | None = None
     ceph_user: Name | None = None
+
+    @property
+    def source(self) -> str | None:
+        """Where its data is kept, unless that is in memory."""
+        return str(self.path) if self.path else self.bdev or self.image
 
 
 OwnAddress = Annotated[
@@ -367,8 +396,8 @@ def to_device_in_file(value: object, info: ValidationInfo) -> str:
 class Port(Table):
     name: Name
     device: Annotated[str, PlainValidator(to_device_in_file)]
-    addresses: Annotated[list[OwnAddress], BeforeValidator(to_list), Field(max_length=8)] = []
-    gateway: Annotated[list[Gateway], BeforeValidator(to_list)] = []
+    addresses: Annotated[Items[OwnAddress], BeforeValidator(to_list), Field(max_length=8)] = []
+    gateway: Annotated[Items[Gateway], BeforeValidator(to_list)] = []
     mtu: Annotated[StrictInt, Field(ge=576, le=16000)] | None = None
     vlan: Annotated[StrictInt, Field(ge=1, le=4094)] | None = None
     trust_dscp: StrictBool = False
@@ -427,17 +456,17 @@ class P4(Table):
 class Config(Table):
     run_dir: FilePath = Field(default_factory=paths.default_run_dir)
     state_dir: FilePath = Field(default_factory=paths.default_state_dir)
-    cores: list[StrictInt] | None = Field(default=None, min_length=1, max_length=63)
+    cores: Items[StrictInt] | None = Field(default=None, min_length=1, max_length=63)
     spdk_config: FilePath | None = None
     metrics: Annotated[
         Address | bool,
         PlainValidator(to_metrics),
         PlainSerializer(lambda value: value if isinstance(value, bool) else str(value)),
-    ] = True
+    ] = False
     bdev_config: FilePath | None = None
-    listener: list[Listener] = Field(default=[], max_length=64)
-    volume: list[Volume] = []
-    tenant: list[Tenant] = Field(default=[], max_length=255)
-    port: list[Port] = Field(default=[], max_length=16)
-    link: list[Link] = Field(default=[], max_length=255)
+    listener: Items[Listener] = Field(default=[], max_length=64)
+    volume: Items[Volume] = []
+    tenant: Items[Tenant] = Field(default=[], max_length=255)
+    port: Items[Port] = Field(default=[], max_length=16)
+    link: Items[Link] = Field(default=[], max_length=255)
     p4: P4 = P4()

@@ -5,27 +5,27 @@ import fcntl
 import os
 import socket
 import struct
-import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import UUID
 
 from laneway import paths
+from laneway.config.schema import Config
 from laneway.daemon.local_access import (
     FOR_VM,
     Caller,
     RefusalError,
-    Wish,
+    Request,
     find_namespace,
-    is_ours,
+    listeners_reached,
     paths_for,
     tenant_for,
 )
-from laneway.daemon.orders import Orders
-from laneway.errors import LanewayError
+from laneway.errors import LanewayError, log
 from laneway.rpc import Rpc, RpcError
 
 VERSION = 1
@@ -58,19 +58,21 @@ def listen(run_dir: Path) -> socket.socket:
     return listener
 
 
-def parse(message: bytes) -> Wish:
+def parse(message: bytes) -> Request:
     if len(message) != REQUEST.size or REQUEST.unpack(message)[0] != VERSION:
         raise RefusalError(errno.EPROTO, f"the agent knows only requests of version {VERSION}")
     _, path_named, port, nsid, region_bytes, *texts = REQUEST.unpack(message)
     path, addresses, name, host_nqn = (
         text.partition(b"\0")[0].decode(errors="replace") for text in texts
     )
-    return Wish(path, bool(path_named), addresses.split(), port, name, nsid, host_nqn, region_bytes)
+    return Request(
+        path, bool(path_named), addresses.split(), port, name, nsid, host_nqn, region_bytes
+    )
 
 
-def pack(wish: Wish) -> bytes:
-    texts = wish.path, " ".join(wish.addresses), wish.name, wish.host_nqn
-    numbers = wish.path_named, wish.port, wish.nsid, wish.region_bytes
+def pack(request: Request) -> bytes:
+    texts = request.path, " ".join(request.addresses), request.name, request.host_nqn
+    numbers = request.path_named, request.port, request.nsid, request.region_bytes
     return REQUEST.pack(VERSION, *numbers, *(text.encode(errors="replace") for text in texts))
 
 
@@ -108,32 +110,32 @@ def make_sockets(filtered: bool, cleanup: ExitStack) -> tuple[socket.socket, soc
 
 
 class Broker:
-    def __init__(self, orders: Orders, listener: socket.socket) -> None:
-        self.orders = orders
+    def __init__(self, desired: Callable[[], Config], listener: socket.socket) -> None:
+        self.desired = desired
         self.listener = listener
-        self.rpc = Rpc(orders.config.run_dir)
+        self.rpc = Rpc(desired().run_dir)
+        self.rpc_lock = threading.Lock()
         self.waiting: Counter[int] = Counter()  # by uid
         self.waiting_lock = threading.Lock()
         self.turned_away: set[int] = set()  # uids; each is logged once, as any user can provoke it
 
     def grant(
-        self, wish: Wish, caller: Caller, offered: list[int], cleanup: ExitStack
+        self, request: Request, caller: Caller, offered: list[int], cleanup: ExitStack
     ) -> tuple[bytes, list[int]]:
-        config, subsystems = self.orders.config, self.rpc.call("nvmf_get_subsystems")
-        if not is_ours(wish, subsystems):
+        config = self.desired()
+        offers = self.rpc.call("laneway_local_get_offers", name=request.name, uid=caller.uid)
+        if not listeners_reached(request, offers):
             return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
-        nqn, namespace, admitted = find_namespace(config, wish, caller, subsystems)
-        tenant = tenant_for(admitted, config, wish, caller)
-        allowed = paths_for(tenant, wish)
-        if not MIN_REGION_BYTES <= wish.region_bytes <= tenant.local_memory:
+        nqn, namespace, admitted = find_namespace(config, request, caller, offers)
+        tenant = tenant_for(admitted, config, request, caller)
+        allowed = paths_for(tenant, request)
+        if not MIN_REGION_BYTES <= request.region_bytes <= tenant.local_memory:
             problem = f'a region must be from 1 MiB to the local_memory of "{tenant.name}"'
             raise RefusalError(errno.EDQUOT, problem)
-        (volume,) = self.rpc.call("bdev_get_bdevs", name=namespace["bdev_name"])
-        read_only = volume["driver_specific"]["laneway"]["readonly"]
-        shape = volume["block_size"].bit_length() - 1, read_only, volume["num_blocks"]
+        shape = namespace["block_shift"], namespace["read_only"], namespace["block_count"]
 
-        for_vm = wish.path == FOR_VM
-        region, doorbell = make_region(wish.region_bytes, offered, cleanup)
+        for_vm = request.path == FOR_VM
+        region, doorbell = make_region(request.region_bytes, offered, cleanup)
         choices = [allowed] if for_vm else [[path] for path in allowed]
         refusals = []
         for choice in choices:
@@ -149,6 +151,7 @@ class Broker:
                     limit_bytes=tenant.local_memory,
                     paths=choice,
                     vm=for_vm,
+                    uid=caller.uid,  # so the target judges it again, and for as long as it lasts
                 )
             except RpcError as error:
                 refusals.append(error)
@@ -167,7 +170,7 @@ class Broker:
                 cleanup.callback(os.close, descriptor)
             descriptors: list[int] = []
             try:
-                with self.orders.lock:
+                with self.rpc_lock:
                     reply, descriptors = self.grant(parse(message), caller, offered, cleanup)
             except (RefusalError, RpcError) as error:
                 reply = refusal(abs(error.code), str(error))
@@ -193,9 +196,7 @@ class Broker:
             elif caller.uid not in self.turned_away:
                 self.turned_away.add(caller.uid)
                 problem = f"uid {caller.uid} has {MAX_WAITING_PER_USER} unfinished requests"
-                print(
-                    f"laneway: {problem}; the agent hangs up on more", file=sys.stderr, flush=True
-                )
+                log(f"{problem}; the agent hangs up on more")
 
     def run(self) -> None:
         while True:

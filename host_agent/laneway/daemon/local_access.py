@@ -1,18 +1,17 @@
-"""Judges a local client's wish: whether its URL is ours, and whose tenant the caller is."""
+"""Judges a local client's request: whether its URL is ours, and whose tenant the caller is."""
 
 import errno
-import pwd
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple, get_args
 
-from laneway.config.schema import ANYONE, GUEST, Config, LocalPath, Tenant
+from laneway.config.schema import Config, LocalPath, Tenant, uid_of
 from laneway.errors import LanewayError
 
-Subsystem = dict[str, Any]  # as nvmf_get_subsystems gives it
+Facts = dict[str, Any]  # from laneway_local_get_offers
 FOR_VM = "vm"
-WISHED_PATHS = {"auto": get_args(LocalPath), FOR_VM: ("direct", "shared")}
+PATH_CHOICES = {"auto": get_args(LocalPath), FOR_VM: ("direct", "shared")}
 
 
 class RefusalError(LanewayError):
@@ -28,7 +27,7 @@ class Caller(NamedTuple):
     uid: int
 
 
-class Wish(NamedTuple):
+class Request(NamedTuple):
     path: str
     path_named: bool
     addresses: list[str]
@@ -37,15 +36,6 @@ class Wish(NamedTuple):
     nsid: int
     host_nqn: str
     region_bytes: int
-
-
-def uid_of(user: int | str) -> int | None:
-    if isinstance(user, int):
-        return user
-    try:
-        return pwd.getpwnam(user).pw_uid
-    except KeyError:
-        return int(user) if user.isascii() and user.isdecimal() else None
 
 
 def is_this_machine(address: IPv4Address | IPv6Address) -> bool:
@@ -57,59 +47,70 @@ def is_this_machine(address: IPv4Address | IPv6Address) -> bool:
     return False
 
 
-def reaches(wish: Wish, subsystem: Subsystem) -> bool:
-    for place in subsystem["listen_addresses"]:
-        listener = ip_address(place["traddr"])
-        for text in wish.addresses if int(place["trsvcid"]) == wish.port else ():
-            with suppress(ValueError):
-                address = ip_address(text)
-                wildcard = listener.is_unspecified and listener.version == address.version
-                if address == listener or (wildcard and is_this_machine(address)):
-                    return True
+def reaches(request: Request, listener: Facts) -> bool:
+    bound = ip_address(listener["traddr"])
+    for text in request.addresses if int(listener["trsvcid"]) == request.port else ():
+        with suppress(ValueError):
+            address = ip_address(text)
+            wildcard = bound.is_unspecified and bound.version == address.version
+            if address == bound or (wildcard and is_this_machine(address)):
+                return True
     return False
 
 
-def is_ours(wish: Wish, subsystems: list[Subsystem]) -> bool:
-    return any(reaches(wish, subsystem) for subsystem in subsystems)
+def listeners_reached(request: Request, offers: Facts) -> dict[int, Facts]:
+    """None, if the URL is another target's."""
+    return {
+        index: each
+        for index, each in enumerate(offers["listeners"])
+        if each and reaches(request, each)
+    }
 
 
 def find_namespace(
-    config: Config, wish: Wish, caller: Caller, subsystems: list[Subsystem]
-) -> tuple[str, dict[str, Any], list[Tenant]]:
+    config: Config, request: Request, caller: Caller, offers: Facts
+) -> tuple[str, Facts, list[Tenant]]:
     """The NQN, the namespace, and those of the caller's tenants that it admits."""
     own = [tenant for tenant in config.tenant if caller.uid in map(uid_of, tenant.users)]
     if not own:
         problem = f"uid {caller.uid} belongs to no tenant; add it to a tenant's users"
         raise RefusalError(errno.EACCES, problem)
-    lists = {volume.name: volume.tenants for volume in config.volume}
-    found = []
-    for subsystem in subsystems:
-        nqn, namespaces = subsystem["nqn"], subsystem.get("namespaces", [])
-        if wish.name in (nqn, nqn.rpartition(":")[2]) and reaches(wish, subsystem):
-            names = {name for each in namespaces for name in lists.get(each["bdev_name"], [])}
-            names |= {GUEST} if ANYONE in names else set()
-            if admitted := [tenant for tenant in own if tenant.name in names]:
-                found.append((nqn, namespaces, admitted))
+    reached, found = listeners_reached(request, offers), []
+    for subsystem in offers["subsystems"]:
+        listeners = [reached[index] for index in subsystem["listeners"] if index in reached]
+        admitted = [
+            tenant
+            for tenant in own
+            if tenant.name in subsystem["tenants"]
+            and any(tenant.name in each.get("tenants", [tenant.name]) for each in listeners)
+        ]
+        if admitted:
+            found.append((subsystem["nqn"], subsystem["namespaces"], admitted))
+    if not found and offers["changing"]:
+        raise RefusalError(errno.EAGAIN, "the target is taking up a reload")
+
     if not found:
-        problem = f'no volume named "{wish.name}" lists a tenant of uid {caller.uid}'
+        problem = f'no volume named "{request.name}" lists a tenant of uid {caller.uid}'
         raise RefusalError(errno.ENOENT, problem)
     if len(found) > 1:
-        raise RefusalError(errno.EINVAL, f'"{wish.name}" matches several NQNs; use a whole one')
+        raise RefusalError(errno.EINVAL, f'"{request.name}" matches several NQNs; use a whole one')
     nqn, namespaces, admitted = found[0]
-    namespaces = [each for each in namespaces if wish.nsid in (0, each["nsid"])]
+    namespaces = [each for each in namespaces if request.nsid in (0, each["nsid"])]
     if not namespaces:
-        raise RefusalError(errno.ENOENT, f"{nqn} has no namespace {wish.nsid}")
+        raise RefusalError(errno.ENOENT, f"{nqn} has no namespace {request.nsid}")
     if len(namespaces) > 1:
         raise RefusalError(errno.EINVAL, f"{nqn} has several namespaces; add ?nsid= to the URL")
+    if not namespaces[0]["available"]:
+        raise RefusalError(errno.EAGAIN, f'volume "{request.name}" is unavailable')
     return nqn, namespaces[0], admitted
 
 
-def tenant_for(admitted: list[Tenant], config: Config, wish: Wish, caller: Caller) -> Tenant:
+def tenant_for(admitted: list[Tenant], config: Config, request: Request, caller: Caller) -> Tenant:
     """The host NQN grants nothing here. It only chooses among the caller's own tenants."""
-    listing = [t for t in config.tenant if wish.host_nqn in (host.nqn for host in t.hosts)]
+    listing = [t for t in config.tenant if request.host_nqn in (host.nqn for host in t.hosts)]
     chosen = [tenant for tenant in admitted if tenant in listing]
-    if listing and not chosen and not wish.path_named:
-        problem = f"host {wish.host_nqn} is not of a tenant of uid {caller.uid}"
+    if listing and not chosen and not request.path_named:
+        problem = f"host {request.host_nqn} is not of a tenant of uid {caller.uid}"
         raise RefusalError(errno.EACCES, problem)
     tenant, *others = chosen or admitted
     if others:
@@ -118,9 +119,9 @@ def tenant_for(admitted: list[Tenant], config: Config, wish: Wish, caller: Calle
     return tenant
 
 
-def paths_for(tenant: Tenant, wish: Wish) -> list[str]:
+def paths_for(tenant: Tenant, request: Request) -> list[str]:
     """Best first."""
-    wanted = WISHED_PATHS.get(wish.path, (wish.path,))
+    wanted = PATH_CHOICES.get(request.path, (request.path,))
     if allowed := [path for path in wanted if path in tenant.local]:
         return allowed
     names = " or ".join(f'"{path}"' for path in wanted)

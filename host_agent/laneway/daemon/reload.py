@@ -1,6 +1,5 @@
-"""`laneway reload`, which asks `laneway serve` over a socket that only its owner can use."""
+"""`laneway reload`, which asks the agent over a socket that only its owner can use."""
 
-import json
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from laneway.errors import LanewayError
+from laneway.errors import LanewayError, log
 
 SOCKET_NAME = "ctl.sock"  # no longer than the RPC socket's, whose path is checked
 REQUEST_TIMEOUT_S = 5
@@ -20,6 +19,13 @@ class Request(BaseModel):
     path: Path | None = None  # the file that the caller means
     dry_run: bool = False
     force: bool = False
+    only_policies: bool = False
+
+
+class Reply(BaseModel):
+    changes: list[str] = []
+    unfinished: list[str] = []  # which the agent goes on trying
+    error: str = ""  # the file was refused
 
 
 @contextmanager
@@ -36,26 +42,40 @@ def listening(run_dir: Path) -> Iterator[socket.socket]:
             path.unlink(missing_ok=True)
 
 
-def answer(listener: socket.socket, reload: Callable[[Request], list[str]]) -> None:
+def answer(listener: socket.socket, reload: Callable[[Request], Reply]) -> None:
     with suppress(OSError), listener.accept()[0] as connection, connection.makefile("rb") as stream:
         connection.settimeout(REQUEST_TIMEOUT_S)
         line = stream.readline(MAX_REQUEST_BYTES)
-        reply: dict[str, object]
         try:
-            reply = {"changes": reload(Request.model_validate_json(line))}
+            reply = reload(Request.model_validate_json(line))
         except (LanewayError, OSError, ValidationError) as error:
-            reply = {"error": str(error)}
-        connection.sendall(json.dumps(reply).encode())
+            reply = Reply(error=str(error))
+            log(*(f"reload refused: {each}" for each in reply.error.splitlines()))
+        connection.sendall(reply.model_dump_json().encode())
 
 
-def ask(run_dir: Path, request: Request) -> list[str]:
-    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as stream:
-        try:
-            connection.connect(str(run_dir / SOCKET_NAME))
-        except (FileNotFoundError, ConnectionRefusedError) as error:
-            raise LanewayError(f"no `laneway serve` is ready in {run_dir}") from error
+def send(run_dir: Path, request: Request) -> socket.socket:
+    """The request is carried out whether or not anyone waits for the reply."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(run_dir / SOCKET_NAME))
         connection.sendall(f"{request.model_dump_json()}\n".encode())
-        reply = json.loads(stream.read() or '{"error": "`laneway serve` ended during the reload"}')
-    if "error" in reply:
-        raise LanewayError(reply["error"])
-    return list(reply["changes"])
+    except OSError as error:
+        connection.close()
+        raise LanewayError(f"no `laneway serve` is ready in {run_dir}: {error.strerror}") from error
+    return connection
+
+
+def ask(run_dir: Path, request: Request) -> Reply:
+    text = b""
+    with (
+        send(run_dir, request) as connection,
+        connection.makefile("rb") as stream,
+        suppress(ConnectionError),
+    ):
+        text = stream.read()
+    if not text:
+        raise LanewayError("the agent ended during the reload; run it again, to finish it")
+    if (reply := Reply.model_validate_json(text)).error:
+        raise LanewayError(reply.error)
+    return reply

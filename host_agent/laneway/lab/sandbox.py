@@ -77,7 +77,7 @@ def running_target(
                 "run_dir": folder,
                 "state_dir": folder,
                 "cores": [target_and_host_cpus()[0]],
-                "listener": [{"address": f"{host}:{port}"}],
+                "listener": [{"address": f"{host}:{port}", "trust_host_names": host != LOOPBACK}],
                 "metrics": metrics,
                 "port": ports,
                 "link": links,

@@ -1,15 +1,17 @@
 """The agent's standing work: keeps the ports' pipeline and a P4 device in step with the target."""
 
 import asyncio
+import json
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from finsy import P4Schema
 
-from laneway.daemon.orders import Orders
-from laneway.errors import LanewayError, printable
+from laneway.config.schema import Config
+from laneway.errors import LanewayError, log
 from laneway.p4 import plan, runtime
 from laneway.p4.device import Device, DeviceError
 from laneway.p4.in_target import TargetDevice
@@ -31,7 +33,7 @@ class TargetWatch:
     def __init__(self, rpc: Rpc) -> None:
         self.rpc = rpc
         self.digest: int | None = None
-        self.tables_version: int | None = None
+        self.versions: tuple[int, int] | None = None
         self.facts = Facts({}, {}, {}, set())
 
     def _actions(self, table: str) -> dict[int, str]:
@@ -44,16 +46,17 @@ class TargetWatch:
         self.digest = news["digest"]
         if "flows" in news:
             self.facts = replace(self.facts, flows=news["flows"])
-        if not everything and news["tables_version"] == self.tables_version:
+        versions = news["tables_version"], news["listeners_version"]
+        if not everything and versions == self.versions:
             return "flows" in news
-        self.tables_version = news["tables_version"]
+        self.versions = versions
         tenants = self.rpc.call("laneway_get_status")["tenants"]
-        subsystems = self.rpc.call("nvmf_get_subsystems")
+        listeners = self.rpc.call("laneway_local_get_offers", name="", uid=0)["listeners"]
         self.facts = Facts(
             {tenant["name"]: tenant["number"] for tenant in tenants},
             self._actions("tenant_lane"),
             self._actions("coalescing"),
-            {int(place["trsvcid"]) for each in subsystems for place in each["listen_addresses"]},
+            {int(place["trsvcid"]) for place in listeners if place},
             self.facts.flows,
         )
         return True
@@ -62,8 +65,8 @@ class TargetWatch:
 class Keeper:
     """Keeps one device."""
 
-    def __init__(self, orders: Orders, rpc: Rpc, wiring: Wiring) -> None:
-        self.orders, self.config = orders, orders.config
+    def __init__(self, desired: Callable[[], Config], rpc: Rpc, wiring: Wiring) -> None:
+        self.desired, self.config = desired, desired()
         self.wiring = wiring
         self.watch = TargetWatch(rpc)
         self.stopping = asyncio.Event()
@@ -75,8 +78,7 @@ class Keeper:
         news = problems - (self.problems or set())
         if not problems and self.problems != problems:
             news = {f"{name} is in step"}
-        for line in sorted(news):
-            print(f"laneway: {printable(line)}", file=sys.stderr, flush=True)
+        log(*sorted(news))
         self.problems = problems
         self.has_tried.set()
 
@@ -92,8 +94,9 @@ class Keeper:
         reconciler = Reconciler(device, plan.CONFIG_TABLES + plan.FLOW_TABLES)
         reread_at = 0.0
         while not self.stopping.is_set():
-            rereading = time.monotonic() >= reread_at or self.config is not self.orders.config
-            self.config = self.orders.config
+            rereading = time.monotonic() >= reread_at or self.config is not self.desired()
+            self.config = self.desired()
+            before = self.watch.facts
             try:
                 changed = self.watch.refresh(everything=rereading)
             except LanewayError:
@@ -101,7 +104,8 @@ class Keeper:
                 break
             if changed:
                 facts = self.watch.facts
-                if rereading:
+                # The target may take up a reload later than this does.
+                if rereading or facts.numbers != before.numbers:
                     reread_at = time.monotonic() + REREAD_INTERVAL_S
                     await self.check_program(device)
                     await reconciler.read()
@@ -122,7 +126,9 @@ class RuntimeKeeper(Keeper):
 
     def report(self, name: str, problems: set[str]) -> None:
         if problems != self.problems:
-            notes.write(self.config, sorted(problems))
+            settings = self.config.p4.model_dump(mode="json", exclude_none=True)
+            note = json.dumps({"settings": settings, "problems": sorted(problems)})
+            notes.write(self.config.run_dir, notes.DEVICE, note)
         super().report(name, problems)
 
     async def check_program(self, device: Device) -> None:
@@ -158,17 +164,18 @@ class RuntimeKeeper(Keeper):
             await self.pause(RECONNECT_INTERVAL_S)
 
 
-async def keep(orders: Orders, rpc: Rpc) -> None:
+async def keep(desired: Callable[[], Config], announce: Callable[[], None]) -> None:
     """Until standard input ends. A device that is away delays the announcement only briefly."""
-    config = orders.config
+    config = desired()
+    rpc = Rpc(config.run_dir)
     keepers: list[Keeper] = []
     if (wiring := plan.own_wiring(config)).links:
-        keepers.append(Keeper(orders, rpc, wiring))
+        keepers.append(Keeper(desired, rpc, wiring))
     if config.p4.address:
-        keepers.append(RuntimeKeeper(orders, rpc, plan.device_wiring(config)))
+        keepers.append(RuntimeKeeper(desired, rpc, plan.device_wiring(config)))
     input_ended = asyncio.Event()
     loop = asyncio.get_running_loop()
-    loop.add_reader(sys.stdin, lambda: None if orders.follow() else input_ended.set())
+    loop.add_reader(sys.stdin, input_ended.set)
     try:
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(keeper.run()) for keeper in keepers]
@@ -176,7 +183,7 @@ async def keep(orders: Orders, rpc: Rpc) -> None:
                 async with asyncio.timeout(FIRST_ATTEMPT_S):
                     for keeper in keepers:
                         await keeper.has_tried.wait()
-            orders.acknowledge()
+            announce()
             await input_ended.wait()
             loop.remove_reader(sys.stdin)
             for keeper in keepers:

@@ -138,7 +138,8 @@ def classifying_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries
         yield flow_key(flow), Action("classify", (flow["tenant"], LANES[flow["lane"]]))
     trusting = [port for link in wiring.links if link.trust_dscp for port in link[:3]]
     for tenant in config.tenant:
-        number = facts.numbers[tenant.name]
+        if not (number := facts.numbers.get(tenant.name)):
+            continue
         keys = [subnet_key(subnet) for subnet in tenant.subnets]
         keys += [Key("vlan", (vlan,)) for vlan in tenant.vlans]
         keys += [Key("trusted_dscp", (port, dscp)) for port in trusting for dscp in tenant.dscp]
@@ -173,5 +174,6 @@ def meters(config: Config, facts: Facts) -> dict[int, Rates | None]:
     for tenant in config.tenant:
         rate = tenant.wire_rate or 0
         burst = tenant.wire_burst or max(MIN_BURST_BYTES, int(rate * BURST_S))
-        wanted[facts.numbers[tenant.name]] = Rates(rate, burst, rate, burst) if rate else None
+        if number := facts.numbers.get(tenant.name):
+            wanted[number] = Rates(rate, burst, rate, burst) if rate else None
     return wanted

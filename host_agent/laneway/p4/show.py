@@ -6,7 +6,6 @@ from typing import Any
 from finsy import P4Schema
 from rich.console import Console
 
-from laneway.cli.status import table
 from laneway.config.schema import P4
 from laneway.errors import printable
 from laneway.p4 import runtime
@@ -14,6 +13,7 @@ from laneway.p4.device import Device, DeviceError, Key, Prefix, Stored
 from laneway.p4.in_target import TargetDevice
 from laneway.rpc import Rpc
 from laneway.state import notes
+from laneway.tables import table
 from laneway.units import format_size
 
 VERDICTS = {1: "host", 2: "latency", 3: "throughput", 4: "other"}
@@ -86,7 +86,7 @@ async def gather_target(rpc: Rpc) -> list[Report]:
     status = rpc.call("laneway_get_status")
     if len(status["ports"]) > bool(status["engine"]):
         reports.append(await gather(TargetDevice(rpc, "ports")))
-    if state := notes.read(rpc.run_dir):
+    if state := notes.read(rpc.run_dir, notes.DEVICE):
         try:
             reports.append(await gather_device(P4.model_validate(state["settings"])))
         except DeviceError as error:

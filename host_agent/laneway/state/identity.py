@@ -6,11 +6,10 @@ Hosts drop a disk whose identifiers change, so these derivations are a stored fo
 import os
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import UUID, uuid4, uuid5
 
-from laneway.config.schema import Config, Volume
+from laneway.config.schema import Volume
 from laneway.errors import LanewayError
 
 IDENTITY_FILE_NAME = "identity"
@@ -43,34 +42,18 @@ def load_identity(state_dir: Path) -> UUID:
         ) from error
     except ValueError as error:
         raise LanewayError(
-            f"{path} does not hold a UUID; restore it, or delete it to give every volume new "
-            "default identifiers"
+            f"{path} does not hold a UUID; restore it, or delete it to give every volume a new NQN"
         ) from error
 
 
-@dataclass(frozen=True)
-class Namespace:
-    volume: Volume
-    nsid: int
-    uuid: UUID
-    nguid: UUID
+def nqn_of(volume: Volume, identity: UUID) -> str:
+    return volume.nqn or f"nqn.2026-12.io.laneway:{identity.hex}:{volume.name}"
 
 
-@dataclass
-class Subsystem:
-    nqn: str
-    serial: str
-    tenants: list[str]
-    namespaces: list[Namespace] = field(default_factory=list)
+def serial_of(nqn: str, identity: UUID) -> str:
+    return uuid5(identity, f"serial:{nqn}").hex[:20]
 
 
-def subsystems(config: Config, identity: UUID) -> list[Subsystem]:
-    by_nqn: dict[str, Subsystem] = {}
-    for volume in config.volume:
-        nqn = volume.nqn or f"nqn.2026-12.io.laneway:{identity.hex}:{volume.name}"
-        serial = uuid5(identity, f"serial:{nqn}").hex[:20]
-        subsystem = by_nqn.setdefault(nqn, Subsystem(nqn, serial, volume.tenants))
-        subsystem.serial = volume.serial or subsystem.serial
-        uuid = volume.uuid or uuid5(identity, f"volume:{volume.name}")
-        subsystem.namespaces.append(Namespace(volume, volume.nsid or 1, uuid, volume.nguid or uuid))
-    return list(by_nqn.values())
+def first_uuid_of(name: str, identity: UUID) -> UUID:
+    """For the first data that is ever served under that name."""
+    return uuid5(identity, f"volume:{name}")

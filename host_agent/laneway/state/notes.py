@@ -1,28 +1,28 @@
-"""A note in run_dir, from the agent to other commands: which P4 device it keeps, and how well."""
+"""Notes in run_dir, from the agent to its successor and to other commands."""
 
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from laneway.config.schema import Config
-
-FILE_NAME = "device.json"
-
-
-def write(config: Config, problems: list[str]) -> None:
-    state = {"settings": config.p4.model_dump(mode="json", exclude_none=True), "problems": problems}
-    with tempfile.NamedTemporaryFile("w", dir=config.run_dir, delete=False) as file:
-        json.dump(state, file)
-    Path(file.name).replace(config.run_dir / FILE_NAME)
+DESIRED = "desired.json"  # the last file that was accepted
+WAITING = "waiting.json"  # what keeps the target from that
+DEVICE = "device.json"  # which P4 device the agent keeps, and how well
 
 
-def remove(run_dir: Path) -> None:
-    (run_dir / FILE_NAME).unlink(missing_ok=True)
+def write(run_dir: Path, name: str, text: str) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=run_dir, delete=False, encoding="utf-8") as file:
+        file.write(text)
+    Path(file.name).replace(run_dir / name)
 
 
-def read(run_dir: Path) -> dict[str, Any] | None:
+def remove_all(run_dir: Path) -> None:
+    for name in DESIRED, WAITING, DEVICE:
+        (run_dir / name).unlink(missing_ok=True)
+
+
+def read(run_dir: Path, name: str) -> Any:
     try:
-        return dict(json.loads((run_dir / FILE_NAME).read_bytes()))
+        return json.loads((run_dir / name).read_bytes())
     except FileNotFoundError:
         return None

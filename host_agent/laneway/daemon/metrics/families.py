@@ -97,6 +97,18 @@ def volume_metrics(by_name: Facts, bounds_s: list[float]) -> Lines:
         for name, facts in by_name.items()
     )
     yield from numbers("laneway_volume_info", "What holds its data.", kinds)
+    for facts in volumes.values():
+        facts["is_available"] = int(facts["available"])
+    yield from each(
+        "volume",
+        volumes,
+        ("available", "1 while it is served, else 0.", "is_available"),
+        ("allocated_bytes", "The space that it takes.", "allocated_bytes"),
+    )
+    conditions = (
+        (labels(volume=name, condition=facts["condition"]), 1) for name, facts in by_name.items()
+    )
+    yield from numbers("laneway_volume_condition", "What has become of its storage.", conditions)
     used = {volume: facts for volume, facts in volumes.items() if facts["latency"]["counts"]}
     yield from latencies("volume", used, bounds_s)
 

@@ -3,12 +3,12 @@
 import os
 import selectors
 import socket
-import sys
 import threading
 from pathlib import Path
 
 from laneway.config.loading import ConfigError
 from laneway.config.schema import DEFAULT_METRICS_ADDRESS, Address, Config
+from laneway.errors import log
 
 
 def answer_when_asked(listener: socket.socket, run_dir: Path) -> None:
@@ -44,4 +44,4 @@ def serve_if_possible(config: Config) -> None:
     address = DEFAULT_METRICS_ADDRESS if config.metrics is True else config.metrics
     if address and (fault := serve_at(address, config.run_dir)):
         remedy = "going on without them; set `metrics` to another address, or to false"
-        print(f"laneway: {fault}; {remedy}", file=sys.stderr, flush=True)
+        log(f"{fault}; {remedy}")

@@ -20,8 +20,9 @@ use device::{Device, Outlet};
 /// smoltcp retransmits after 1 to 60 s, and cannot be told otherwise. So its clock runs fast.
 const CLOCK_SPEED: u64 = 20;
 const NS_PER_TICK: u64 = 1000 / CLOCK_SPEED;
-const PROBE_INTERVAL: Duration = Duration::from_secs(10 * CLOCK_SPEED);
-const SILENCE_LIMIT: Duration = Duration::from_secs(60 * CLOCK_SPEED);
+const PROBE_INTERVAL: Duration = Duration::from_secs(5 * CLOCK_SPEED);
+/// Below the 30 s after which a host sends its writes again elsewhere.
+const SILENCE_LIMIT: Duration = Duration::from_secs(20 * CLOCK_SPEED);
 
 #[repr(C)]
 struct Address([u8; 16]);

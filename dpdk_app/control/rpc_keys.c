@@ -2,28 +2,80 @@
 #include <errno.h>
 #include <string.h>
 
-#include "dpdk_app/nvme/auth/challenger.h"
-#include "dpdk_app/control/removal.h"
+#include "dpdk_app/control/operation.h"
 #include "dpdk_app/control/rpc.h"
+#include "dpdk_app/nvme/auth/challenger.h"
+
+/* Its file may be on a disk that hangs. */
+struct key_reading {
+    struct operation operation;
+    struct background_job job;
+    json_t *params;
+    const char *name, *path;
+    struct key key;
+};
+
+static void read_key(struct background_job *job)
+{
+    struct key_reading *self = CONTAINER_OF(job, struct key_reading, job);
+    (void)key_read(&self->key, self->path, true, &self->operation.why);
+}
+
+static void keep_key(struct background_job *job)
+{
+    struct key_reading *self = CONTAINER_OF(job, struct key_reading, job);
+    if (!self->operation.why.code)
+        (void)keyring_add(self->name, self->path, &self->key, &self->operation.why);
+    explicit_bzero(&self->key, sizeof(self->key));
+    json_decref(self->params);
+    operation_finish(&self->operation);
+}
 
 static json_t *add_key(json_t *params, struct failure *why)
 {
     const char *name, *path;
-    return rpc_unpack(params, why, "{ss ss}", "name", &name, "path", &path) &&
-                   keyring_add(name, path, why)
-               ? json_true()
-               : NULL;
+    struct key_reading *reading;
+    if (!rpc_unpack(params, why, "{ss ss}", "name", &name, "path", &path) ||
+        !keyring_check_new(name, path, why) ||
+        !(reading = operation_begin(sizeof(*reading), NULL, NULL, "%s to be read", path)))
+        return NULL;
+    reading->params = json_incref(params);
+    reading->name = name;
+    reading->path = path;
+    reading->job = (struct background_job){read_key, keep_key};
+    background_start(&reading->job);
+    return json_true();
+}
+
+static unsigned count_in(const struct host_keys *keys, const struct named_key *key)
+{
+    return (keys->dhchap == key) + (keys->controller == key) + (keys->psk == key);
 }
 
 static unsigned count_uses(const struct named_key *key)
 {
     unsigned count = 0;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        LIST_EACH (host, &subsystem->hosts, struct allowed_host, link)
-            count += (host->keys.dhchap == key) + (host->keys.controller == key) +
-                     (host->keys.psk == key);
+        LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
+            count += count_in(&host->keys, key);
+    }
+    for (const struct members *members = tenant_members; members <= &tenant_members[MAX_TENANTS];
+         members++) {
+        for (unsigned i = 0; i < members->host_count; i++)
+            count +=
+                count_in(&members->hosts[i].keys, key) + count_in(&members->hosts[i].retiring, key);
     }
     return count;
+}
+
+json_t *rpc_describe_keys(bool only_unused)
+{
+    json_t *names = json_array();
+    LIST_EACH (key, &keyring, struct named_key, link) {
+        if (!only_unused || !count_uses(key))
+            json_array_append_new(names, json_string(key->name));
+    }
+    return names;
 }
 
 static json_t *remove_key(json_t *params, struct failure *why)
@@ -88,26 +140,6 @@ json_t *rpc_with_keys(json_t *description, const struct host_keys *keys)
     return description;
 }
 
-/* As in SPDK, a DH-HMAC-CHAP key that is left out goes. SPDK has no `psk` here, so that stays. */
-static json_t *set_keys(json_t *params, struct failure *why)
-{
-    const char *nqn, *host_nqn;
-    json_t *taken_below;
-    struct subsystem *subsystem;
-    if (!rpc_unpack(params, why, "{ss ss s?o s?o s?o}", "nqn", &nqn, "host", &host_nqn,
-                    "dhchap_key", &taken_below, "dhchap_ctrlr_key", &taken_below, "psk",
-                    &taken_below) ||
-        !(subsystem = rpc_find_subsystem(nqn, false, why)))
-        return NULL;
-    struct allowed_host *host = rpc_find_host(subsystem, host_nqn, why);
-    struct host_keys keys = {.psk = host ? host->keys.psk : NULL};
-    if (!host || !rpc_take_keys(params, &keys, why))
-        return NULL;
-    subsystem_set_keys(host, keys);
-    remove_unproven(subsystem);
-    return json_true();
-}
-
 static const char *name_of_hash(unsigned hash)
 {
     return hash_name(hash);
@@ -164,7 +196,9 @@ json_t *rpc_describe_dhchap_choices(void)
 }
 
 const struct rpc_method rpc_key_methods[] = {
-    {"keyring_file_add_key", add_key}, {"keyring_file_remove_key", remove_key},
-    {"keyring_get_keys", get_keys},    {"nvmf_subsystem_set_keys", set_keys},
-    {"nvmf_set_config", set_config},   {0},
+    {"keyring_file_add_key", add_key},
+    {"keyring_file_remove_key", remove_key},
+    {"keyring_get_keys", get_keys},
+    {"nvmf_set_config", set_config},
+    {0},
 };

@@ -1,0 +1,169 @@
+#include "dpdk_app/io/queue.h"
+
+static void settle_lane(struct lane_queue *lane, struct dispatcher *dispatcher,
+                        struct tenant *tenant)
+{
+    struct tenant_on_core *here = tenant ? &tenant->on_core[dispatcher->core->index] : NULL;
+    unsigned number = tenant ? tenant->number : 0;
+    lane->dispatcher = dispatcher;
+    lane->tenant = tenant;
+    lane->pool = here ? &here->pools[lane->lane] : lane->owner->own_buffers;
+    lane->device_user = (struct device_user){&lane->flow, dispatcher->core, lane->lane, number};
+    lane->flow.share = &dispatcher->scheduler.shares[number][lane->lane];
+    lane->flow.share->account.times = here ? &here->times[lane->lane] : NULL;
+    if (tenant)
+        lane->flow.share->standing = &tenant->standing;
+}
+
+static void settle(struct io_queue *queue, struct core *core)
+{
+    queue->core = core;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        settle_lane(&queue->lanes[lane], dispatchers[core->index], queue->tenant);
+}
+
+void io_queue_init(struct io_queue *queue, const struct transport_ops *ops,
+                   struct request_pool pool)
+{
+    queue->ops = ops;
+    queue->home = CONTROL_CORE;
+    queue->pool = pool;
+    list_init(&queue->pool.free);
+    for (unsigned number = 0; number < LANE_COUNT; number++) {
+        struct lane_queue *lane = &queue->lanes[number];
+        lane->lane = number;
+        lane->owner = queue;
+        lane->flow.serve = ops->serve;
+        list_init(&lane->throttled);
+        list_init(&lane->needing_buffers);
+        list_init(&lane->runnable);
+        list_init(&lane->replies);
+        list_init(&lane->sending);
+    }
+    settle(queue, CONTROL_CORE);
+}
+
+static void arrive(struct message *message, struct core *core)
+{
+    struct io_queue *queue = CONTAINER_OF(message, struct io_queue, message);
+    settle(queue, core);
+    list_append(&dispatchers[core->index]->queues, &queue->core_link);
+    if (!queue->ops->arrive(queue) || queue->cancelled)
+        io_queue_close(queue);
+}
+
+static void post(struct io_queue *queue, struct core *core,
+                 void (*deliver)(struct message *, struct core *))
+{
+    queue->message.deliver = deliver;
+    core_post(core, &queue->message);
+}
+
+void io_queue_go_home(struct io_queue *queue)
+{
+    if (list_linked(&queue->core_link))
+        list_append(&dispatchers[queue->core->index]->leaving, &queue->core_link);
+    else if (queue->home == queue->core)
+        arrive(&queue->message, queue->core);
+    else
+        post(queue, queue->home, arrive);
+}
+
+void io_queue_close(struct io_queue *queue)
+{
+    if (queue->closing)
+        return;
+    queue->closing = queue->cancelled = true;
+    if (queue->ops->stop)
+        queue->ops->stop(queue);
+    list_append(&dispatchers[queue->core->index]->leaving, &queue->core_link);
+}
+
+void io_queue_cancel(struct io_queue *queue)
+{
+    if (atomic_exchange(&queue->cancelled, true))
+        return;
+    dispatchers[queue->home->index]->sweep_due = true;
+    core_wake(queue->home);
+}
+
+void io_queues_sweep(struct dispatcher *dispatcher)
+{
+    if (!dispatcher->sweep_due || !atomic_exchange(&dispatcher->sweep_due, false))
+        return;
+    LIST_EACH (queue, &dispatcher->queues, struct io_queue, core_link) {
+        if (queue->cancelled)
+            io_queue_close(queue);
+    }
+}
+
+static void end(struct message *message, struct core *core)
+{
+    struct io_queue *queue = CONTAINER_OF(message, struct io_queue, message);
+    queue->tenant = NULL;
+    settle(queue, core);
+    queue->ops->release(queue);
+}
+
+void io_queues_depart(struct dispatcher *dispatcher)
+{
+    LIST_EACH (queue, &dispatcher->leaving, struct io_queue, core_link) {
+        unsigned in_flight = 0;
+        for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+            in_flight += lane_queue_withdraw(&queue->lanes[lane]);
+        if (in_flight)
+            continue;
+        list_remove(&queue->core_link);
+        queue->ops->leave(queue);
+        for (unsigned i = 0; queue->closing && i < queue->pool.made_count; i++)
+            request_release_buffer(&queue->pool.requests[i]);
+        post(queue, queue->closing ? CONTROL_CORE : queue->home, queue->closing ? end : arrive);
+    }
+}
+
+void io_queues_drain(struct dispatcher *dispatcher)
+{
+    LIST_EACH (queue, &dispatcher->queues, struct io_queue, core_link) {
+        queue->draining = true;
+        if (!queue->pool.taken_count &&
+            !(queue->ops->holds_answers && queue->ops->holds_answers(queue)))
+            queue->drained = true;
+    }
+}
+
+/* The request keeps its place in line, and ends at the next step that sees its status. */
+static bool evict(struct request *request, uint16_t status)
+{
+    if (request->state == REQUEST_NEEDS_RANGE || request->state == REQUEST_IN_BACKEND)
+        return false;
+    request->io.volume = NULL;
+    if (request->state == REQUEST_SENDING && !request_data(request))
+        request_complete(request, status);
+    else if (request->state < REQUEST_SENDING && request->command.nsid != NVME_NSID_ALL)
+        request->status = status;
+    if (request->state == REQUEST_RUNNABLE) {
+        device_stop_waiting(&request->lane_queue->device_user);
+        flow_wake(&request->lane_queue->flow);
+    }
+    return true;
+}
+
+static bool evict_from(struct list *queues, const struct volume *volume, uint16_t status)
+{
+    bool clear = true;
+    LIST_EACH (queue, queues, struct io_queue, core_link) {
+        for (unsigned i = 0; queue->pool.taken_count && i < queue->pool.made_count; i++) {
+            struct request *request = &queue->pool.requests[i];
+            if (request->state != REQUEST_FREE && request->io.volume == volume)
+                clear &= evict(request, status);
+        }
+    }
+    return clear;
+}
+
+/* Between two steps, a core knows of a volume only through its requests. */
+bool io_queues_evict(struct dispatcher *dispatcher, const struct volume *volume, uint16_t status)
+{
+    bool clear = evict_from(&dispatcher->queues, volume, status);
+    return evict_from(&dispatcher->leaving, volume, status) && clear;
+}

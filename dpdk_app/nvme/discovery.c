@@ -1,0 +1,113 @@
+/* The discovery log: what one host could attach, with the proof that it has given. */
+#include <stdlib.h>
+
+#include "common/nvme_pages.h"
+#include "dpdk_app/nvme/access.h"
+#include "dpdk_app/nvme/log_view.h"
+#include "dpdk_app/nvme/text_field.h"
+
+enum {
+    ADDRESS_FAMILY_IPV4 = 1,
+    ADDRESS_FAMILY_IPV6 = 2,
+    /* Otherwise nothing is said of TLS: nvme-cli 2.3 takes "not required" as a reason to use it. */
+    TREQ_TLS_NEEDED = 1,
+    TREQ_OPTIONAL_FLOW_CONTROL = 4,
+    SECURITY_TLS_1_3 = 2,
+    EFLAGS_PERSISTENT_CONNECTIONS = 2,
+};
+
+/* Hosts read the log a page at a time, so it is worked out only once for each generation. */
+struct discovery_view {
+    uint64_t generation;
+    size_t count, capacity;
+    struct offer {
+        const struct subsystem *subsystem;
+        uint8_t listener_index;
+        bool needs_tls;
+    } offers[];
+};
+
+static struct discovery_view *add_offer(struct discovery_view *view, struct offer offer)
+{
+    if (view->count == view->capacity) {
+        struct discovery_view *longer =
+            realloc(view, sizeof(*view) + 2 * view->capacity * sizeof(offer));
+        if (!longer) {
+            free(view);
+            return NULL;
+        }
+        (view = longer)->capacity *= 2;
+    }
+    view->offers[view->count++] = offer;
+    return view;
+}
+
+static struct discovery_view *make_view(const struct nvme_queue *asker)
+{
+    struct discovery_view *view = malloc(sizeof(*view) + sizeof(struct offer));
+    if (!view)
+        return NULL;
+    *view = (struct discovery_view){discovery_generation, .capacity = 1};
+    struct listings listings;
+    members_find(asker->controller->host_nqn, &listings);
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        struct access_terms terms = access_terms(subsystem, &listings, asker);
+        if (access_judge(&terms, asker, false))
+            continue;
+        for (unsigned i = 0; view && i < MAX_LISTENERS; i++) {
+            const struct listener *listener = subsystem_listener(subsystem, i);
+            /* A wildcard listener is named by the address that this host reached. */
+            if (listener && access_listener_serves(listener, terms.tenant) &&
+                (!listener->wildcard || listener->family == asker->listener->family))
+                view = add_offer(
+                    view, (struct offer){subsystem, i,
+                                         terms.keys.psk || access_needs_tls(subsystem, listener)});
+        }
+    }
+    return view ? add_offer(view,
+                            (struct offer){discovery_subsystem, asker->listener->index,
+                                           access_needs_tls(discovery_subsystem, asker->listener)})
+                : NULL;
+}
+
+static struct nvme_discovery_entry describe(const struct offer *offer,
+                                            const struct nvme_queue *asker)
+{
+    bool is_self = offer->subsystem == discovery_subsystem;
+    const struct listener *listener = is_self ? asker->listener : listeners[offer->listener_index];
+    struct nvme_discovery_entry entry = {
+        .trtype = NVME_TRANSPORT_TCP,
+        .adrfam = listener->family == AF_INET ? ADDRESS_FAMILY_IPV4 : ADDRESS_FAMILY_IPV6,
+        .subtype = is_self ? NVME_SUBTYPE_THIS_DISCOVERY : NVME_SUBTYPE_NVM,
+        .treq = TREQ_OPTIONAL_FLOW_CONTROL | (offer->needs_tls ? TREQ_TLS_NEEDED : 0),
+        .portid = listener->index + 1,
+        .cntlid = NVME_CNTLID_DYNAMIC,
+        .asqsz = MAX_QUEUE_ENTRIES,
+        .eflags = is_self ? EFLAGS_PERSISTENT_CONNECTIONS : 0,
+        .tsas = {offer->needs_tls ? SECURITY_TLS_1_3 : 0}};
+    char service[8];
+    (void)snprintf(service, sizeof(service), "%u", listener->number);
+    TEXT_FIELD(entry.trsvcid, service);
+    TEXT_FIELD(entry.traddr, listener->wildcard ? asker->local_address : listener->address);
+    memcpy(entry.subnqn, offer->subsystem->nqn, sizeof(entry.subnqn));
+    return entry;
+}
+
+uint64_t discovery_log(const struct view *view, const struct nvme_queue *asker)
+{
+    enum { ENTRY_BYTES = sizeof(struct nvme_discovery_entry) }; /* the header's length too */
+    struct discovery_view **known = &asker->controller->discovery_view;
+    if (!*known || (*known)->generation != discovery_generation) {
+        free(*known);
+        if (!(*known = make_view(asker)))
+            return 0;
+    }
+    struct nvme_discovery_header header = {discovery_generation, (*known)->count};
+    view_put(view, 0, &header, sizeof(header));
+    for (uint64_t place = MAX(view->offset / ENTRY_BYTES, 1U);
+         place <= header.numrec && place * ENTRY_BYTES < view->offset + view->bytes; place++) {
+        struct nvme_discovery_entry entry = describe(&(*known)->offers[place - 1], asker);
+        view_put(view, place * ENTRY_BYTES, &entry, sizeof(entry));
+    }
+    return (header.numrec + 1) * ENTRY_BYTES;
+}

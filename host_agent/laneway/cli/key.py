@@ -1,0 +1,158 @@
+"""`laneway key`: makes a host's keys, and rotates them while both the old and the new work."""
+
+import json
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laneway.config import keys, loading
+from laneway.config.schema import Config, Host, Tenant
+from laneway.daemon.announcement import reachable_host
+from laneway.errors import LanewayError, printable
+
+app = typer.Typer(
+    help="Make and rotate the keys that hosts prove themselves by.", no_args_is_help=True
+)
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The file that lists the host.")]
+Who = Annotated[str, typer.Argument(metavar="HOST", help="Its NQN, or a tenant for all its hosts.")]
+SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def find_hosts(config_file: Path, who: str) -> tuple[Config, list[tuple[Tenant, Host]]]:
+    config = loading.load(config_file, to_serve=False)
+    hosts = [
+        (tenant, host)
+        for tenant in config.tenant
+        for host in tenant.hosts
+        if who in (tenant.name, host.nqn)
+    ]
+    if not hosts:
+        raise LanewayError(
+            f'{config_file} lists no host "{who}", nor a tenant of that name with hosts'
+        )
+    return config, hosts
+
+
+def write_key(path: Path, use: str) -> None:
+    """Whole or not at all, and never open to others. It has no newline, which SPDK would refuse."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        print(keys.generate(keys.FORMATS[use]), end="", file=draft, flush=True)
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)
+
+
+def host_instructions(
+    config: Config, tenant: Tenant, nqn: str, files: dict[str, Path]
+) -> Iterator[str]:
+    def contents(use: str) -> str:
+        return f'"$(cat {shlex.quote(files[use].name)})"'
+
+    address = next((each.address for each in config.listener if each.serves(tenant.name)), None)
+    host = "TARGET" if not address or address.host.is_unspecified else reachable_host(address)
+    command = shlex.join(
+        [
+            "nvme",
+            "connect-all",
+            "-t",
+            "tcp",
+            "-a",
+            host,
+            "-s",
+            str(address.port if address else 4420),
+            "-q",
+            nqn,
+        ]
+    )
+    yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
+    if "psk_file" in files:
+        insert = f"nvme check-tls-key --insert --identity 1 --hostnqn {shlex.quote(nqn)}"
+        note = "for discovery's NQN, and each volume's"
+        yield f"  {insert} --subsysnqn NQN --keydata {contents('psk_file')}  # {note}"
+        command += " --tls"
+    for use, option in (
+        ("dhchap_key_file", "--dhchap-secret"),
+        ("dhchap_ctrl_key_file", "--dhchap-ctrl-secret"),
+    ):
+        command += f" {option} {contents(use)}" if use in files else ""
+    yield f"  {command}"
+
+
+@app.command()
+def create(
+    config_file: ConfigFile,
+    who: Who,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="Make a TLS key, which also encrypts.")
+    ] = False,
+) -> None:
+    """Make the key files that the host lacks, and print what it must run."""
+    config, hosts = find_hosts(config_file, who)
+    for tenant, host in hosts:
+        files, use = host.key_files, "psk_file" if tls else "dhchap_key_file"
+        if is_new := use not in files and (tls or not files):
+            stem = re.sub(r"[^\w.-]", "_", host.nqn, flags=re.ASCII)
+            files[use] = config_file.absolute().parent / "keys" / f"{stem}{SUFFIXES[use]}"
+        for each, path in files.items():
+            if not os.path.lexists(path):
+                write_key(path, each)
+                say(f"Made {path}")
+        if is_new:
+            table = {"nqn": host.nqn} | {each: str(path) for each, path in files.items()}
+            entry = ", ".join(
+                f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()
+            )
+            say(
+                f'In the hosts of tenant "{tenant.name}", write this one with its key, and reload:',
+                f"  {{ {entry} }}",
+            )
+        say(*host_instructions(config, tenant, host.nqn, files))
+
+
+def key_files(hosts: list[tuple[Tenant, Host]], who: str) -> dict[Path, str]:
+    if not (files := {path: use for _, host in hosts for use, path in host.key_files.items()}):
+        raise LanewayError(f'"{who}" has no key; make one with `laneway key create`')
+    return files
+
+
+@app.command()
+def rotate(config_file: ConfigFile, who: Who) -> None:
+    """Give the host new keys. The old ones go on working until `laneway key retire`."""
+    config, hosts = find_hosts(config_file, who)
+    files = key_files(hosts, who)
+    if unfinished := next(filter(keys.retiring_of, files), None):
+        raise LanewayError(
+            f"{unfinished} is being rotated already; finish that with `laneway key retire`"
+        )
+    for path, use in files.items():
+        os.link(path.resolve(), keys.retiring_path(path))
+        write_key(path.resolve(), use)
+    say("Run `laneway reload`, after which both the old keys and the new ones work.")
+    for tenant, host in hosts:
+        say(*host_instructions(config, tenant, host.nqn, host.key_files) if host.key_files else ())
+    say(f"Then run `{shlex.join(['laneway', 'key', 'retire', str(config_file), who])}`.")
+
+
+@app.command()
+def retire(config_file: ConfigFile, who: Who) -> None:
+    """Delete the keys that a rotation replaced."""
+    files = key_files(find_hosts(config_file, who)[1], who)
+    if not (old := [path for path in map(keys.retiring_of, files) if path]):
+        raise LanewayError(f'no key of "{who}" is being rotated')
+    for path in old:
+        path.unlink()
+    say(
+        *(f"Deleted {path}" for path in old),
+        "Run `laneway reload`, after which only the new keys work.",
+    )

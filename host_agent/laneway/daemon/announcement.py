@@ -1,0 +1,90 @@
+"""The line that says that the target is ready, and how hosts connect to it."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from laneway.config.schema import GUEST, Address
+from laneway.daemon.observed import FILE, Facts, Observed, address_of
+from laneway.errors import printable
+from laneway.rpc import Rpc
+
+
+def reachable_host(address: Address) -> str:
+    """A wildcard listener is shown by its loopback address, which works as it stands."""
+    loopback = "127.0.0.1" if address.host.version == 4 else "::1"
+    return loopback if address.host.is_unspecified else str(address.host)
+
+
+def connect_command(
+    address: Address, nqn: str, host_nqn: str | None, uses: Iterable[str], tls: bool
+) -> str:
+    """`uses` are the RPC names of the host's keys."""
+    command = [
+        "nvme",
+        "connect",
+        "-t",
+        "tcp",
+        "-a",
+        reachable_host(address),
+        "-s",
+        str(address.port),
+        "-n",
+        nqn,
+    ]
+    command += ["-q", host_nqn] if host_nqn else []
+    command += ["--dhchap-secret", "HOST_KEY"] * ("dhchap_key" in uses)
+    command += ["--dhchap-ctrl-secret", "CTRL_KEY"] * ("dhchap_ctrlr_key" in uses)
+    return shlex.join(command + ["--tls"] * ("psk" in uses or tls))
+
+
+def first_way_in(rpc: Rpc, observed: Observed, nqn: str) -> tuple[list[Facts], Facts | None]:
+    """A subsystem's listeners, and one of its hosts."""
+    facts = observed.subsystems[nqn]
+    if facts["owner"] != FILE:
+        (described,) = rpc.call("nvmf_get_subsystems", nqn=nqn)
+        places = [
+            place | {"tls": "secure_channel" in place} for place in described["listen_addresses"]
+        ]
+        return places, next(iter(described["hosts"]), None)
+    names = observed.tenant_names(facts["tenants"])
+    hosts = (
+        host["keys"] | {"nqn": host["nqn"], "tenant": name}
+        for name, tenant in observed.tenants.items()
+        if name in names and tenant["members"]
+        for host in tenant["members"]["hosts"]
+    )
+    return [
+        each["settings"] for each in observed.listeners.values() if each["owner"] == FILE
+    ], next(hosts, None)
+
+
+def connect_lines(rpc: Rpc, observed: Observed) -> Iterator[str]:
+    for name, namespace in observed.namespaces.items():
+        places, host = first_way_in(rpc, observed, nqn := namespace["nqn"])
+        if observed.subsystems[nqn]["admits_anyone"]:
+            host = {"nqn": None, "tenant": GUEST}
+        serving = [
+            each
+            for each in places
+            if not host or host["tenant"] in each.get("tenants", [host["tenant"]])
+        ]
+        if serving:
+            command = connect_command(
+                address_of(serving[0]),
+                nqn,
+                host["nqn"] if host else None,
+                host or {},
+                serving[0]["tls"],
+            )
+            note = "" if host else ", which admits no host until its tenants list one"
+            note += ", which is unavailable" * (not observed.volumes[name]["available"])
+            yield f"{command}  # volume {name}{note}"
+
+
+def announce(run_dir: Path) -> None:
+    with Rpc(run_dir) as rpc:
+        observed = Observed(rpc.call("laneway_get_state"))
+        addresses = ", ".join(map(str, observed.listeners)) or "nothing yet"
+        lines = [f"ready: listening on {addresses}", *connect_lines(rpc, observed)]
+    print("\n".join(map(printable, lines)), flush=True)

@@ -1,0 +1,59 @@
+"""What the target reports now, as laneway_get_state gives it."""
+
+from collections import defaultdict
+from functools import cache
+from ipaddress import ip_address
+from typing import Any
+
+from laneway.config.schema import Address
+
+Facts = dict[str, Any]
+FILE = "file"  # the owner of what the configuration file makes
+
+
+def address_of(settings: Facts) -> Address:
+    return Address(ip_address(settings["traddr"]), int(settings["trsvcid"]))
+
+
+def owned(objects: dict[Any, Facts]) -> dict[Any, Facts]:
+    return {key: facts for key, facts in objects.items() if facts["owner"] == FILE}
+
+
+class Observed:
+    def __init__(self, state: Facts) -> None:
+        self.state = state
+        self.tenants: dict[str, Facts] = state["tenants"]
+        self.volumes: dict[str, Facts] = state["volumes"]
+        self.subsystems: dict[str, Facts] = state["subsystems"]
+        self.listeners = {address_of(each["settings"]): each for each in state["listeners"]}
+        self.namespaces: dict[str, Facts] = {  # by volume
+            name: namespace | {"nqn": nqn}
+            for nqn, subsystem in self.subsystems.items()
+            for name, namespace in subsystem["namespaces"].items()
+        }
+        self.overrides: defaultdict[tuple[str, str], Facts] = defaultdict(dict)
+        for each in state["overrides"]:
+            self.overrides[each["kind"], each["name"]][each["key"]] = each["replaced"]
+        self.tenant_names = cache(self._tenant_names)
+
+    def _tenant_names(self, digits: str) -> frozenset[str]:
+        bits = int(digits, 16)
+        return frozenset(
+            name for name, facts in self.tenants.items() if bits >> facts["number"] & 1
+        )
+
+    def as_owned(self, kind: str, name: str, key: str, value: object) -> Any:
+        """What the file last gave that key, whatever RPC has made of it since."""
+        return self.overrides.get((kind, name), {}).get(key, value)
+
+    def was_removed(self, kind: str, name: str) -> bool:
+        return "removed" in self.overrides.get((kind, name), {})
+
+    def rpc_admits(self, tenant_name: str) -> str | None:
+        """The NQN of a subsystem to which RPC has admitted that tenant."""
+        admitting = (
+            nqn
+            for nqn, each in self.subsystems.items()
+            if tenant_name in self.tenant_names(each["rpc_tenants"])
+        )
+        return next(admitting, None)

@@ -1,0 +1,17 @@
+"""One call that brings the target nearer to the desired state."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Step:
+    method: str
+    params: dict[str, Any]
+    where: str  # the key that asks for it
+    news: list[str] = field(default_factory=list)  # for people
+    implied_by: str = field(default="", kw_only=True)  # news that makes this step's needless
+    # Subjects, such as a tenant: it is left out if one that it needs has had a step fail.
+    subject: str = ""
+    needs: frozenset[str] | set[str] = frozenset()
+    may_wait: bool = False  # its failure is no mistake in the file, so the rest may start

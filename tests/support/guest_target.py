@@ -1,0 +1,20 @@
+"""A target inside the Linux guest, which runs this machine's own files."""
+
+from contextlib import contextmanager
+
+from support.target import LANEWAY
+
+MODULES = "9p", "9pnet_virtio", "vfio-pci", "vfio_iommu_type1"
+
+
+INSIDE = "LANEWAY_RUN_DIR=/run/laneway PATH=/usr/sbin:/usr/bin /bin/chroot /mnt"
+
+
+@contextmanager
+def serving(guest, target):
+    guest.run(
+        f"{INSIDE} {LANEWAY} serve {target.config} >/tmp/log 2>&1 & echo $! >/tmp/pid; "
+        "until grep -q ^ready /tmp/log; do sleep 1; kill -0 $! || { cat /tmp/log; false; }; done"
+    )
+    yield
+    guest.run("kill $(cat /tmp/pid); while [ -S /mnt/run/laneway/rpc.sock ]; do sleep 1; done")
