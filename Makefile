@@ -70,6 +70,7 @@ fuzzers: packages test-packages build/sanitized/build.ninja
 	@ninja -C build/sanitized fuzzers
 
 lint: test-tools
+	@echo include order; scripts/check-includes $(filter-out tests/%,$(C_FILES))
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
 		xargs -P $$(nproc) -n 1 clang-tidy -p build --quiet $(TIDY_FLAGS:%=--extra-arg=%)

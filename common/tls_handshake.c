@@ -8,7 +8,7 @@
 
 #include "common/tls_state.h"
 
-/* Larger groups would let a stranger make each handshake slow. */
+/* Larger groups would let an unknown peer make each handshake slow. */
 #define GROUPS "X25519:P-256:P-384:ffdhe3072"
 enum { READ_AHEAD_BYTES = 64 * KIB };
 

@@ -9,7 +9,7 @@
 /* A peer may send tiny records, each of which costs about what this much data does. */
 enum { RECORD_COST_BYTES = KIB, MIN_RECORDS_PER_RECEIVE = 8 };
 
-static int bio_read(BIO *bio, char *into, int room)
+static int bio_read(BIO *bio, char *into, int capacity)
 {
     struct tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
@@ -20,8 +20,9 @@ static int bio_read(BIO *bio, char *into, int room)
     }
     ssize_t received = 0;
     if (!tls->carrier_empty)
-        received = tls->carrier.receive(tls->carrier.stream, (struct iovec[]){{0}, {into, room}});
-    tls->carrier_empty = received < room;
+        received =
+            tls->carrier.receive(tls->carrier.stream, (struct iovec[]){{0}, {into, capacity}});
+    tls->carrier_empty = received < capacity;
     if (received < 0)
         tls->error = (int)received;
     else if (!received)
@@ -86,10 +87,10 @@ bool tls_flush(struct tls *tls)
 }
 
 /* Reads from one record. */
-static size_t open_record(struct tls *tls, uint8_t *into, size_t room)
+static size_t open_record(struct tls *tls, uint8_t *into, size_t capacity)
 {
     size_t bytes = 0;
-    if (SSL_read_ex(tls->ssl, into, room, &bytes))
+    if (SSL_read_ex(tls->ssl, into, capacity, &bytes))
         return bytes;
     if (SSL_want_read(tls->ssl) && !tls->error) /* also after a record that held no data */
         tls->has_input = !tls->carrier_empty || !BIO_should_read(SSL_get_rbio(tls->ssl)) ||

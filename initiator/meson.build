@@ -9,7 +9,7 @@ library_sources = files(
   'lib/descriptor.c',
   'lib/discovery.c',
   'lib/keep_alive.c',
-  'lib/link.c',
+  'lib/link.c', 'lib/link_rings.c', 'lib/link_tcp.c',
   'lib/progress.c',
   'lib/queue.c',
   'lib/queue_receive.c',

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from laneway.lab.namespaces import Namespace
 from ptf_tests.control import BMV2_JSON, P4INFO
-from ptf_tests.lab.network import cable
+from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import ROOT, SWITCHES
 
 PORT_COUNT = 4
 
 
 def run_ptf(options, address, ports):
-    """`ports` maps the device's port numbers to the interfaces that are cabled to them."""
+    """`ports` maps the device's port numbers to the interfaces that are connected to them."""
     parameters = {
         "address": address,
         "device_id": options.device_id,
@@ -41,7 +41,7 @@ def run_in_lab(options):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="laneway-")))
         stack.enter_context(Namespace().entered())
         for number in numbers:
-            stack.enter_context(cable(f"switch{number}", f"tester{number}"))
+            stack.enter_context(veth_pair(f"switch{number}", f"tester{number}"))
         switch = SWITCHES[options.target](folder, {n: f"switch{n}" for n in numbers})
         stack.enter_context(switch)
         return run_ptf(options, switch.address, {n: f"tester{n}" for n in numbers})

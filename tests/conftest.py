@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,14 @@ def namespace(lab_namespace):
 
 
 @pytest.fixture
-def serve(folder):
+def rig(folder):
+    """Holds disks and mounts, which outlast the test's targets."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(folder, rig):
     """Starts targets. Each that still runs afterwards must stop cleanly."""
     targets = []
 

@@ -138,7 +138,8 @@ void health_open(struct volume *volume)
 {
     struct health *health = &volume->health;
     health->latest = (struct findings){.allocated_bytes = health->latest.allocated_bytes};
-    health->recent_until_ns = health->new_error = 0;
+    health->recent_until_ns = 0;
+    health->new_error = 0;
     const struct health *base = volume->base ? &volume->base->health : NULL;
     set_condition(volume, base ? base->condition : CONDITION_HEALTHY, base ? base->reason : "");
     core_add_poller(CONTROL_CORE, &watcher);

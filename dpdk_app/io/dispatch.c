@@ -17,7 +17,7 @@ static void enqueue(struct request *request, enum request_state state, struct li
 {
     request_set_state(request, state);
     list_append(list, &request->link);
-    flow_wake(&request->lane_queue->flow);
+    entity_wake(&request->lane_queue->entity);
 }
 
 void request_complete(struct request *request, uint16_t status)
@@ -39,7 +39,7 @@ static void wake_pool_waiter(struct buffer_pool *pool)
 {
     struct lane_queue *first = LIST_FRONT(&pool->waiters, struct lane_queue, pool_link);
     if (first)
-        flow_wake(&first->flow);
+        entity_wake(&first->entity);
 }
 
 void request_release_buffer(struct request *request)
@@ -97,7 +97,7 @@ unsigned lane_queue_withdraw(struct lane_queue *queue)
 {
     device_stop_waiting(&queue->device_user);
     list_remove(&queue->throttle_link);
-    flow_withdraw(&queue->flow);
+    entity_withdraw(&queue->entity);
     if (list_linked(&queue->pool_link)) {
         list_remove(&queue->pool_link);
         wake_pool_waiter(queue->pool);
@@ -229,10 +229,15 @@ static void piece_done(struct backend_io *io, int error)
     if (goes_on && (request->extent_bytes || next_extent(request))) {
         request_set_state(request, REQUEST_RUNNABLE);
         list_prepend(&queue->runnable, &request->link);
-        flow_wake(&queue->flow);
+        entity_wake(&queue->entity);
     } else {
         finish_io(request, request->status);
     }
+}
+
+static struct iovec next_data(const struct request *request)
+{
+    return io_data_from(&request->data, request->data_bytes - request->extent_bytes);
 }
 
 /* The request holds its range. */
@@ -242,6 +247,9 @@ static void submit_piece(struct request *request)
     struct dispatcher *dispatcher = request->lane_queue->dispatcher;
     request_set_state(request, REQUEST_IN_BACKEND);
     request->in_device.submitted_ns = dispatcher->core->now_ns;
+    /* Only now, as a transport may move data that it had lent while the request waited. */
+    if (io->operation == IO_READ || io->operation == IO_WRITE)
+        io->buffer = next_data(request).iov_base;
     if (request->claim.writing && io->volume->read_only) /* since it was parsed */
         piece_done(io, -EROFS);
     else if (request->claim.writing && !fence_admits(request->queue, &request->claim))
@@ -261,12 +269,8 @@ static size_t start_piece(struct request *request, size_t budget_bytes)
     io->bytes = MIN(request->extent_bytes, limit_bytes);
     io->done = piece_done;
     bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
-    if (moves_data) {
-        struct iovec piece =
-            io_data_from(&request->data, request->data_bytes - request->extent_bytes);
-        io->buffer = piece.iov_base;
-        io->bytes = MIN(io->bytes, piece.iov_len);
-    }
+    if (moves_data)
+        io->bytes = MIN(io->bytes, next_data(request).iov_len);
     size_t cost_bytes = memory || moves_data ? io->bytes : io->bytes / DEVICE_PIECE_COST_DIVISOR;
 
     queue->in_flight++;

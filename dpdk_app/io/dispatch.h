@@ -28,9 +28,10 @@ struct dispatcher {
 /* By core index. */
 extern struct dispatcher *dispatchers[MAX_CORES];
 
-/* A queue's requests in one lane. Its transport serves the flow and empties the last two lists. */
+/* A queue's requests in one lane. Its transport serves the entity and empties the last two lists.
+ */
 struct lane_queue {
-    struct flow flow;
+    struct sched_entity entity;
     enum lane lane;
     struct io_queue *owner;
     struct dispatcher *dispatcher;

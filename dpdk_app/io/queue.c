@@ -8,11 +8,11 @@ static void settle_lane(struct lane_queue *lane, struct dispatcher *dispatcher,
     lane->dispatcher = dispatcher;
     lane->tenant = tenant;
     lane->pool = here ? &here->pools[lane->lane] : lane->owner->own_buffers;
-    lane->device_user = (struct device_user){&lane->flow, dispatcher->core, lane->lane, number};
-    lane->flow.share = &dispatcher->scheduler.shares[number][lane->lane];
-    lane->flow.share->account.times = here ? &here->times[lane->lane] : NULL;
+    lane->device_user = (struct device_user){&lane->entity, dispatcher->core, lane->lane, number};
+    lane->entity.share = &dispatcher->scheduler.shares[number][lane->lane];
+    lane->entity.share->account.times = here ? &here->times[lane->lane] : NULL;
     if (tenant)
-        lane->flow.share->standing = &tenant->standing;
+        lane->entity.share->standing = &tenant->standing;
 }
 
 static void settle(struct io_queue *queue, struct core *core)
@@ -33,7 +33,7 @@ void io_queue_init(struct io_queue *queue, const struct transport_ops *ops,
         struct lane_queue *lane = &queue->lanes[number];
         lane->lane = number;
         lane->owner = queue;
-        lane->flow.serve = ops->serve;
+        lane->entity.serve = ops->serve;
         list_init(&lane->throttled);
         list_init(&lane->needing_buffers);
         list_init(&lane->runnable);
@@ -73,7 +73,7 @@ void io_queue_close(struct io_queue *queue)
 {
     if (queue->closing)
         return;
-    queue->closing = queue->cancelled = true;
+    queue->cancelled = queue->closing = true;
     if (queue->ops->stop)
         queue->ops->stop(queue);
     list_append(&dispatchers[queue->core->index]->leaving, &queue->core_link);
@@ -143,7 +143,7 @@ static bool evict(struct request *request, uint16_t status)
         request->status = status;
     if (request->state == REQUEST_RUNNABLE) {
         device_stop_waiting(&request->lane_queue->device_user);
-        flow_wake(&request->lane_queue->flow);
+        entity_wake(&request->lane_queue->entity);
     }
     return true;
 }

@@ -57,7 +57,7 @@ static void time_on_volume(const struct request *request, const struct dispatche
 static void count_latency(const struct request *request)
 {
     const struct dispatcher *dispatcher = request->lane_queue->dispatcher;
-    struct lane_times *times = request->lane_queue->flow.share->account.times;
+    struct lane_times *times = request->lane_queue->entity.share->account.times;
     uint64_t latency_ns = dispatcher->core->now_ns - request->arrived_ns + request->unread_ns;
     latency_record(&times->latency, latency_ns);
     counter_add(&times->device_ns, request->device_ns);

@@ -19,8 +19,8 @@ enum request_state {
     REQUEST_IN_BACKEND,
     REQUEST_NEEDS_EVENT,     /* an asynchronous event */
     REQUEST_NEEDS_HANDSHAKE, /* the control core's arithmetic */
-    REQUEST_SENDING,
-    /* its turn to send data */ REQUEST_REPLYING, /* its turn to complete */
+    REQUEST_SENDING,         /* its turn to send data */
+    REQUEST_REPLYING,        /* its turn to complete */
     REQUEST_STATE_COUNT,
 };
 

@@ -19,7 +19,7 @@ static bool release_due(struct lane_queue *queue)
     while (queue->throttled_until_ns <= queue->dispatcher->core->now_ns) {
         struct request *request = CONTAINER_OF(queue->throttled.next, struct request, link);
         list_remove(&request->link);
-        counter_add(&queue->flow.share->account.times->throttled_ns,
+        counter_add(&queue->entity.share->account.times->throttled_ns,
                     queue->dispatcher->core->now_ns - request->arrived_ns);
         request_proceed(request);
         any = true;

@@ -10,7 +10,7 @@ struct io_queue;
 
 struct transport_ops {
     /* One lane's turn: takes commands, calls lane_queue_run, and sends what has finished. */
-    size_t (*serve)(struct flow *flow, size_t budget_bytes);
+    size_t (*serve)(struct sched_entity *entity, size_t budget_bytes);
 
     /* It has reached a core. False if it cannot be served there, which closes it. */
     bool (*arrive)(struct io_queue *queue);

@@ -90,7 +90,7 @@ unsigned quota_promise_queues(struct controller *controller, unsigned asked_coun
     unsigned allowed_count = MIN(asked_count, tenant_queue_limit(controller->tenant));
     unsigned offered_count = MIN(allowed_count, queues_on_offer());
     if (offered_count < allowed_count)
-        log_line("granted %s %u I/O queues, not %u: the target is filling up",
+        log_line("allotted %s %u I/O queues, not %u: the target is filling up",
                  controller->admin->peer, offered_count, allowed_count);
     if (asked_count < ASKS_FOR_ALL_COUNT)
         features->promised_queue_count = offered_count;

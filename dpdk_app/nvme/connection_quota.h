@@ -15,5 +15,5 @@ bool quota_admits(const struct tenant *tenant, struct nvme_queue *queue);
 void quota_take(struct tenant *tenant, const struct nvme_queue *queue);
 void quota_give_back(struct tenant *tenant, const struct nvme_queue *queue);
 
-/* The I/O queues to grant. They count as taken while the host may be connecting them. */
+/* The I/O queues to allot. They count as taken while the host may be connecting them. */
 unsigned quota_promise_queues(struct controller *controller, unsigned asked_count);

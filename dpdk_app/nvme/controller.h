@@ -78,7 +78,7 @@ struct controller {
     struct controller_features {
         bool extension;
         uint16_t io_queue_count;
-        uint16_t promised_queue_count; /* granted, and not yet connected */
+        uint16_t promised_queue_count; /* allotted, and not yet connected */
         uint64_t promised_until_ns;
         uint32_t arbitration, error_recovery, write_atomicity, async_events;
         uint32_t temperature_limits[2];

@@ -50,10 +50,15 @@ static struct discovery_view *make_view(const struct nvme_queue *asker)
     *view = (struct discovery_view){discovery_generation, .capacity = 1};
     struct listings listings;
     members_find(asker->controller->host_nqn, &listings);
+    enum refusal_cause hiding = NOT_REFUSED;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         struct access_terms terms = access_terms(subsystem, &listings, asker);
-        if (access_judge(&terms, asker, false))
+        enum refusal_cause cause = access_judge(&terms, asker, false);
+        /* A policy is no lack of proof, and Connect can say more of it. */
+        if (cause && (cause != REFUSED_BY_POLICY || terms.keys.dhchap)) {
+            hiding = cause == REFUSED_UNLISTED_HOST ? hiding : cause;
             continue;
+        }
         for (unsigned i = 0; view && i < MAX_LISTENERS; i++) {
             const struct listener *listener = subsystem_listener(subsystem, i);
             /* A wildcard listener is named by the address that this host reached. */
@@ -64,6 +69,9 @@ static struct discovery_view *make_view(const struct nvme_queue *asker)
                                          terms.keys.psk || access_needs_tls(subsystem, listener)});
         }
     }
+    /* Such a host sends no Connect, so nothing else would tell its operator why. */
+    if (hiding && view && !view->count)
+        refusals_add(hiding, NVME_CONNECT_INVALID_HOST, asker, listings.nqn, NVME_DISCOVERY_NQN);
     return view ? add_offer(view,
                             (struct offer){discovery_subsystem, asker->listener->index,
                                            access_needs_tls(discovery_subsystem, asker->listener)})

@@ -23,7 +23,7 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
                              "start each with \"nqn.\", and keep it to 223 bytes of UTF-8"},
     [REFUSED_QUEUE_SIZE] = {"queue_size", "the size of its queue is out of range",
                             "ask for 2 to 256 entries, with nvme-cli's --queue-size"},
-    [REFUSED_QUEUE_COUNT] = {"queue_count", "it wants more I/O queues than it was granted",
+    [REFUSED_QUEUE_COUNT] = {"queue_count", "it wants more I/O queues than it was allotted",
                              "ask for fewer, or raise the tenant's `max_io_queues` or its caps"},
     [REFUSED_UNKNOWN_CONTROLLER] = {"unknown_controller",
                                     "the controller that it names has ended, or is not its own",

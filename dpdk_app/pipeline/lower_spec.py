@@ -99,8 +99,8 @@ class Scope:
             f"if (valid__{name}) {{ start -= bytes__{name}; moved |= start != h__{name}; }}"
             for name in reversed(names)
         ]
-        room = sum(header_bytes(self.program.headers[name]) for name in names)
-        statements.append(f"if (moved) {{ uint8_t copy[{room + 1}], *to = copy;")
+        most_bytes = sum(header_bytes(self.program.headers[name]) for name in names)
+        statements.append(f"if (moved) {{ uint8_t copy[{most_bytes + 1}], *to = copy;")
         statements += [
             f"    if (valid__{name}) to = mempcpy(to, h__{name}, bytes__{name});" for name in names
         ]

@@ -45,7 +45,7 @@ struct device_load {
 
 /* One lane of one queue, as devices know it. */
 struct device_user {
-    struct flow *flow;
+    struct sched_entity *entity;
     const struct core *core;
     enum lane lane;
     unsigned tenant_number; /* 0 for none */
@@ -65,7 +65,7 @@ struct device_command {
 void device_load_init(struct device_load *device);
 
 bool device_admits(const struct device_load *device, const struct device_user *user);
-/* For a user that it does not admit: its flow is woken when its turn has come. */
+/* For a user that it does not admit: its entity is woken when its turn has come. */
 void device_await(struct device_load *device, struct device_user *user);
 void device_stop_waiting(struct device_user *user);
 

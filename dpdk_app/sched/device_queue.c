@@ -53,7 +53,7 @@ static void choose_next(struct device_load *device, struct device_on_core *state
             state->next = user;
     }
     if (state->next && has_depth(device, state->next, 1))
-        flow_wake(state->next->flow);
+        entity_wake(state->next->entity);
 }
 
 void device_stop_waiting(struct device_user *user)
@@ -117,7 +117,7 @@ void device_enter(struct device_load *device, const struct device_user *user,
         device->command_count++;
         state->clock = start_of(state, user);
         state->tenant_clocks[user->tenant_number] =
-            state->clock + weighted(cost_bytes, user->flow->share->standing);
+            state->clock + weighted(cost_bytes, user->entity->share->standing);
     }
 }
 
@@ -136,5 +136,5 @@ void device_leave(struct device_load *device, const struct device_user *user,
     }
     device_adapt(device, command, user->core);
     if (state->next && has_depth(device, state->next, 1))
-        flow_wake(state->next->flow);
+        entity_wake(state->next->entity);
 }

@@ -20,7 +20,7 @@ void scheduler_init(struct scheduler *scheduler)
         list_init(&scheduler->lanes[lane].shares);
         for (unsigned tenant = 0; tenant <= MAX_TENANTS; tenant++) {
             struct share *share = &scheduler->shares[tenant][lane];
-            list_init(&share->flows);
+            list_init(&share->entities);
             share->lane = &scheduler->lanes[lane];
             share->standing = &unweighted;
         }
@@ -42,12 +42,12 @@ void share_wake(struct share *share)
     turn_meter_wake(&scheduler_of(lane)->meter, &share->account);
 }
 
-/* The one that has had least for its weight, however many flows it has. */
+/* The one that has had least for its weight, however many entities it has. */
 static struct share *next_share(struct scheduler_lane *lane)
 {
     struct share *best = NULL;
     LIST_EACH (share, &lane->shares, struct share, link) {
-        if (list_empty(&share->flows))
+        if (list_empty(&share->entities))
             list_remove(&share->link);
         else if (!best || clock_before(share->clock, best->clock))
             best = share;
@@ -71,30 +71,32 @@ static void charge(const struct scheduler *scheduler, struct share *share, uint6
     share->clock += weighted(cost_bytes, share->standing);
 }
 
-/* Small slices cost throughput, so they apply only while they shorten another flow's wait. */
-static size_t slice_bytes(const struct scheduler *scheduler, const struct flow *flow,
+/* Small slices cost throughput, so they apply only while they shorten another entity's wait. */
+static size_t slice_bytes(const struct scheduler *scheduler, const struct sched_entity *entity,
                           uint64_t now_ns)
 {
-    uint64_t others_until_ns =
-        flow == scheduler->latest.flow ? scheduler->earlier.until_ns : scheduler->latest.until_ns;
+    uint64_t others_until_ns = entity == scheduler->latest.entity ? scheduler->earlier.until_ns
+                                                                  : scheduler->latest.until_ns;
     return now_ns < others_until_ns ? SLICE_TIGHT_BYTES : SLICE_MAX_BYTES;
 }
 
-static void note_latency_turn(struct scheduler *scheduler, const struct flow *flow, uint64_t now_ns)
+static void note_latency_turn(struct scheduler *scheduler, const struct sched_entity *entity,
+                              uint64_t now_ns)
 {
-    if (flow != scheduler->latest.flow)
+    if (entity != scheduler->latest.entity)
         scheduler->earlier = scheduler->latest;
-    scheduler->latest = (struct latency_user){flow, now_ns + LATENCY_ACTIVE_NS};
+    scheduler->latest = (struct latency_user){entity, now_ns + LATENCY_ACTIVE_NS};
 }
 
-void flow_withdraw(struct flow *flow)
+void entity_withdraw(struct sched_entity *entity)
 {
-    struct scheduler *scheduler = scheduler_of(flow->share->lane);
-    turn_meter_forget(&scheduler->meter, &flow->share->account);
-    list_remove(&flow->link);
-    if (flow == scheduler->latest.flow)
+    struct scheduler *scheduler = scheduler_of(entity->share->lane);
+    turn_meter_forget(&scheduler->meter, &entity->share->account);
+    list_remove(&entity->link);
+    if (entity == scheduler->latest.entity)
         scheduler->latest = scheduler->earlier;
-    if (scheduler->earlier.flow == flow || scheduler->earlier.flow == scheduler->latest.flow)
+    if (scheduler->earlier.entity == entity ||
+        scheduler->earlier.entity == scheduler->latest.entity)
         scheduler->earlier = (struct latency_user){0};
 }
 
@@ -109,17 +111,17 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     if (!share)
         return false;
 
-    struct flow *flow = CONTAINER_OF(share->flows.next, struct flow, link);
-    list_remove(&flow->link);
-    size_t cost_bytes = flow->serve(flow, slice_bytes(scheduler, flow, now_ns));
+    struct sched_entity *entity = CONTAINER_OF(share->entities.next, struct sched_entity, link);
+    list_remove(&entity->link);
+    size_t cost_bytes = entity->serve(entity, slice_bytes(scheduler, entity, now_ns));
     turn_meter_finish(&scheduler->meter, cost_bytes != 0);
-    if (urgent && cost_bytes && !flow->misplaced)
-        note_latency_turn(scheduler, flow, now_ns);
+    if (urgent && cost_bytes && !entity->misplaced)
+        note_latency_turn(scheduler, entity, now_ns);
 
-    /* Even a turn that moved nothing took time, or a stuck flow could hold its lane. */
+    /* Even a turn that moved nothing took time, or a stuck entity could hold its lane. */
     cost_bytes += COMMAND_COST_BYTES;
     charge(scheduler, share, cost_bytes);
-    if (list_empty(&share->flows))
+    if (list_empty(&share->entities))
         list_remove(&share->link);
     if (!urgent)
         scheduler->latency_streak_bytes = 0;

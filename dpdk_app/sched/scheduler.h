@@ -1,6 +1,6 @@
 /*
  * Decides whose work a core does next, and how much of it. It knows nothing of sockets or NVMe:
- * a flow is any source of work, and a turn's cost is counted in bytes.
+ * an entity is any source of work, and a turn's cost is counted in bytes.
  */
 #pragma once
 
@@ -50,7 +50,7 @@ struct scheduler_lane {
 /* One tenant in one lane of one core. */
 struct share {
     struct list link;
-    struct list flows; /* those that have work */
+    struct list entities; /* those that have work */
     struct scheduler_lane *lane;
     struct standing *standing;
     uint64_t clock;
@@ -58,11 +58,11 @@ struct share {
     struct turn_account account;
 };
 
-struct flow {
+struct sched_entity {
     struct list link;
     struct share *share;
     /* Does about `budget_bytes` of work and returns its cost. Wakes itself if it has more. */
-    size_t (*serve)(struct flow *flow, size_t budget_bytes);
+    size_t (*serve)(struct sched_entity *entity, size_t budget_bytes);
     bool misplaced; /* set by `serve` if what it found was another lane's work */
 };
 
@@ -70,9 +70,9 @@ struct scheduler {
     struct scheduler_lane lanes[LANE_COUNT];
     bool has_peers;              /* other cores serve the same tenants */
     size_t latency_streak_bytes; /* since the throughput lane's last turn */
-    /* The last two flows served in the latency lane, and how long each counts as active. */
+    /* The last two entities served in the latency lane, and how long each counts as active. */
     struct latency_user {
-        const struct flow *flow;
+        const struct sched_entity *entity;
         uint64_t until_ns;
     } latest, earlier;
     struct turn_meter meter;
@@ -84,11 +84,11 @@ struct scheduler {
 
 void scheduler_init(struct scheduler *scheduler);
 
-/* Gives one flow one turn. False if none had work. */
+/* Gives one entity one turn. False if none had work. */
 bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);
 
-/* For a flow that is going. */
-void flow_withdraw(struct flow *flow);
+/* For an entity that is going. */
+void entity_withdraw(struct sched_entity *entity);
 
 static inline bool scheduler_has_work(const struct scheduler *scheduler)
 {
@@ -98,11 +98,11 @@ static inline bool scheduler_has_work(const struct scheduler *scheduler)
 
 void share_wake(struct share *share);
 
-static inline void flow_wake(struct flow *flow)
+static inline void entity_wake(struct sched_entity *entity)
 {
-    if (list_linked(&flow->link))
+    if (list_linked(&entity->link))
         return;
-    list_append(&flow->share->flows, &flow->link);
-    if (!list_linked(&flow->share->link))
-        share_wake(flow->share);
+    list_append(&entity->share->entities, &entity->link);
+    if (!list_linked(&entity->share->link))
+        share_wake(entity->share);
 }

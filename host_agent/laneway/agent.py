@@ -46,7 +46,7 @@ def start(keeper: TargetKeeper, force: bool) -> None:
         keeper.note(run)
 
 
-def keep(keeper: TargetKeeper, requests: socket.socket) -> None:
+def keep(keeper: TargetKeeper, requests: socket.socket, rpc: Rpc | None) -> None:
     """Until standard input ends, as it does however `laneway serve` ends."""
     run_dir, complaint = keeper.desired.config.run_dir, ""
 
@@ -55,7 +55,6 @@ def keep(keeper: TargetKeeper, requests: socket.socket) -> None:
         with Rpc(run_dir) as rpc:
             return keeper.reload(rpc, request)
 
-    rpc = None
     while sys.stdin not in (
         ready := select.select([sys.stdin, requests], [], [], RETRY_INTERVAL_S)[0]
     ):
@@ -71,10 +70,10 @@ def keep(keeper: TargetKeeper, requests: socket.socket) -> None:
             rpc = None
 
 
-def keep_or_end(keeper: TargetKeeper, requests: socket.socket) -> None:
+def keep_or_end(keeper: TargetKeeper, requests: socket.socket, rpc: Rpc) -> None:
     """`laneway serve` starts another agent, which is better than half of this one."""
     try:
-        keep(keeper, requests)
+        keep(keeper, requests, rpc)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -87,12 +86,11 @@ def main() -> None:
     given = json.loads(line)
     keeper = TargetKeeper(Desired.read(Path(given["run_dir"])), claims_descriptor)
     config = keeper.desired.config
-    keeping = threading.Thread(
-        target=keep_or_end, args=(keeper, socket.socket(fileno=requests)), daemon=True
-    )
     try:
         start(keeper, given["force"])
         Broker(lambda: keeper.desired.config, socket.socket(fileno=public)).start()
+        arguments = keeper, socket.socket(fileno=requests), Rpc(config.run_dir)
+        keeping = threading.Thread(target=keep_or_end, args=arguments, daemon=True)
         keeping.start()
         if config.p4.address or config.port:
             from laneway.p4 import keeper as p4

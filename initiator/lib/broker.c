@@ -36,7 +36,7 @@ static int dial(const char *parent, const char *folder, bool must_be_ours, uint3
     return -1;
 }
 
-static void list_addresses(const struct address *address, char *text, size_t room)
+static void list_addresses(const struct address *address, char *text, size_t capacity)
 {
     struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM};
     if (getaddrinfo(address->host, NULL, &hints, &found) != 0)
@@ -46,8 +46,8 @@ static void list_addresses(const struct address *address, char *text, size_t roo
     for (const struct addrinfo *next = found; next; next = next->ai_next) {
         if (getnameinfo(next->ai_addr, next->ai_addrlen, number, sizeof(number), NULL, 0,
                         NI_NUMERICHOST) == 0 &&
-            used + strlen(number) + 1 < room)
-            used += (size_t)snprintf(text + used, room - used, "%s ", number);
+            used + strlen(number) + 1 < capacity)
+            used += (size_t)snprintf(text + used, capacity - used, "%s ", number);
     }
     freeaddrinfo(found);
 }
@@ -97,7 +97,7 @@ static bool exchange(int fd, const struct broker_request *request, int memory_fd
            REFUSAL(reply, -EIO, "the agent gave no usable answer in time");
 }
 
-static bool ask_agents(const struct broker_request *request, const struct region_wish *wish,
+static bool ask_agents(const struct broker_request *request, const struct region_request *wanted,
                        struct broker_reply *reply, int descriptors[GRANT_DESCRIPTORS])
 {
     char own_folder[32];
@@ -109,11 +109,12 @@ static bool ask_agents(const struct broker_request *request, const struct region
     *reply = (struct broker_reply){-ENOENT, true,
                                    .text = "no agent answers on this machine; set LANEWAY_RUN_DIR "
                                            "to the folder that holds its public/"};
-    for (size_t i = 0; i < ARRAY_LENGTH(places) && reply->not_here; i++) {
-        int fd = dial(places[i][0], places[i][1], places[i][1] == own_folder, wish->timeout_ms);
+    size_t place_count = places[0][0] && *places[0][0] ? 1 : ARRAY_LENGTH(places);
+    for (size_t i = 0; i < place_count && reply->not_here; i++) {
+        int fd = dial(places[i][0], places[i][1], places[i][1] == own_folder, wanted->timeout_ms);
         if (fd < 0)
             continue;
-        bool granted = exchange(fd, request, wish->memory_fd, reply, descriptors);
+        bool granted = exchange(fd, request, wanted->memory_fd, reply, descriptors);
         close(fd);
         if (granted)
             return true;
@@ -136,11 +137,11 @@ static bool open_region(struct region *region, const int descriptors[GRANT_DESCR
     return true;
 }
 
-bool broker_attach(const struct region_wish *wish, struct region *region,
+bool broker_attach(const struct region_request *wanted, struct region *region,
                    struct broker_reply *reply)
 {
-    const struct address *address = wish->address;
-    uint64_t buffer_bytes = MIN(wish->buffer_bytes ?: DEFAULT_BUFFER_BYTES, SIZE_MAX / 2);
+    const struct address *address = wanted->address;
+    uint64_t buffer_bytes = MIN(wanted->buffer_bytes ?: DEFAULT_BUFFER_BYTES, SIZE_MAX / 2);
     struct broker_request request = {
         .version = REGION_VERSION,
         .path_named = address->path != PATH_AUTO,
@@ -151,9 +152,9 @@ bool broker_attach(const struct region_wish *wish, struct region *region,
     memcpy(request.name, address->name, sizeof(address->name));
     memcpy(request.host_nqn, address->host_nqn, sizeof(address->host_nqn));
     list_addresses(address, request.addresses, sizeof(request.addresses));
-    struct region_wish bounded = *wish;
+    struct region_request bounded = *wanted;
     if (!request.path_named)
-        bounded.timeout_ms = MIN(wish->timeout_ms, AUTO_TIMEOUT_MS);
+        bounded.timeout_ms = MIN(wanted->timeout_ms, AUTO_TIMEOUT_MS);
     uint64_t deadline_ns = monotonic_ns() + bounded.timeout_ms * NS_PER_MS;
     int descriptors[GRANT_DESCRIPTORS];
     while (!ask_agents(&request, &bounded, reply, descriptors)) {

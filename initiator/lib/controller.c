@@ -36,10 +36,16 @@ static bool explain_refused_connect(const struct controller *controller, int sta
     if (status == NVME_CONNECT_INVALID_HOST)
         return FAIL(why, -EACCES,
                     "%s does not admit host %s; use a host NQN of a tenant that the volume lists, "
-                    "and that has no policy, and give psk_file if it must use TLS",
+                    "and that has no policy; come from one of its addresses, or as one of its "
+                    "tenant's users; and give psk_file if it must use TLS",
                     controller->subsystem_nqn, host_nqn);
     if (status == NVME_CONNECT_INVALID_PARAMETERS && about_subsystem)
         return FAIL(why, -ENOENT, "the target has no subsystem %s", controller->subsystem_nqn);
+    if (status == NVME_CONNECT_CONTROLLER_BUSY)
+        return FAIL(why, -ECONNREFUSED,
+                    "%s is unavailable, or has no room for another host; `laneway status` on the "
+                    "target says which",
+                    controller->subsystem_nqn);
     return FAIL(why, -ECONNREFUSED, "%s refused Connect with status %#x", controller->subsystem_nqn,
                 status);
 }
@@ -128,7 +134,7 @@ static bool enable_extension(struct controller *controller,
 {
     struct nvme_command entry = {
         .opcode = NVME_ADMIN_SET_FEATURES, .cdw10 = EXTENSION_FEATURE, .cdw11 = EXTENSION_VERSION};
-    controller->fences = controller->session_id && page->extension_abilities & EXTENSION_FENCES;
+    controller->fences = controller->session_id;
     if (controller->fences)
         memcpy((uint8_t *)&entry + offsetof(struct nvme_command, cdw12), controller->session_id,
                SESSION_ID_BYTES);
@@ -159,6 +165,7 @@ static bool learn_limits(struct controller *controller, uint64_t capabilities, b
         controller->capsule_data_bytes =
             MIN(capsule_bytes - sizeof(struct nvme_command), MAX_CAPSULE_BYTES);
     controller->optional_commands = page.oncs;
+    controller->has_write_cache = page.vwc & 1;
     controller->tenant_lane = LANE_THROUGHPUT;
 
     if (page.extension_version < EXTENSION_VERSION ||
@@ -253,13 +260,13 @@ bool controller_find_namespace(struct controller *controller, uint32_t nsid,
 
 unsigned controller_ask_for_queues(struct controller *controller, unsigned count)
 {
-    uint64_t granted;
+    uint64_t allotted;
     struct nvme_command entry = {.opcode = NVME_ADMIN_SET_FEATURES,
                                  .cdw10 = NVME_FEATURE_QUEUE_COUNT,
                                  .cdw11 = (count - 1) * 0x10001};
-    if (!controller_admin(controller, "Set Features", entry, NULL, 0, &granted))
+    if (!controller_admin(controller, "Set Features", entry, NULL, 0, &allotted))
         return 0;
-    return MIN(count, MIN(granted & 0xffff, granted >> 16 & 0xffff) + 1);
+    return MIN(count, MIN(allotted & 0xffff, allotted >> 16 & 0xffff) + 1);
 }
 
 struct queue *controller_open_queue(struct controller *controller, uint16_t qid, unsigned depth)

@@ -9,7 +9,8 @@ struct controller {
     const uint8_t *session_id;
     uint32_t keep_alive_ms; /* asked for, and then as the target keeps it */
     bool fences;            /* it has ended its session's earlier controllers */
-    uint8_t boot_id[16];    /* of the target's machine, or zeroes */
+    bool has_write_cache;
+    uint8_t boot_id[16]; /* of the target's machine, or zeroes */
     struct queue *admin;
     char subsystem_nqn[NVME_NQN_FIELD_BYTES];
     uint16_t cntlid;
@@ -43,7 +44,7 @@ bool controller_admin(struct controller *controller, const char *what, struct nv
 bool controller_find_namespace(struct controller *controller, uint32_t nsid,
                                struct namespace_info *info);
 
-/* Returns how many were granted, or 0 on failure. */
+/* Returns how many were allotted, or 0 on failure. */
 unsigned controller_ask_for_queues(struct controller *controller, unsigned count);
 struct queue *controller_open_queue(struct controller *controller, uint16_t qid, unsigned depth);
 

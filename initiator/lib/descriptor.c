@@ -17,6 +17,11 @@ static bool watch(const struct laneway *session, int operation, int fd, bool out
     return epoll_ctl(session->epoll_fd, operation, fd, &event) == 0;
 }
 
+static int socket_of(const struct laneway *session, enum lane lane)
+{
+    return session_descriptor(session, lane, (struct lane_wait){.for_input = true}).fd;
+}
+
 static uint64_t next_timer_ns(struct laneway *session)
 {
     if (!list_empty(&session->done) || session->error || !session_expect(session))
@@ -36,10 +41,11 @@ void descriptor_update(struct laneway *session)
         return;
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct channel *channel = &session->channels[lane];
-        if (channel->queue && !queue_on_ring(channel->queue) &&
-            channel->watching_output != channel_has_output(channel) &&
-            watch(session, EPOLL_CTL_MOD, channel->queue->fd, !channel->watching_output))
-            channel->watching_output = !channel->watching_output;
+        struct lane_wait wait = {true, channel_wait(channel).for_output};
+        struct pollfd wanted = session_descriptor(session, lane, wait);
+        bool output = wanted.events & POLLOUT;
+        if (channel->watching_output != output && watch(session, EPOLL_CTL_MOD, wanted.fd, output))
+            channel->watching_output = output;
     }
     uint64_t timer_ns = next_timer_ns(session);
     if (timer_ns == session->timer_ns)
@@ -52,7 +58,7 @@ void descriptor_update(struct laneway *session)
 bool descriptor_watch_link(struct laneway *session)
 {
     for (unsigned lane = 0; session->epoll_fd >= 0 && lane < LANE_COUNT; lane++) {
-        int fd = session_socket(session, lane);
+        int fd = socket_of(session, lane);
         if (fd >= 0 && !watch(session, EPOLL_CTL_ADD, fd, false))
             return false;
     }
@@ -63,7 +69,7 @@ void descriptor_forget(struct laneway *session)
 {
     /* Closing is not enough if a forked child still has the socket. */
     for (unsigned lane = 0; session->epoll_fd >= 0 && lane < LANE_COUNT; lane++)
-        (void)watch(session, EPOLL_CTL_DEL, session_socket(session, lane), false);
+        (void)watch(session, EPOLL_CTL_DEL, socket_of(session, lane), false);
 }
 
 void descriptor_close(struct laneway *session)

@@ -68,8 +68,9 @@ bool discovery_resolve(const struct queue_settings *settings, char nqn[NVME_NQN_
         return false;
     if (!search.found[0])
         return FAIL(settings->why, -ENOENT,
-                    "the target shows host %s no volume named \"%s\"; check the name, and that the "
-                    "volume lists a tenant with this host NQN",
+                    "the target shows host %s no volume named \"%s\"; check the name, that the "
+                    "volume lists a tenant with this host NQN, and that the host has its proof: a "
+                    "key such as psk_file, an address or a user",
                     address->host_nqn, address->name);
     if (search.other[0])
         return FAIL(settings->why, -EINVAL, "\"%s\" matches both %s and %s; use the whole NQN",

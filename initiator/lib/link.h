@@ -15,7 +15,31 @@ struct link_plan {
     int memory_fd; /* the region that the session had, or -1 */
 };
 
+struct link;
+
+struct lane_wait {
+    bool for_input, for_output;
+};
+
+/* How commands travel. A session uses nothing else of TCP or of the rings. */
+struct link_ops {
+    bool (*send)(struct queue *queue, size_t slice_bytes);
+    bool (*receive)(struct queue *queue, size_t slice_bytes);
+    /* False if there is work that no descriptor would announce. */
+    bool (*may_sleep)(struct link *link, const struct lane_wait waits[LANE_COUNT]);
+    /* What to poll for a lane, if anything. */
+    struct pollfd (*descriptor)(const struct link *link, enum lane lane, struct lane_wait wait);
+    /* Returns as queue_execute does. */
+    int (*read_times)(struct link *link, struct command_times *sums);
+    /* Only where `receive` cannot see that the target has gone. False if it has. */
+    bool (*check_target)(struct link *link);
+    /* Only where closing does not flush. It waits, and abandons every other command. */
+    void (*flush)(struct link *link);
+};
+
 struct link {
+    const struct link_ops *ops;
+    pid_t pid;                        /* that opened it */
     struct queue *queues[LANE_COUNT]; /* with one, it is the last */
     enum path path;
     struct controller controller;
@@ -37,10 +61,14 @@ void link_free(struct link *link);
 /* Whether trying again would get the same answer. */
 bool link_is_refusal(const struct failure *why);
 
-static inline bool link_on_rings(const struct link *link)
-{
-    return link->region.bytes && link->path < (enum path)LOCAL_SHARED;
-}
+/* For link.c, which has made the controller. Each sets `ops`. */
+bool link_open_tcp(struct link *link);
+bool link_open_shared(struct link *link, const char *nqn);
+bool link_open_rings(struct link *link, const struct broker_reply *reply);
+void link_add_queue(struct link *link, enum lane lane, struct queue *queue);
+
+/* Nothing can wake a guest that waits for its rings, so it looks this often. */
+#define VM_POLL_INTERVAL_NS (100 * NS_PER_US)
 
 static inline bool link_in_vm(const struct link *link)
 {

@@ -34,8 +34,7 @@ static void send_slice(struct laneway *session, enum lane lane)
         return;
     channel_issue(session, channel);
     if (queue_has_output(channel->queue) &&
-        !(queue_on_ring(channel->queue) ? ring_send : queue_send)(channel->queue,
-                                                                  slice_bytes(session, lane)))
+        !session->link->ops->send(channel->queue, slice_bytes(session, lane)))
         session_lose_link(session);
 }
 
@@ -45,8 +44,7 @@ static void receive_slice(struct laneway *session, enum lane lane)
     /* An idle queue has nothing to say, but its hanging up makes the descriptor readable. */
     if (!channel->queue || (!channel->request_count && session->epoll_fd < 0))
         return;
-    bool healthy = (queue_on_ring(channel->queue) ? ring_receive : queue_receive)(
-        channel->queue, slice_bytes(session, lane));
+    bool healthy = session->link->ops->receive(channel->queue, slice_bytes(session, lane));
     healthy &= channel_collect(session, channel);
     if (channel->queue->heard)
         session->silent_since_ns = 0;
@@ -97,21 +95,16 @@ bool session_expect(struct laneway *session)
 {
     if (!session_busy(session) || session->redial)
         return true;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        if (session->channels[lane].request_count && queue_has_input(session->channels[lane].queue))
-            return false;
-    }
-    if (!link_on_rings(session->link))
-        return true;
-    return !channel_has_output(&session->channels[LANE_LATENCY]) &&
-           !channel_has_output(&session->channels[LANE_THROUGHPUT]) &&
-           region_expect(&session->link->region);
+    const struct lane_wait waits[] = {channel_wait(&session->channels[LANE_LATENCY]),
+                                      channel_wait(&session->channels[LANE_THROUGHPUT])};
+    return session->link->ops->may_sleep(session->link, waits);
 }
 
-static void check_region_socket(struct laneway *session)
+static void check_target(struct laneway *session)
 {
-    if (link_on_rings(session->link) &&
-        !region_check_target(&session->link->region, &session->link->why))
+    struct link *link = session->link;
+    if (!session->error && !session->redial && link->ops->check_target &&
+        !link->ops->check_target(link))
         session_lose_link(session);
 }
 
@@ -120,18 +113,11 @@ static void sleep_until(struct laneway *session, uint64_t wake_ns, uint64_t now_
     if (!session_expect(session))
         return;
     struct pollfd waits[LANE_COUNT];
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        const struct channel *channel = &session->channels[lane];
-        waits[lane] = (struct pollfd){.fd = -1};
-        if (link_on_rings(session->link))
-            waits[lane] = (struct pollfd){session_socket(session, lane), POLLIN, 0};
-        else if (channel->request_count && channel->queue)
-            waits[lane] = (struct pollfd){channel->queue->fd,
-                                          POLLIN | (channel_has_output(channel) ? POLLOUT : 0), 0};
-    }
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        waits[lane] = session_descriptor(session, lane, channel_wait(&session->channels[lane]));
     transport_wait(waits, LANE_COUNT,
                    MIN(wake_ns - now_ns, session_poll_interval_ns(session) ?: UINT64_MAX));
-    check_region_socket(session);
+    check_target(session);
 }
 
 /* Polling is worth its cost only through the waits that it can outlast. */
@@ -147,7 +133,7 @@ static void await_completion(struct laneway *session, int timeout_ms)
 {
     uint64_t start_ns = 0;
     if (session->epoll_fd >= 0)
-        check_region_socket(session);
+        check_target(session);
     for (advance(session); list_empty(&session->done) && session_busy(session); advance(session)) {
         uint64_t now_ns = monotonic_ns();
         if (!start_ns)
@@ -157,7 +143,7 @@ static void await_completion(struct laneway *session, int timeout_ms)
         if (now_ns >= give_up_ns) {
             /* A target that has gone is not a silent one, however long ago it went. */
             const struct redial *before = session->redial;
-            check_region_socket(session);
+            check_target(session);
             if (!session->error && session->redial == before)
                 session_time_out(session);
             continue;
@@ -165,7 +151,7 @@ static void await_completion(struct laneway *session, int timeout_ms)
         if (now_ns >=
             MAX(session->socket_check_ns, session->silent_since_ns) + SOCKET_CHECK_INTERVAL_NS) {
             session->socket_check_ns = now_ns;
-            check_region_socket(session);
+            check_target(session);
         }
         if (session->error || now_ns >= return_ns)
             return;

@@ -91,11 +91,6 @@ enum { CID_UNWINDOWED = -1 };
 /* For a command in `finished`. */
 void queue_free_command(struct queue *queue, struct command *command);
 
-static inline bool queue_on_ring(const struct queue *queue)
-{
-    return queue->fd < 0;
-}
-
 /* Whether TLS holds bytes that the socket will not announce. */
 static inline bool queue_has_input(const struct queue *queue)
 {

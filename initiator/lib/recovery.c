@@ -89,8 +89,8 @@ void session_lose_link(struct laneway *session)
 {
     struct link *link = session->link;
     /* What the target left in the rings before it went is still reaped. */
-    for (unsigned lane = 0; link_on_rings(link) && lane < LANE_COUNT; lane++) {
-        (void)ring_receive(session->channels[lane].queue, SIZE_MAX);
+    for (unsigned lane = 0; link->ops->check_target && lane < LANE_COUNT; lane++) {
+        (void)link->ops->receive(session->channels[lane].queue, SIZE_MAX);
         (void)channel_collect(session, &session->channels[lane]);
     }
     session->why = link->why;
@@ -117,7 +117,8 @@ void session_lose_link(struct laneway *session)
 static void resume(struct laneway *session, struct link *link)
 {
     const struct link *lost = session->link;
-    if (!uuid_is_null(link->controller.boot_id) && !uuid_is_null(lost->controller.boot_id) &&
+    if (lost->controller.has_write_cache && !uuid_is_null(link->controller.boot_id) &&
+        !uuid_is_null(lost->controller.boot_id) &&
         uuid_compare(link->controller.boot_id, lost->controller.boot_id) != 0)
         session->doubtful_writes = session->finished_writes;
     /* A ring's socket closes when the target has let go. Its TCP connections say no such thing. */
@@ -152,7 +153,7 @@ static bool may_be_dead(const struct laneway *session)
 {
     const struct link *link = session->link;
     return !(session->options.flags & LANEWAY_NO_RECONNECT) && !session->redial &&
-           !session->doubted && !link->keeper && (!link_on_rings(link) || link_in_vm(link));
+           !session->doubted && !link->keeper && (!link->ops->check_target || link_in_vm(link));
 }
 
 uint64_t session_deadline_ns(struct laneway *session, uint64_t now_ns)

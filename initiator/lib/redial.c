@@ -9,8 +9,8 @@
 
 #include "initiator/lib/thread.h"
 
-#define FIRST_DELAY_NS (10 * NS_PER_MS)
-#define MAX_DELAY_NS (250 * NS_PER_MS)
+#define FIRST_BACKOFF_NS (10 * NS_PER_MS)
+#define MAX_BACKOFF_NS (250 * NS_PER_MS)
 /* An attempt that has met a dead address must not use up the session's whole timeout. */
 enum { STEP_TIMEOUT_MS = 3000 };
 
@@ -18,7 +18,7 @@ struct redial {
     struct link_plan plan;
     struct namespace_info volume;
     bool was_fenced;
-    uint64_t stale_until_ns, due_ns, delay_ns;
+    uint64_t stale_until_ns, due_ns, backoff_ns;
     struct link *link;
     struct failure why;
 
@@ -66,8 +66,8 @@ static void attempt(struct redial *redial)
     uint64_t now_ns = monotonic_ns();
     if (link)
         failure_set(&why, -ETIMEDOUT, "the target is back, but might yet store an earlier write");
-    redial->due_ns = now_ns + redial->delay_ns;
-    redial->delay_ns = MIN(2 * redial->delay_ns, MAX_DELAY_NS);
+    redial->due_ns = now_ns + redial->backoff_ns;
+    redial->backoff_ns = MIN(2 * redial->backoff_ns, MAX_BACKOFF_NS);
     pthread_mutex_lock(&redial->why_lock);
     redial->why = why;
     pthread_mutex_unlock(&redial->why_lock);
@@ -123,7 +123,7 @@ struct redial *redial_start(const struct link *lost, bool from_vm, int memory_fd
                               lost->volume,
                               lost->controller.fences,
                               stale_until_ns,
-                              .delay_ns = FIRST_DELAY_NS,
+                              .backoff_ns = FIRST_BACKOFF_NS,
                               .why = {-ETIMEDOUT, "the target does not answer"}};
     struct link_plan *plan = &redial->plan;
     memcpy(plan->address.name, lost->controller.subsystem_nqn, sizeof(plan->address.name));

@@ -34,7 +34,7 @@ static inline struct region_header *header_of(const struct region *region)
     return (struct region_header *)region->bytes;
 }
 
-struct region_wish {
+struct region_request {
     const struct address *address;
     uint64_t buffer_bytes; /* 0 for the default */
     uint32_t timeout_ms;
@@ -43,10 +43,10 @@ struct region_wish {
 };
 
 /* Opens a region from an agent, or else a device. If not, the reply says why. */
-bool broker_attach(const struct region_wish *wish, struct region *region,
+bool broker_attach(const struct region_request *wanted, struct region *region,
                    struct broker_reply *reply);
 /* Leaves the reply alone unless a device is for this request. */
-bool vm_attach(const struct broker_request *request, const struct region_wish *wish,
+bool vm_attach(const struct broker_request *request, const struct region_request *wanted,
                struct region *region, struct broker_reply *reply);
 /* Whether the target still serves the session. */
 bool vm_is_served(const struct region *region);

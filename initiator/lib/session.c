@@ -128,6 +128,9 @@ void laneway_close(struct laneway *session)
 {
     if (!session)
         return;
+    if (session->finished_writes > session->flushed_writes && !session->error && !session->redial &&
+        session->link->ops->flush)
+        session->link->ops->flush(session->link);
     session_disconnect(session, true);
     link_free(session->link);
     arena_close(&session->arena);
@@ -157,21 +160,6 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
     return 0;
 }
 
-/* Returns as queue_execute does. */
-static int read_times(struct link *link, struct command_times *sums)
-{
-    if (link_on_rings(link)) {
-        memcpy(sums, &header_of(&link->region)->times, sizeof(*sums));
-        return NVME_SUCCESS;
-    }
-    if (!link->controller.tenant)
-        return NVME_INVALID_LOG_PAGE;
-    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
-                                 .cdw10 = (sizeof(*sums) / 4 - 1) << 16 | EXTENSION_TIMES_LOG};
-    return link->keeper ? keep_alive_execute(link->keeper, entry, sums, sizeof(*sums))
-                        : queue_execute(link->controller.admin, entry, sums, sizeof(*sums), NULL);
-}
-
 int laneway_get_times(struct laneway *session, struct laneway_times *times)
 {
     if (times->size < sizeof(times->size))
@@ -180,7 +168,7 @@ int laneway_get_times(struct laneway *session, struct laneway_times *times)
         session_try_resuming(session);
     struct command_times sums;
     bool connected = !session->error && !session->redial;
-    int status = connected ? read_times(session->link, &sums) : -1;
+    int status = connected ? session->link->ops->read_times(session->link, &sums) : -1;
     if (status > 0)
         return REPORT(-EOPNOTSUPP, "the target does not say where its time goes");
     if (status < 0) {

@@ -106,30 +106,33 @@ static inline bool session_busy(const struct laneway *session)
            session->channels[LANE_THROUGHPUT].request_count;
 }
 
-/* Nothing can wake a guest that waits for its rings, so it looks this often. */
-#define VM_POLL_INTERVAL_NS (100 * NS_PER_US)
-
 /* How often a busy session must look for what no socket announces, or 0. */
 static inline uint64_t session_poll_interval_ns(const struct laneway *session)
 {
     if (session->redial)
         return RESUME_POLL_INTERVAL_NS;
-    return link_on_rings(session->link) && link_in_vm(session->link) ? VM_POLL_INTERVAL_NS : 0;
-}
-
-/* The socket to wait on for a lane, or -1. Rings have one for both. */
-static inline int session_socket(const struct laneway *session, enum lane lane)
-{
-    const struct queue *queue = session->channels[lane].queue;
-    if (!queue)
-        return -1;
-    return queue_on_ring(queue) && lane == LANE_LATENCY ? queue->region->socket_fd : queue->fd;
+    return session->link->ops->check_target && link_in_vm(session->link) ? VM_POLL_INTERVAL_NS : 0;
 }
 
 static inline bool channel_has_output(const struct channel *channel)
 {
     return queue_has_output(channel->queue) ||
            (!list_empty(&channel->backlog) && !list_empty(&channel->queue->idle));
+}
+
+static inline struct lane_wait channel_wait(const struct channel *channel)
+{
+    return (struct lane_wait){channel->request_count,
+                              channel->queue && channel_has_output(channel)};
+}
+
+/* What to poll for a lane. The descriptor is -1 if there is none. */
+static inline struct pollfd session_descriptor(const struct laneway *session, enum lane lane,
+                                               struct lane_wait wait)
+{
+    if (!session->channels[lane].queue)
+        return (struct pollfd){.fd = -1};
+    return session->link->ops->descriptor(session->link, lane, wait);
 }
 
 /* Before waiting on sockets. False if there is work that they would not announce. */

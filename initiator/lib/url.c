@@ -21,13 +21,13 @@ static size_t range_length(UriTextRangeA range)
 }
 
 /* False if it is empty, does not fit, or holds an escaped NUL. */
-static bool copy_unescaped(char *into, size_t room, UriTextRangeA range)
+static bool copy_unescaped(char *into, size_t capacity, UriTextRangeA range)
 {
     char *text = range_length(range) ? strndup(range.first, range_length(range)) : NULL;
     if (!text)
         return false;
     size_t length = (size_t)(uriUnescapeInPlaceA(text) - text);
-    bool fits = length < room && length == strlen(text);
+    bool fits = length < capacity && length == strlen(text);
     if (fits)
         memcpy(into, text, length + 1);
     free(text);

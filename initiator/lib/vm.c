@@ -85,11 +85,12 @@ static void ask(struct region *region, unsigned path)
 }
 
 /* Returns 0 or an errno. */
-static int open_session(struct region *region, enum local_path path, const struct region_wish *wish)
+static int open_session(struct region *region, enum local_path path,
+                        const struct region_request *wanted)
 {
-    memcpy(header_of(region)->session.id, wish->session_id, SESSION_ID_BYTES);
+    memcpy(header_of(region)->session.id, wanted->session_id, SESSION_ID_BYTES);
     ask(region, path);
-    uint64_t deadline_ns = monotonic_ns() + wish->timeout_ms * NS_PER_MS, answer;
+    uint64_t deadline_ns = monotonic_ns() + wanted->timeout_ms * NS_PER_MS, answer;
     while ((uint32_t)(answer = header_of(region)->session.answer) != region->vm_asked) {
         if (monotonic_ns() > deadline_ns)
             return ETIMEDOUT;
@@ -99,15 +100,16 @@ static int open_session(struct region *region, enum local_path path, const struc
     return (uint8_t)(answer >> 32);
 }
 
-static bool take(struct region *region, const struct region_wish *wish, struct broker_reply *reply)
+static bool take(struct region *region, const struct region_request *wanted,
+                 struct broker_reply *reply)
 {
-    enum path path = wish->address->path;
+    enum path path = wanted->address->path;
     if (flock(region->device_fd, LOCK_EX | LOCK_NB) != 0)
         return REFUSAL(reply, -EBUSY, "a device serves one session at a time; attach another");
     int error =
-        open_session(region, path == PATH_AUTO ? LOCAL_DIRECT : (enum local_path)path, wish);
+        open_session(region, path == PATH_AUTO ? LOCAL_DIRECT : (enum local_path)path, wanted);
     if (error == EACCES && path == PATH_AUTO)
-        error = open_session(region, LOCAL_SHARED, wish);
+        error = open_session(region, LOCAL_SHARED, wanted);
     if (error == EACCES)
         return REFUSAL(reply, -EACCES, "the device's tenant may not use it from a VM");
     return !error ||
@@ -115,14 +117,14 @@ static bool take(struct region *region, const struct region_wish *wish, struct b
 }
 
 static bool try_device(int folder, const struct broker_request *request,
-                       const struct region_wish *wish, struct region *region,
+                       const struct region_request *wanted, struct region *region,
                        struct broker_reply *reply)
 {
     if (!map_device(folder, region))
         return reply->not_here && errno == EACCES &&
                REFUSAL(reply, -EACCES, "no permission for an ivshmem device's resource2 in /sys");
     struct vm_label label = header_of(region)->label;
-    if (is_for(&label, request) && take(region, wish, reply)) {
+    if (is_for(&label, request) && take(region, wanted, reply)) {
         *reply = label.reply;
         return true;
     }
@@ -130,7 +132,7 @@ static bool try_device(int folder, const struct broker_request *request,
     return false;
 }
 
-bool vm_attach(const struct broker_request *request, const struct region_wish *wish,
+bool vm_attach(const struct broker_request *request, const struct region_request *wanted,
                struct region *region, struct broker_reply *reply)
 {
     glob_t devices = {0};
@@ -140,7 +142,7 @@ bool vm_attach(const struct broker_request *request, const struct region_wish *w
         int folder = open(devices.gl_pathv[i], O_PATH | O_CLOEXEC);
         if (folder < 0)
             continue;
-        attached = is_ivshmem(folder) && try_device(folder, request, wish, region, reply);
+        attached = is_ivshmem(folder) && try_device(folder, request, wanted, region, reply);
         close(folder);
     }
     globfree(&devices);

@@ -117,12 +117,16 @@ static void upload(struct copy *copy, uint64_t limit_bytes, bool force)
 static FILE *open_destination(const char *path, bool force)
 {
     struct stat facts;
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    /* A block device refuses O_EXCL while it is mounted or served. */
+    bool is_device = stat(path, &facts) == 0 && S_ISBLK(facts.st_mode);
+    int fd = open(path, O_WRONLY | O_CLOEXEC | (is_device ? O_EXCL : O_CREAT), 0666);
+    if (fd < 0 && errno == EBUSY)
+        die("%s is in use: it is mounted, or a target is serving it", path);
     if (fd < 0 || fstat(fd, &facts) != 0)
         die("cannot open %s: %s", path, strerror(errno));
     bool regular = S_ISREG(facts.st_mode);
     if (regular || S_ISBLK(facts.st_mode)) {
-        if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        if (regular && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
             die("%s is locked: a target may be serving it", path);
         if (!force && (facts.st_size || !regular)) {
             int reader = open(path, O_RDONLY | O_CLOEXEC);

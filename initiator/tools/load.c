@@ -158,7 +158,7 @@ static void connect_driver(struct driver *driver, json_t *list, bool force)
     }
 }
 
-static void make_room(json_t *threads)
+static void raise_file_limit(json_t *threads)
 {
     size_t all_clients = 0, all_workloads = 0, i, j;
     json_t *thread, *client;
@@ -248,7 +248,7 @@ int main(void)
     int force, progress;
     unpack(job, "{so so sF sF sb sb}", "threads", &threads, "idle", &idle, "runtime_s", &runtime_s,
            "warmup_s", &warmup_s, "force", &force, "progress", &progress);
-    make_room(threads);
+    raise_file_limit(threads);
     /* These stay connected and silent until the process ends. */
     for (size_t i = 0; i < json_array_size(idle); i++)
         open_session(json_array_get(idle, i), 0, 0, &(struct laneway_info){0});

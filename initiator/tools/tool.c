@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "initiator/adapters/hdf5/format.h"
+#include "common/hdf5_format.h"
 
 /* Every signature that libblkid knows lies this near to one end of a disk. */
 #define SIGNATURE_SPAN_BYTES ((uint64_t)5 * MIB)

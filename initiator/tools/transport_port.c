@@ -11,10 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "ports/eal.h"
-#include "ports/tcp/endpoint.h"
 #include "initiator/lib/transport.h"
 #include "initiator/tools/tool.h"
+#include "ports/eal.h"
+#include "ports/tcp/endpoint.h"
 
 #define LINK_TIMEOUT_NS (10 * NS_PER_SECOND)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
@@ -90,12 +90,12 @@ int transport_connect(const struct addrinfo *to, uint32_t timeout_ms)
     struct flow_key key = {endpoint->ip.addresses->address,
                            to->ai_family == AF_INET ? ip_mapped(v4->sin_addr.s_addr)
                                                     : v6->sin6_addr,
-                           .remote_port = ntohs(v4->sin_port)};
+                           .remote_tcp_port = ntohs(v4->sin_port)};
     if (IN6_IS_ADDR_V4MAPPED(&key.local) != IN6_IS_ADDR_V4MAPPED(&key.remote) ||
         !(endpoint->ip.gateway_count || endpoint_is_on_link(endpoint, &key.remote)))
         return -ENETUNREACH;
     do
-        key.local_port = FIRST_LOCAL_PORT + rte_rand_max(LOCAL_PORTS);
+        key.local_tcp_port = FIRST_LOCAL_PORT + rte_rand_max(LOCAL_PORTS);
     while (flow_find(endpoint, &key));
     struct tcp_flow *flow = flow_open(endpoint, &key, true);
     if (!flow)

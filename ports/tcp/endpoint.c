@@ -140,11 +140,11 @@ struct endpoint *endpoint_create(struct raw_port *port, const struct ip_settings
                                       .by_key = rte_hash_create(&table),
                                       .flows = calloc(MAX_FLOWS, sizeof(struct tcp_flow)),
                                       .buffers = memory_reserve(ALL_BUFFER_BYTES),
-                                      .strangers = create_ring(port->waiting_frames / 2),
+                                      .unmatched = create_ring(port->waiting_frames / 2),
                                       .stack_count = stack_count};
         list_init(&endpoint->free_flows);
         list_init(&endpoint->opening);
-        made = endpoint->by_key && endpoint->flows && endpoint->buffers && endpoint->strangers;
+        made = endpoint->by_key && endpoint->flows && endpoint->buffers && endpoint->unmatched;
     }
     for (unsigned i = 0; made && i < stack_count; i++)
         made = create_stack(endpoint, i);
@@ -172,7 +172,7 @@ void endpoint_destroy(struct endpoint *endpoint)
         rte_pktmbuf_free(stack->blank);
         smoltcp.interface_destroy(stack->interface);
     }
-    destroy_ring(endpoint->strangers);
+    destroy_ring(endpoint->unmatched);
     memory_release(endpoint->buffers, ALL_BUFFER_BYTES);
     free(endpoint->flows);
     rte_hash_free(endpoint->by_key);

@@ -85,7 +85,7 @@ struct endpoint {
     uint8_t *buffers;
 
     /* The home stack's. */
-    struct rte_ring *strangers; /* frames of no flow */
+    struct rte_ring *unmatched; /* frames of no flow */
     struct list free_flows, opening;
     unsigned made_count, flow_count, opening_count;
     uint64_t abandoned_handshakes;

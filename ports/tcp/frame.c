@@ -65,8 +65,8 @@ static enum frame_kind read_transport(struct frame_facts *facts, struct transpor
         if (bytes < sizeof(*facts->tcp) || facts->tcp->data_off >> 4 < sizeof(*facts->tcp) / 4 ||
             facts->tcp->data_off >> 4 > bytes / 4)
             return FRAME_MALFORMED;
-        facts->key.local_port = ntohs(facts->tcp->dst_port);
-        facts->key.remote_port = ntohs(facts->tcp->src_port);
+        facts->key.local_tcp_port = ntohs(facts->tcp->dst_port);
+        facts->key.remote_tcp_port = ntohs(facts->tcp->src_port);
         return FRAME_TCP;
     }
     if (transport.protocol != (is_ipv4(facts) ? IPPROTO_ICMP : IPPROTO_ICMPV6))

@@ -33,10 +33,11 @@ struct smoltcp_settings {
 
 struct flow_key {
     struct in6_addr local, remote;
-    uint16_t local_port, remote_port;
+    uint16_t local_tcp_port, remote_tcp_port;
 };
 
-/* Where packets go. `take` gives room for one, or NULL; the same room, until `give` sends it. */
+/* Where packets go. `take` gives a buffer for one, or NULL; the same buffer, until `give` sends it.
+ */
 struct smoltcp_outlet {
     uint8_t *(*take)(struct smoltcp_outlet *outlet);
     void (*give)(struct smoltcp_outlet *outlet, size_t bytes, uint16_t segment_bytes);

@@ -64,7 +64,7 @@ static void steer(struct stack *stack, struct rte_mbuf *frame)
     }
     struct tcp_flow *flow = facts.kind == FRAME_TCP ? flow_find(endpoint, &facts.key) : NULL;
     if (!flow) {
-        hand_over(stack, endpoint->stacks, endpoint->strangers, frame);
+        hand_over(stack, endpoint->stacks, endpoint->unmatched, frame);
         return;
     }
     if (flow->hearer != stack)
@@ -117,7 +117,7 @@ static void take_flows_frame(struct stack *stack, struct rte_mbuf *frame, enum l
     if (flow->owner != stack && flow_find(endpoint, &facts.key) == flow) {
         pass_to_flow(stack, frame, flow, lane);
     } else if (flow->owner != stack || memcmp(&flow->key, &facts.key, sizeof(facts.key)) != 0) {
-        hand_over(stack, endpoint->stacks, endpoint->strangers, frame);
+        hand_over(stack, endpoint->stacks, endpoint->unmatched, frame);
     } else if (!frame_sum_is_right(frame, &facts)) {
         raw_port_drop(endpoint->port, frame, PORT_MALFORMED);
     } else {
@@ -163,7 +163,7 @@ static void answer_stranger(struct stack *home, struct rte_mbuf *frame, struct f
                       stack_outlet(home, NULL, false, KIB));
 }
 
-static void take_strangers_frame(struct stack *home, struct rte_mbuf *frame, enum lane lane)
+static void take_unmatched_frame(struct stack *home, struct rte_mbuf *frame, enum lane lane)
 {
     struct frame_facts facts;
     frame_read(frame, &facts);
@@ -235,8 +235,8 @@ bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes)
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
         worked |= take_frames(stack, stack->arrivals[lane], lane, take_flows_frame, budget_bytes);
     if (stack == stack->endpoint->stacks)
-        worked |= take_frames(stack, stack->endpoint->strangers, LANE_THROUGHPUT,
-                              take_strangers_frame, (size_t)PORT_BURST_FRAMES * FRAME_COST_BYTES);
+        worked |= take_frames(stack, stack->endpoint->unmatched, LANE_THROUGHPUT,
+                              take_unmatched_frame, (size_t)PORT_BURST_FRAMES * FRAME_COST_BYTES);
     if (stack->unflushed_bytes)
         stack_flush(stack);
     return worked;
@@ -244,7 +244,7 @@ bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes)
 
 bool stack_has_backlog(const struct stack *stack)
 {
-    bool waiting = stack == stack->endpoint->stacks && !rte_ring_empty(stack->endpoint->strangers);
+    bool waiting = stack == stack->endpoint->stacks && !rte_ring_empty(stack->endpoint->unmatched);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
         waiting |= stack->outboxes[lane].count || !list_empty(&stack->due[lane]) ||
                    !rte_ring_empty(stack->arrivals[lane]);

@@ -24,7 +24,7 @@ void stack_flush(struct stack *stack)
     }
 }
 
-static uint8_t *take_room(struct smoltcp_outlet *outlet)
+static uint8_t *take_buffer(struct smoltcp_outlet *outlet)
 {
     struct stack *stack = CONTAINER_OF(outlet, struct stack, outlet);
     enum lane lane = stack->sender ? stack->sender->lane : LANE_THROUGHPUT;
@@ -102,8 +102,8 @@ void stack_open_outlet(struct stack *stack)
 {
     const struct raw_port *port = stack->endpoint->port;
     size_t room_bytes = port->cuts_segments ? MAX_OFFLOADED_BYTES : port->mtu;
-    stack->outlet = (struct smoltcp_outlet){take_room, give_packet, room_bytes + RTE_ETHER_HDR_LEN,
-                                            monotonic_ns()};
+    stack->outlet = (struct smoltcp_outlet){take_buffer, give_packet,
+                                            room_bytes + RTE_ETHER_HDR_LEN, monotonic_ns()};
 }
 
 struct smoltcp_outlet *stack_outlet(struct stack *stack, struct tcp_flow *sender, bool on_link,

@@ -17,7 +17,7 @@ def prepare(name, address=None, mtu=1500):
 
 
 @contextmanager
-def cable(near, far, address=None, far_namespace=None, mtu=1500):
+def veth_pair(near, far, address=None, far_namespace=None, mtu=1500):
     """A veth pair. `address` is the far end's."""
     elsewhere = f" netns {far_namespace.path}" if far_namespace else ""
     run(f"ip link add {near} type veth peer name {far}{elsewhere}")

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 
 ROOT = Path(__file__).resolve().parents[2]
 START_TIMEOUT_S = 60
@@ -17,7 +17,7 @@ class Switch:
     def __init__(self, folder, ports, tls=None):
         """`tls` is the paths of an authority, a certificate and its key: clients need one too."""
         self.folder, self.ports, self.tls = folder, ports, tls
-        self.tcp_port = free_port()
+        self.tcp_port = free_tcp_port()
         self.address = f"127.0.0.1:{self.tcp_port}"
         self.processes = []
         folder.mkdir(exist_ok=True)
@@ -76,7 +76,7 @@ class OwnBuild(Switch):
             'state_dir = "run"',
             f"cores = [{max(os.sched_getaffinity(0))}]",
         ]
-        lines += ["[[listener]]", f'address = "127.0.0.1:{free_port()}"']
+        lines += ["[[listener]]", f'address = "127.0.0.1:{free_tcp_port()}"']
         for number in range(1, len(self.ports) + 1):
             lines += [
                 "[[port]]",

@@ -365,3 +365,14 @@ def test_a_target_that_stalls_or_dies_is_an_error():
         assert complaint.startswith("TimeoutError")
         assert orphaned("f['a'] = np.ones(1 << 20)").startswith("ConnectionResetError")
         assert "was lost" in orphaned("f.flush()")
+
+
+def test_a_reader_never_gets_a_later_writers_data(url):
+    with python(url) as writer, python(url, HDF5_USE_FILE_LOCKING="FALSE") as reader:
+        writer.do("f = h5py.File(url, 'w'); f['x'] = np.ones(1 << 21); f.flush()")
+        assert "open for writing" in reader("h5py.File(url, 'r')")
+        writer.do("f.close()")
+        reader.do("x = h5py.File(url, 'r')['x']")
+        assert reader("float(x[0])") == "1.0"
+        writer.do("f = h5py.File(url, 'r+'); f['x'][:] = 2; f.close()")
+        assert "since this one opened it" in reader("float(x[-1])")

@@ -25,7 +25,7 @@ from support.library import (
     exercise,
     lib,
 )
-from support.target import DB, ETL, ROOT, STRANGER, freeze, volume
+from support.target import DB, ETL, ROOT, UNLISTED, freeze, volume
 
 BLOCK = bytes(range(256)) * 16
 
@@ -170,7 +170,7 @@ def test_urls(serve, monkeypatch):
     target = serve(
         volume("é") + volume("a", nqn=pair, nsid=1) + volume("b", nqn=pair, nsid=5) + twins
     )
-    monkeypatch.setenv("LANEWAY_HOSTNQN", STRANGER)
+    monkeypatch.setenv("LANEWAY_HOSTNQN", UNLISTED)
     good = {
         target.url("pair", f"?nsid=5&hostnqn={DB}&path=tcp"): 5,
         target.url(pair, f"?hostnqn={DB.replace(':', '%3A')}&nsid=1"): 1,
@@ -202,7 +202,7 @@ def test_urls(serve, monkeypatch):
         got_code, message = refusal(url)
         assert (got_code, words in message) == (code, True), (url, message)
     code, message = refusal(target.url(pair), hostnqn=None)
-    assert (code, STRANGER in message) == ("EACCES", True)
+    assert (code, UNLISTED in message) == ("EACCES", True)
 
 
 def data_pdu(cid, data, offset=0, flags=wire.LAST):

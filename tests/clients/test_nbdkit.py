@@ -11,10 +11,11 @@ import pytest
 from laneway.errors import LanewayError
 from laneway.lab.benchmark.applications import NBDKIT_PLUGIN
 from laneway.lab.benchmark.rocksdb import db_bench, ext4_on
+from laneway.lab.sandbox import free_tcp_port
 from support import adapters
 from support.adapters import PATHS, VOLUME_BYTES, contents, failure, fill, own_volume, run
 from support.relay import relay
-from support.target import wait_until
+from support.target import ETL, wait_until
 
 pytestmark = [adapters.built(NBDKIT_PLUGIN), pytest.mark.needs("nbdkit", "qemu-io", "nbdcopy")]
 common = pytest.fixture(scope="module")(adapters.common_target)
@@ -154,3 +155,22 @@ def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
         target.child("laneway-target").kill()
         with pytest.raises(LanewayError, match=r"IO error.*(Input/output error|Read-only)"):
             db_bench(files / "db", "fillseq", 20000, "--sync")
+
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize("options", [[], ["remote=true"]])
+def test_other_machines_are_served_only_if_asked(namespace, rig, target, folder, options):
+    address, port, ready = "192.0.2.9", free_tcp_port(), folder / "nbd.pid"
+    run("ip", "address", "add", f"{address}/32", "dev", "lo")
+    rig.callback(run, "ip", "address", "del", f"{address}/32", "dev", "lo")
+    command = ["nbdkit", "--exit-with-parent", "-4", "-p", str(port), "-P", ready, NBDKIT_PLUGIN]
+    server = rig.enter_context(
+        subprocess.Popen([*command, target.url(), f"hostnqn={ETL}", *options])
+    )
+    rig.callback(server.terminate)
+    wait_until(ready.exists)
+    served = [
+        not run("nbdinfo", f"nbd://{host}:{port}", check=False).returncode
+        for host in ("127.0.0.1", address)
+    ]
+    assert served == [True, bool(options)]

@@ -17,7 +17,7 @@ import pytest
 
 from laneway.lab import veth
 from laneway.lab.benchmark.peers import running_spdk
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from support import ports, region
 from support.ledger import Ledger
 from support.library import Session, lib
@@ -137,13 +137,15 @@ def test_only_a_request_that_waits_too_long_ends_a_session(target):
     ids=["uuid", "block_size", "size", "tenants"],
 )
 def test_nothing_is_resubmitted_to_a_different_volume(serve_local, change, paths, code, words):
-    target = serve_local()
+    target, usual = serve_local(), {"tenants": ["local"], "uuid": str(UUID(int=1))}
+    target.configure(volume(**usual) + local_tenant() + TENANTS)
+    target.restart()
     sessions = [Session(target.url(), LOCAL, path=path.encode()) for path in paths.split()]
     target.kill()
     for session in sessions:
         session.prepare("write", DATA, 4096, 0)
         session.submit()
-    target.configure(volume(**{"tenants": ["local"]} | change) + local_tenant() + TENANTS)
+    target.configure(volume(**usual | change) + local_tenant() + TENANTS)
     target.start()
     for session in sessions:
         with session:
@@ -216,17 +218,17 @@ def test_the_agent_takes_back_only_a_region_that_is_sealed_and_vacant(target):
 def test_perf_rides_out_the_death_of_a_target_on_a_port(serve, own_port):
     """No kernel is there to close its connections."""
     options = ["--port", f"af_packet:{veth.INTERFACE}", "--source", "192.0.2.3/24"]
-    with veth.direct() as cable, ThreadPoolExecutor(1) as pool:
-        target = ports.serve_on(serve, cable, "af_packet", volume(backend="file"))
+    with veth.direct() as topology, ThreadPoolExecutor(1) as pool:
+        target = ports.serve_on(serve, topology, "af_packet", volume(backend="file"))
 
         def load():
-            with cable.hosts.entered():
+            with topology.hosts.entered():
                 return ports.verified_io(target.url(), *options * own_port, runtime=2)
 
         report = pool.submit(load)
         wait_until(lambda: target.tenant("etl")["writes"])
         target.kill()
-        with cable.targets.entered():
+        with topology.targets.entered():
             target.start()
         assert report.result()["reconnects"] == 1
 
@@ -234,7 +236,7 @@ def test_perf_rides_out_the_death_of_a_target_on_a_port(serve, own_port):
 @pytest.mark.long
 @pytest.mark.needs("nvmf_tgt")
 def test_a_restart_of_spdks_target_is_a_pause(folder):
-    nqn, port, disk = "nqn.2026-12.com.example:spdk", free_port(), folder / "disk"
+    nqn, port, disk = "nqn.2026-12.com.example:spdk", free_tcp_port(), folder / "disk"
     disk.write_bytes(bytes(4 << 20))
 
     def start(stack):

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laneway.config import loading
+from laneway.daemon import startup
 from laneway.state import identity
 from laneway.units import parse_rate, parse_size
 from support.target import DB, ROOT, TENANTS, laneway, volume
@@ -208,7 +208,7 @@ MISTAKES = {
 )
 def test_a_mistake_names_the_file_the_key_and_the_remedy(folder, content, words):
     with pytest.raises(loading.ConfigError) as caught:
-        load(folder, content)
+        startup.check(folder / "my.toml", load(folder, content))
     assert str(caught.value).startswith(f"{folder}/my.toml: ")
     assert words in str(caught.value)
 
@@ -247,9 +247,10 @@ def test_no_value_crashes_the_reader(tmp_path_factory, data):
 
 def test_default_identifiers_are_a_stored_format(folder):
     (folder / "identity").write_text(UUID + "\n")
-    (subsystem,) = identity.subsystems(load(folder, GOOD), identity.load_identity(folder))
-    assert subsystem.nqn == "nqn.2026-12.io.laneway:6f1c0e6e5a554d7c9d650123456789ab:scratch"
-    assert (subsystem.serial, str(subsystem.namespaces[0].uuid)) == (
+    own, (scratch,) = identity.load_identity(folder), load(folder, GOOD).volume
+    nqn = identity.nqn_of(scratch, own)
+    assert nqn == "nqn.2026-12.io.laneway:6f1c0e6e5a554d7c9d650123456789ab:scratch"
+    assert (identity.serial_of(nqn, own), str(identity.first_uuid_of("scratch", own))) == (
         "0d731ea666405833b355",
         "5f1482a3-c55d-5080-b73a-db97a0322478",
     )
@@ -262,7 +263,8 @@ def test_the_examples_pass_the_check(path, folder):
     if path.name == "secure.toml":
         path = Path(shutil.copy(path, folder))
         preparation = "\n".join(re.findall(r"(?m)^#   (.*)", path.read_text()))
-        subprocess.run(["sh", "-ec", preparation], cwd=folder, check=True)
+        for line in preparation.splitlines():
+            laneway(*line.split()[1:], cwd=folder)
     assert laneway("check", path).stdout.startswith(f"{path}: ok")
 
 

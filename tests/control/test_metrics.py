@@ -11,7 +11,7 @@ import pytest
 
 from laneway import load
 from laneway.config import loading
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from laneway.load import Client, Connection, Workload
 from support.local import LOCAL, local_tenant
 from support.metrics import Page, get, set_metrics
@@ -21,8 +21,8 @@ from support.target import (
     ETL,
     LANEWAY,
     ROOT,
-    STRANGER,
     TENANTS,
+    UNLISTED,
     Target,
     laneway,
     volume,
@@ -57,7 +57,7 @@ def start(folder):
 
 @pytest.fixture
 def port():
-    return free_port()
+    return free_tcp_port()
 
 
 def test_promtool_accepts_awkward_names_and_they_come_back_whole(start, port, attach):
@@ -156,7 +156,7 @@ def test_scrapes_outlast_bad_clients_and_the_agent(start, port, attach):
     queue = attach(target).io_queue()
     for _ in range(20):
         queue.read(0, 1)
-    Queue(target.port).connect(target.nqn(), STRANGER)
+    Queue(target.port).connect(target.nqn(), UNLISTED)
     with ExitStack() as clients:
         for request in b"", b"GET /met", b"\xff\x00\r\n\r\n", b"POST /metrics HTTP/1.1\r\n\r\n":
             clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
@@ -179,12 +179,12 @@ def test_scrapes_outlast_bad_clients_and_the_agent(start, port, attach):
 
 
 @pytest.mark.needs("root")
-def test_the_default_is_loopback_and_gives_way(namespace, start):
-    silent = start(False)
+def test_they_are_off_by_default_and_the_usual_address_gives_way(namespace, start):
+    silent = start()
     assert not any(
         each.type == socket.SOCK_STREAM for each in silent.child("agent").net_connections()
     )
-    first, second = start(), start()
+    first, second = start(True), start(True)
     (listening,) = first.child("laneway.agent").net_connections()
     assert tuple(listening.laddr) == ("127.0.0.1", DEFAULT_PORT)
     assert Page(DEFAULT_PORT).value("controllers") == 0
@@ -206,7 +206,7 @@ def test_an_address_that_the_file_names_must_be_had(folder):
     ("value", "said"),
     [
         ('"[::1]"', "metrics [::1]:9420"),
-        ("false", "metrics off"),
+        ("true", "metrics 127.0.0.1:9420"),
         ("9420", "metrics: '9420' is not an address"),
         ('"localhost:9420"', 'like "192.0.2.1:9420"'),
     ],

@@ -1,9 +1,7 @@
 """Changing a running target by its file."""
 
-import json
 import random
 import signal
-import socket
 import stat
 import struct
 import threading
@@ -13,28 +11,15 @@ from contextlib import suppress
 import pytest
 
 from laneway.daemon import reload
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from support.library import Session
 from support.local import LOCAL, local_tenant
-from support.target import CPUS, DB, ETL, STRANGER, TENANTS, laneway, perf, volume, wait_until
-from support.wire import AER, DNR, READ, SET_FEATURES, WRITE, Controller, Queue, entry, io
+from support.reloading import SHARED_NQN, announced, listen_for_events, listener, member, tenant
+from support.target import CPUS, DB, ETL, TENANTS, UNLISTED, laneway, perf, volume, wait_until
+from support.wire import DNR, READ, WRITE, Controller, Queue, io
 
 DATA = random.Random(0).randbytes(4096)
-SHARED_NQN = "nqn.2026-12.com.example:shared"
 INVALID_NAMESPACE, INVALID_HOST = 0x0B | DNR, 0x184 | DNR
-
-
-def tenant(name, *hosts, **keys):
-    keys = {"name": name, "hosts": hosts} | keys
-    return "\n[[tenant]]\n" + "".join(f"{key} = {json.dumps(v)}\n" for key, v in keys.items())
-
-
-def listener(port):
-    return f'\n[[listener]]\naddress = "127.0.0.1:{port}"\n'
-
-
-def member(name, nsid, **keys):
-    return volume(name, nqn=SHARED_NQN, nsid=nsid, **keys)
 
 
 def state(target):
@@ -42,33 +27,23 @@ def state(target):
     return [*map(target.call, methods), target.call("framework_get_config", name="laneway")]
 
 
-def listen_for_events(controller):
-    assert controller.admin.run(entry(SET_FEATURES, 0x0B, 1 << 8)).status == 0
-    controller.admin.send(controller.admin.capsule(entry(AER)))
-
-
-def announced(controller):
-    assert controller.admin.reply().dw0 == 0x040002
-    return [nsid for nsid in struct.unpack("<4I", controller.log(4, 16).data) if nsid]
-
-
 def test_it_prints_what_changes_and_a_dry_run_changes_nothing(target, attach):
-    port, before = free_port(), state(target)
+    port, before = free_tcp_port(), state(target)
     tables = volume(size="96MiB", tenants=["db"]) + volume("more", "file", tenants=["new"])
-    tables += TENANTS + "weight = 3\nmax_iops = 500\n" + tenant("new", STRANGER) + listener(port)
+    tables += TENANTS + "weight = 3\nmax_iops = 500\n" + tenant("new", UNLISTED) + listener(port)
     changes = [
-        f"add listener 127.0.0.1:{port}",
+        'refuse tenant "etl" at volume "scratch"',
+        'change tenant "etl": weight 1 to 3, max_iops none to 500',
         'add tenant "new"',
         'add volume "more"',
+        f"add listener 127.0.0.1:{port}",
         'grow volume "scratch" to 96 MiB',
-        'change tenant "etl": weight 1 to 3, max_iops none to 500',
-        f'refuse host {ETL}, of "etl", at volume "scratch"',
     ]
     assert target.reload(tables, "--dry-run").stdout.splitlines() == [f"would {c}" for c in changes]
     assert (state(target), (target.folder / "more.img").exists()) == (before, False)
     assert target.reload(tables).stdout.splitlines() == changes
     assert (target.tenant("etl")["weight"], target.tenant("etl")["max_iops"]) == (3, 500)
-    assert perf(f"nvme+tcp://127.0.0.1:{port}/more", "--hostnqn", STRANGER)["errors"] == 0
+    assert perf(f"nvme+tcp://127.0.0.1:{port}/more", "--hostnqn", UNLISTED)["errors"] == 0
     assert target.reload(tables).stdout == "nothing to change\n"
 
     target.configure(volume(size="96MiB") + TENANTS)
@@ -116,10 +91,11 @@ def test_a_host_that_never_sends_its_data_cannot_keep_a_volume(serve, attach):
     target = serve(member("a", 1, backend="file") + (staying := member("b", 2)))
     stalled, other = (attach(target, "a", host=host).io_queue() for host in (ETL, DB))
     stalled.send(stalled.capsule(io(WRITE, 0, 128)))
-    stalled.r2t()
+    cid, tag, _, _ = stalled.r2t()
     target.reload(staying + TENANTS, "--force")
-    assert stalled.is_closed()
-    assert other.write(0, DATA, nsid=2) == 0
+    stalled.send(stalled.data_pdu(cid, tag, 0, bytes(128 * 512)))
+    assert stalled.reply().status == INVALID_NAMESPACE
+    assert stalled.write(0, DATA, nsid=2) == other.write(0, DATA, nsid=2) == 0
     target.reload(member("again", 3, backend="file", path="a.img") + staying + TENANTS)
 
 
@@ -149,15 +125,15 @@ def test_a_removed_host_loses_access_at_once_on_every_path(serve_local, attach):
 
 
 def test_a_tenants_number_is_used_again_with_nothing_of_the_last(serve):
-    target = serve(volume(tenants=["old"]) + tenant("old", STRANGER, lane="latency", max_iops=9999))
-    perf(target.url(), "--hostnqn", STRANGER, "--iodepth", 8)
+    target = serve(volume(tenants=["old"]) + tenant("old", UNLISTED, lane="latency", max_iops=9999))
+    perf(target.url(), "--hostnqn", UNLISTED, "--iodepth", 8)
     number = target.tenant("old")["number"]
     target.reload(volume() + TENANTS)
     target.reload(volume() + tenant("new") + tenant("newer") + TENANTS)
     assert target.tenant("new") == target.tenant("newer") | {"name": "new", "number": number}
 
 
-def test_a_failure_undoes_all_that_came_before(serve, attach):
+def test_a_wrong_file_changes_nothing(serve, attach):
     kept = volume() + volume("disk", "file", size="1MiB")
     target = serve(kept)
     target.call("bdev_null_create", name="theirs", num_blocks=8, block_size=512, uuid="1" * 32)
@@ -165,14 +141,17 @@ def test_a_failure_undoes_all_that_came_before(serve, attach):
     before, queue = state(target), attach(target).io_queue()
     assert queue.write(0, DATA) == 0
     good = volume(size="128MiB", tenants=["db"]) + volume("disk", "file", size="2MiB")
-    good += volume("new", "file") + tenant("t") + listener(free_port()) + TENANTS + "weight = 9\n"
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        for bad, words in [
-            (volume("late", uuid="1" * 32), 'volume "late": uuid: volume "theirs" has that uuid'),
-            (listener(taken.getsockname()[1]), "listener 3: address: cannot listen"),
-        ]:
-            assert words in target.reload(good + bad, check=False).stderr
-            assert state(target) == before
+    good += (
+        volume("new", "file") + tenant("t") + listener(free_tcp_port()) + TENANTS + "weight = 9\n"
+    )
+    for bad, words in [
+        (volume("late", uuid="1" * 32), 'volume "late": uuid: volume "theirs" has that uuid'),
+        (volume("late", "file", path="."), "neither a file nor a block device"),
+        (volume("late", "file", path="disk.img"), 'is also that of volume "disk"'),
+        (volume("late", "file", size="1000TiB"), "set thin = true"),
+    ]:
+        assert words in target.reload(good + bad, check=False).stderr
+        assert state(target) == before
     assert (target.folder / "disk.img").stat().st_size == 1 << 20
     assert not (target.folder / "new.img").exists()
     assert queue.read(0, 8) == DATA
@@ -181,16 +160,15 @@ def test_a_failure_undoes_all_that_came_before(serve, attach):
 def test_it_names_every_key_that_needs_a_restart(serve):
     target = serve(volume() + volume("disk", "file"))
     before = state(target)
-    target.preamble = target.preamble.replace('"state"', '"other"').replace("127.0.0.1", "0.0.0.0")
-    tables = volume(size="1MiB", block_size=4096, nsid=2) + volume("new", "file", path="disk.img")
+    target.preamble = target.preamble.replace('"state"', '"other"')
+    tables = volume(size="1MiB", block_size=4096, nsid=2) + volume("disk", "file", write_cache=True)
     lines = target.reload(tables + TENANTS, check=False).stderr.splitlines()
     assert [line.split("toml: ")[1].split(";")[0] for line in lines] == [
         "state_dir: needs a restart to change",
-        'volume "scratch": size: needs a restart to change',
         'volume "scratch": block_size: needs a restart to change',
+        'volume "scratch": size: needs a restart to change',
         'volume "scratch": nsid: needs a restart to change',
-        'volume "new": path: is still that of volume "disk"',
-        f"listener 1: address: overlaps 127.0.0.1:{target.port}",
+        'volume "disk": write_cache: needs a restart to change',
     ]
     assert state(target) == before
 
@@ -200,9 +178,9 @@ def test_it_removes_only_what_the_file_made(serve, attach):
     nqn = target.nqn()
     target.call("bdev_malloc_create", name="theirs", num_blocks=64, block_size=512)
     target.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "theirs"})
-    target.call("nvmf_subsystem_add_host", nqn=nqn, host=STRANGER)
+    target.call("nvmf_subsystem_add_host", nqn=nqn, host=UNLISTED)
     target.call("laneway_tenant_set", name="etl", max_iops=777)
-    queue = attach(target, host=STRANGER).io_queue()
+    queue = attach(target, host=UNLISTED).io_queue()
     clash = target.reload(volume() + volume("theirs") + TENANTS, check=False)
     assert "is that of a volume that RPC made" in clash.stderr
     target.reload(volume("other") + TENANTS + "weight = 2\n", "--force")
@@ -226,7 +204,7 @@ class Churn:
             self.ports = (
                 self.ports[1:]
                 if len(self.ports) > chance.randrange(3)
-                else [*self.ports, free_port()]
+                else [*self.ports, free_tcp_port()]
             )
         elif kind == "grow":
             self.mebibytes += 1
@@ -300,7 +278,7 @@ def test_random_changes_leave_untouched_tenants_without_an_error(serve, monkeypa
             for _ in range(count):
                 churn.change()
                 target.configure(churn.tables() + TENANTS)
-                assert reload.ask(target.run_dir, reload.Request(force=True))
+                assert not reload.ask(target.run_dir, reload.Request(force=True)).unfinished
         finally:
             done.set()
     assert all(load.result() > 0 for load in loads)

@@ -90,12 +90,9 @@ def test_a_file_is_served_by_one_target_at_a_time(serve, folder):
     first = serve(volume(backend="file"))
     image = first.folder / "scratch.img"
     (folder / "alias.img").hardlink_to(image)
-    second = Target(
-        folder / "second", volume(backend="file", path="../alias.img", size="1GiB") + TENANTS
-    )
-    result = laneway("serve", second.config, check=False)
-    assert result.returncode == 1
-    assert re.search('volume "scratch": path: .* is in use by another target', result.stderr)
+    second = serve(volume(backend="file", path="../alias.img", size="1GiB"))
+    assert not second.volume()["available"]
+    assert re.search('volume "scratch": path: .* is in use by another target', second.log())
     assert "a target may be serving it" in laneway("cp", first.url(), image, check=False).stderr
     assert image.stat().st_size == 64 << 20
 

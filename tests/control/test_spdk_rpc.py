@@ -25,7 +25,7 @@ from support.spdk_rpc import (
     set_up_script,
     spdk_rpc,
 )
-from support.target import ETL, STRANGER, laneway, perf, volume
+from support.target import ETL, UNLISTED, laneway, perf, volume
 from support.wire import DSM, Controller, Queue, entry
 
 DATA = random.Random(0).randbytes(8192)
@@ -151,10 +151,10 @@ def test_a_limit_caps_only_a_volume_that_has_one_tenant_to_itself(serve):
     before = target.status()
     for params in {"nqn": target.nqn()}, {"nqn": target.nqn("other"), "tenant": "db"}:
         with pytest.raises(RpcError, match="use laneway_tenant_set"):
-            target.call("nvmf_subsystem_add_host", host=STRANGER, **params)
+            target.call("nvmf_subsystem_add_host", host=UNLISTED, **params)
     assert target.status() == before
     target.call("laneway_tenant_set", name="db", max_iops=0)
-    target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=STRANGER)
+    target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=UNLISTED)
 
 
 def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
@@ -172,10 +172,10 @@ def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
             {"nqn": nqn, "namespace": {"bdev_name": "x", "ptpl_file": "/p"}},
             "ptpl_file",
         ),
-        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": STRANGER, "psk": "k"}, "there is no key"),
+        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": UNLISTED, "psk": "k"}, "there is no key"),
         (
             "nvmf_subsystem_add_host",
-            {"nqn": nqn, "host": STRANGER, "dhchap_key": "k"},
+            {"nqn": nqn, "host": UNLISTED, "dhchap_key": "k"},
             "there is no key",
         ),
         ("nvmf_set_config", {"admin_cmd_passthru": {"sanitize": True}}, "admin_cmd_passthru"),

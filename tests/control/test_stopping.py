@@ -32,7 +32,7 @@ def disks(folder):
 @pytest.fixture
 def on_disks(disks, serve, monkeypatch):
     tables = "".join(
-        disk.volume(name, tenants=ADMITTED, buffered=name == "buffered")
+        disk.volume(name, tenants=ADMITTED, buffered=name == "buffered", write_cache=True)
         for name, disk in disks.items()
     )
     target = serve(tables + EVERY_PATH_TENANT, cores=CPUS)
@@ -82,9 +82,9 @@ def test_a_begun_command_is_answered_and_a_later_one_is_left_to_the_next_target(
 @STACK
 def test_on_a_dpdk_port_the_last_answer_arrives_whole(serve, attach):
     data = DATA * 16
-    with veth.direct() as cable:
-        target = serve_on(serve, cable, "af_packet")
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, "af_packet")
+        with topology.hosts.entered():
             queue, idle = attach(target).io_queue(), attach(target, host=DB).io_queue()
         assert queue.write(0, data) == 0
         queue.send(queue.capsule(io(READ, 0, len(data) // BLOCK)))

@@ -1,9 +1,10 @@
 /*
  * A FUSE file system whose one file, "image", is a disk with a volatile cache. Only a sync makes
- * data outlast a power cut. A test gives orders by setting extended attributes on the top folder:
+ * data outlast a power cut. A test controls it by setting extended attributes on the top folder:
  *
  *   user.power_cut                            forgets what was not synced
  *   user.{read,write,allocate,sync}.error     that operation's errno from now on, or 0
+ *   user.{read,write,allocate,sync}.once      an errno for the next such operation alone
  *   user.{read,write,allocate,sync}.stall     1 holds that operation up, and 0 lets it go on
  *
  * Reading user.stalled gives the number of operations that are held up.
@@ -20,16 +21,18 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 
+enum { CHUNK_BYTES = 64 << 10 };
 enum operation { READ, WRITE, ALLOCATE, SYNC, OPERATION_COUNT };
 
 static const char *const operation_names[] = {"read", "write", "allocate", "sync"};
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t ordered;
+    pthread_cond_t changed;
     size_t bytes;
     char *cache, *medium;
-    int errors[OPERATION_COUNT], stalls[OPERATION_COUNT];
+    bool *is_dirty; /* by chunk, so that a large disk syncs quickly */
+    int errors[OPERATION_COUNT], single_errors[OPERATION_COUNT], stalls[OPERATION_COUNT];
     int stalled_count;
 } disk = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
@@ -39,9 +42,11 @@ static int begin(enum operation operation)
     pthread_mutex_lock(&disk.lock);
     disk.stalled_count++;
     while (disk.stalls[operation])
-        pthread_cond_wait(&disk.ordered, &disk.lock);
+        pthread_cond_wait(&disk.changed, &disk.lock);
     disk.stalled_count--;
-    return -disk.errors[operation];
+    int error = disk.single_errors[operation] ?: disk.errors[operation];
+    disk.single_errors[operation] = 0;
+    return -error;
 }
 
 static int end(int result)
@@ -55,12 +60,30 @@ static size_t bytes_within(size_t bytes, off_t offset)
     return (size_t)offset < disk.bytes ? MIN(bytes, disk.bytes - offset) : 0;
 }
 
+static char *dirtied(size_t bytes, off_t offset)
+{
+    for (size_t chunk = offset / CHUNK_BYTES; chunk * CHUNK_BYTES < offset + bytes; chunk++)
+        disk.is_dirty[chunk] = true;
+    return disk.cache + offset;
+}
+
+static void copy_dirty(char *to, const char *from)
+{
+    for (size_t at = 0; at < disk.bytes; at += CHUNK_BYTES) {
+        if (disk.is_dirty[at / CHUNK_BYTES])
+            memcpy(to + at, from + at, bytes_within(CHUNK_BYTES, (off_t)at));
+        disk.is_dirty[at / CHUNK_BYTES] = false;
+    }
+}
+
 /* As in Linux, what a sync fails to store is gone, and the next sync knows nothing of it. */
 static int sync_range(size_t bytes, off_t offset)
 {
     int error = begin(SYNC);
     if (error)
-        memcpy(disk.cache, disk.medium, disk.bytes);
+        copy_dirty(disk.cache, disk.medium);
+    else if (bytes == disk.bytes)
+        copy_dirty(disk.medium, disk.cache);
     else
         memcpy(disk.medium + offset, disk.cache + offset, bytes);
     return end(error);
@@ -99,7 +122,7 @@ static int disk_write(const char *path, const char *buffer, size_t bytes, off_t 
         return -EFBIG;
     int error = begin(WRITE);
     if (!error)
-        memcpy(disk.cache + offset, buffer, bytes);
+        memcpy(dirtied(bytes, offset), buffer, bytes);
     /* The kernel sends no sync after an asynchronous direct write, only this flag. */
     if (!end(error) && (file->flags & O_DSYNC) && (file->flags & O_DIRECT))
         error = sync_range(bytes, offset);
@@ -115,7 +138,7 @@ static int disk_fallocate(const char *path, int mode, off_t offset, off_t bytes,
         return -EFBIG;
     int error = begin(ALLOCATE);
     if (!error && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)))
-        memset(disk.cache + offset, 0, bytes);
+        memset(dirtied(bytes, offset), 0, bytes);
     return end(error);
 }
 
@@ -133,6 +156,7 @@ static int *setting_named(const char *name)
     if (sscanf(name, "user.%15[a-z].%15s", operation, kind) != 2)
         return NULL;
     int *settings = strcmp(kind, "error") == 0   ? disk.errors
+                    : strcmp(kind, "once") == 0  ? disk.single_errors
                     : strcmp(kind, "stall") == 0 ? disk.stalls
                                                  : NULL;
     for (int i = 0; settings && i < OPERATION_COUNT; i++) {
@@ -149,14 +173,14 @@ static int disk_setxattr(const char *path, const char *name, const char *value, 
     (void)flags;
     pthread_mutex_lock(&disk.lock);
     if (strcmp(name, "user.power_cut") == 0) {
-        memcpy(disk.cache, disk.medium, disk.bytes);
+        copy_dirty(disk.cache, disk.medium);
         return end(0);
     }
     int *setting = setting_named(name);
     if (!setting || bytes != sizeof(*setting))
         return end(-EINVAL);
     memcpy(setting, value, bytes);
-    pthread_cond_broadcast(&disk.ordered);
+    pthread_cond_broadcast(&disk.changed);
     return end(0);
 }
 
@@ -180,13 +204,14 @@ int main(int argc, char **argv)
                                                       .setxattr = disk_setxattr,
                                                       .getxattr = disk_getxattr};
     disk.bytes = argc == 3 ? strtoull(argv[2], NULL, 10) : 0;
-    if (!disk.bytes || !(disk.cache = calloc(2, disk.bytes))) {
+    if (!disk.bytes || !(disk.cache = calloc(2, disk.bytes)) ||
+        !(disk.is_dirty = calloc(howmany(disk.bytes, CHUNK_BYTES), sizeof(bool)))) {
         (void)fputs("usage: volatile-disk FOLDER BYTES\n", stderr);
         return 2;
     }
     disk.medium = disk.cache + disk.bytes;
     (void)prctl(PR_SET_PDEATHSIG, SIGTERM);
-    /* Stalled operations each hold a thread, and the order that frees them needs one more. */
+    /* Stalled operations each hold a thread, and the call that frees them needs one more. */
     char *arguments[] = {argv[0], "-f", "-o", "max_threads=256,max_idle_threads=256", argv[1]};
     return fuse_main(sizeof(arguments) / sizeof(*arguments), arguments, &operations, NULL);
 }

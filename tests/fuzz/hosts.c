@@ -41,7 +41,7 @@ static const struct known_host {
     {"nqn.sim:urgent", admit_urgent},
     {"nqn.sim:plain", admit_plain},
     {"nqn.sim:capped", admit_capped},
-    {"nqn.sim:stranger"},
+    {"nqn.sim:unlisted"},
     {SHARED_HOST_NQN},
     {"nqn.sim:keyed", admit_plain, {&host_key, &controller_key}},
     {"nqn.sim:locked", admit_plain, {&untold_key}},
@@ -50,13 +50,13 @@ static const struct known_host {
 };
 
 /* Connect's data is mostly zeroes, on which mutations would be wasted. */
-struct NVME_PACKED connect_wish {
+struct NVME_PACKED connect_params {
     uint8_t host, discovery;
     uint16_t cntlid;
     uint32_t cdw10, cdw11, cdw12;
 };
 
-struct NVME_PACKED hello_wish {
+struct NVME_PACKED hello_params {
     uint8_t host, discovery, version;
 };
 
@@ -105,7 +105,7 @@ static const uint8_t *shared_token(void)
 
 static void send_connect(struct peer *peer, struct script body)
 {
-    struct connect_wish asked;
+    struct connect_params asked;
     script_take(&body, &asked, sizeof(asked));
     struct NVME_PACKED {
         struct pdu_command pdu;
@@ -132,7 +132,7 @@ static void play_tls(struct channel *channel, struct script body)
         script_take(&body, &trick, 1);
         channel_play_trick(channel, trick % TRICK_COUNT, body);
     } else if (channel->state == CHANNEL_UNUSED) {
-        struct hello_wish asked;
+        struct hello_params asked;
         script_take(&body, &asked, sizeof(asked));
         const struct known_host *host = &known_hosts[asked.host % ARRAY_LENGTH(known_hosts)];
         struct psk_parties parties;

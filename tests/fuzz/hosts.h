@@ -9,8 +9,9 @@ enum { HOST_CONNECTIONS = 4, ARGUMENT_MORE_FOLLOWS = 0x80 };
 enum host_action {
     HOST_RAW,     /* the body, as it is */
     HOST_PDU,     /* see script_send_pdu */
-    HOST_CONNECT, /* the body is a struct connect_wish */
-    /* On a new connection: a struct hello_wish, and an identity. Later: a trick, and its bytes. */
+    HOST_CONNECT, /* the body is a struct connect_params */
+    /* On a new connection: a struct hello_params, and an identity. Later: a trick, and its bytes.
+     */
     HOST_TLS,
     HOST_HANG_UP,
     HOST_RESET,

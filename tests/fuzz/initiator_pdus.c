@@ -13,7 +13,7 @@ enum opening { OPEN_TCP, OPEN_SHARED, OPEN_RING, OPEN_CONTROLLER, OPEN_BY_NAME, 
 enum { DEPTH = 8, MAX_COMMAND_BYTES = 1 * MIB, MAX_SENDS = 64 };
 #define SUBSYSTEM_NQN "nqn.2026-12.io.laneway:sim"
 
-struct NVME_PACKED command_wish {
+struct NVME_PACKED command_params {
     uint32_t data_bytes;
     uint16_t cid; /* a window's slot, or more for none */
 };
@@ -24,7 +24,7 @@ static uint8_t *buffers[DEPTH];
 
 static void start_command(struct queue *queue, struct step step)
 {
-    struct command_wish asked;
+    struct command_params asked;
     script_take(&step.body, &asked, sizeof(asked));
     bool windowed =
         queue->extension && asked.cid < FIRST_UNWINDOWED_CID && !queue->by_cid[asked.cid];
@@ -49,7 +49,7 @@ static void reap(struct queue *queue)
 {
     LIST_EACH (command, &queue->finished, struct command, link) {
         /* A ring counts no bytes, and an Authentication Receive may come short. */
-        bool counted = !queue_on_ring(queue) && command->entry.opcode != NVME_FABRICS;
+        bool counted = queue->fd >= 0 && command->entry.opcode != NVME_FABRICS;
         if (counted && !command->status && command->moved_bytes != command->data_bytes)
             finding("a command succeeded without its data");
         if (!queue->outstanding)

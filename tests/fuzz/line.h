@@ -8,7 +8,7 @@ enum initiator_action {
     /* The argument is the most that one read returns, or 0 for no limit. */
     TARGET_RAW,
     TARGET_PDU,
-    CALLER_START,  /* the argument is the opcode; the body a struct command_wish */
+    CALLER_START,  /* the argument is the opcode; the body a struct command_params */
     SOCKET_NARROW, /* one send takes at most the argument's square, or with 0 all */
     INITIATOR_ACTION_COUNT,
 };

@@ -65,11 +65,11 @@ static bool is_listed(const char *method)
 }
 
 /* Every call passes here before its handler. */
-bool __wrap_rpc_sift_params(const char *method, json_t *params, struct failure *why)
+bool __wrap_spdk_sift_params(const char *method, json_t *params, struct failure *why)
 {
     if (!is_listed(method) || ++call_count > MAX_CALLS)
         return refuse(why);
-    return __real_rpc_sift_params(method, params, why);
+    return __real_spdk_sift_params(method, params, why);
 }
 
 static const char *key_path(unsigned number)

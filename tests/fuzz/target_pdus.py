@@ -21,7 +21,7 @@ from support.wire import entry, io
 
 RAW, PDU, CONNECT, TLS, HANG_UP, RESET, DEAFEN, WAIT, EVENT, ACTION_COUNT = range(10)
 MORE_FOLLOWS = 0x80
-URGENT, PLAIN, CAPPED, STRANGER, SHARED, KEYED, LOCKED, SEALED, BOTH = range(9)  # known_hosts
+URGENT, PLAIN, CAPPED, UNLISTED, SHARED, KEYED, LOCKED, SEALED, BOTH = range(9)  # known_hosts
 NEW_KEY, NEW_KEYS, CLOSE, TINY_RECORDS, FORGERY = range(5)  # enum tls_trick
 ADMIN, IO = 0, 1  # connections
 ALL = 0xFFFFFFFF
@@ -56,8 +56,8 @@ def initialize(connection, digests=0):
 
 def connect(connection, host, qid=0, discovery=False, keep_alive_ms=0, attributes=0):
     words = qid << 16, attributes << 16 | 31, keep_alive_ms
-    wish = struct.pack("<BBH3I", host, discovery, 1 if qid else 0xFFFF, *words)
-    return step(CONNECT, connection, wish)
+    params = struct.pack("<BBH3I", host, discovery, 1 if qid else 0xFFFF, *words)
+    return step(CONNECT, connection, params)
 
 
 def configure(value):
@@ -255,9 +255,9 @@ def seeds():
     for ending in configure(0), configure(wire.ENABLE | 1 << 14), step(RESET), step(HANG_UP, IO):
         busy = step(DEAFEN, IO), *transfers()[1:3], command(IO, io(wire.READ, 0, 96, cid=2))
         yield script(step(DEVICE, 1), *attached(PLAIN), *busy, ending, status)
-    discovering = enabled(STRANGER, discovery=True, keep_alive_ms=1000)
+    discovering = enabled(UNLISTED, discovery=True, keep_alive_ms=1000)
     yield script(step(0), *discovering, log(0x70, 2048), step(WAIT, 60))
-    yield script(step(0), *enabled(STRANGER), step(WAIT, 200))
+    yield script(step(0), *enabled(UNLISTED), step(WAIT, 200))
     yield script(step(0), *raw_session())
 
 

@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 
 from support.blktests import control
-from support.target import DB, STRANGER
+from support.target import DB, UNLISTED
 from support.wire import Queue
 
 NQN = "nqn.2026-12.com.example:under-test"
@@ -72,8 +72,8 @@ def test_cleanup_drops_the_host_and_leaves_nothing(target, attach, in_file):
     assert queue.read(511, 1025) == data
     (made,) = (each for each in target.call("bdev_get_bdevs") if each["name"] != "scratch")
     assert (str(target.folder) in str(made["driver_specific"])) == in_file
-    with closing(Queue(target.port)) as stranger:
-        assert stranger.connect(NQN, STRANGER).status != 0
+    with closing(Queue(target.port)) as unlisted:
+        assert unlisted.connect(NQN, UNLISTED).status != 0
 
     succeed(target, *CLEANUP)
     assert controller.admin.is_closed()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import re
 import subprocess
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import pytest
 
 from support.capture import capture
 from support.guest import NEEDS, OWN_ADDRESS, Guest
-from support.keys import GROUPS, HASHES, allow_only, make_host, tables_for
+from support.keys import GROUPS, HASHES, allow_only, make_host, refusal_causes, tables_for
 from support.library import exercise
 from support.linux_host import (
     DIGESTS,
@@ -22,7 +23,8 @@ from support.linux_host import (
     guest_checksums,
     place,
 )
-from support.target import CPUS, STRANGER, TENANTS, laneway, perf, volume
+from support.target import CPUS, TENANTS, UNLISTED, laneway, perf, volume, wait_until
+from support.wire import DISCOVERY
 
 pytestmark = NEEDS
 
@@ -57,7 +59,8 @@ def test_files_survive_a_restart(guest, serve, tree, options):
     target = serve(volume(backend="file", size="256MiB"), cores=CPUS)
     log = json.loads(guest.run(f"nvme discover {place(target)} {options} -o json"))
     assert [(r["subnqn"], int(r["trsvcid"])) for r in log["records"]] == [
-        (target.nqn(), target.port)
+        (target.nqn(), target.port),
+        (DISCOVERY, target.port),
     ]
 
     connect(guest, target, options)
@@ -91,10 +94,52 @@ def test_a_mounted_filesystem_rides_out_a_killed_target(guest, serve, tree):
     assert guest_checksums(guest) == checksums(tree)
 
 
+def test_connect_all_finds_a_keyed_hosts_volumes(guest, serve, folder):
+    alice = make_host(folder, "alice", "dhchap")
+    target = serve(tables_for(alice) + volume("second", tenants=["alice"]) + volume("theirs"))
+    guest.attempt(f"nvme connect-all {place(target, alice.nqn)}")
+    assert target.tenant("alice")["io_queues"] == 0
+    guest.run(f"nvme connect-all {place(target, alice.nqn)} --dhchap-secret {alice.dhchap.text}")
+    guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
+    guest.run("nvme disconnect-all")
+    guest.run(f"nvme connect-all {place(target)}")
+    guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
+    health = json.loads(guest.run("nvme smart-log $(ls /dev/nvme?n1 | head -1) -o json"))
+    assert 273 < health["temperature"] < 343
+
+
+@pytest.mark.parametrize("backend", ["file", "ram"])
+def test_a_mounted_host_never_sees_blank_data_under_an_identity_that_it_knows(
+    guest, serve, tree, backend
+):
+    target = serve(volume(backend=backend))
+    connect(guest, target, "--reconnect-delay 1")
+    guest.run(f"mkfs.ext4 -q {DISK}; mount {DISK} /mnt; cp /tree/busybox /mnt; sync")
+    guest.run("cat /sys/block/nvme0n1/wwid >/tmp/known; echo 3 >/proc/sys/vm/drop_caches")
+    assert target.stop() == 0
+    if backend == "file":
+        away = (path := target.folder / "scratch.img").rename(target.folder / "away")
+        target.start()
+        guest.run(
+            "rm -f /tmp/same; (cmp /tree/busybox /mnt/busybox && touch /tmp/same) >/dev/null 2>&1 &"
+        )
+        wait_until(lambda: "unavailable" in refusal_causes(target))
+        away.rename(path)
+        guest.wait_until("[ -e /tmp/same ]")
+        guest.run(f"umount /mnt; e2fsck -fn {DISK}")
+    else:
+        target.start()
+        guest.wait_until("dmesg | grep -q 'identifiers changed'")
+        assert guest.attempt("cat /mnt/busybox >/dev/null")[0]
+        assert guest.attempt("cat /sys/block/nvme*/wwid | grep -Ff /tmp/known")[0]
+        guest.attempt("umount /mnt")
+        assert target.tenant("db")["writes"] == 0
+
+
 def test_nvme_cli_can_manage_the_controller(guest, serve):
     target = serve(volume(block_size=4096))
-    assert guest.attempt(f"nvme connect {place(target, STRANGER)} -n {target.nqn()}")[0] != 0
-    assert target.nqn() not in guest.attempt(f"nvme discover {place(target, STRANGER)}")[1]
+    assert guest.attempt(f"nvme connect {place(target, UNLISTED)} -n {target.nqn()}")[0] != 0
+    assert target.nqn() not in guest.attempt(f"nvme discover {place(target, UNLISTED)}")[1]
     guest.run("dmesg -c")
     connect(guest, target)
     described = json.loads(guest.run("nvme id-ctrl /dev/nvme0 -o json"))
@@ -233,4 +278,5 @@ def test_liblaneway_works_against_nvmet(guest, folder):
     for host in alice, replace(alice, ctrl=None):
         assert perf(url, *host.options)["errors"] == 0
     refused = laneway("perf", url, *replace(alice, dhchap=alice.ctrl).options, check=False)
-    assert "did not accept the DH-HMAC-CHAP key" in refused.stderr
+    # nvmet may reset the connection before its refusal has been read.
+    assert re.search("did not accept the DH-HMAC-CHAP key|reset by peer", refused.stderr)

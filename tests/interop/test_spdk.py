@@ -11,7 +11,7 @@ import pytest
 from laneway.config.keys import RPC_PARAMETERS
 from laneway.lab import veth
 from laneway.lab.benchmark.peers import running_spdk
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from support import ports
 from support.capture import capture
 from support.keys import Host, allow_only, make_host, refusal_causes, tables_for
@@ -130,7 +130,7 @@ def test_liblaneway_uses_its_keys_on_spdks_target(folder):
         rpc.call("nvmf_create_subsystem", nqn=nqn)
         rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "disk"})
         urls = {}
-        for tls, port in (False, free_port()), (True, free_port()):
+        for tls, port in (False, free_tcp_port()), (True, free_tcp_port()):
             place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
             rpc.call(
                 "nvmf_subsystem_add_listener", nqn=nqn, listen_address=place, secure_channel=tls
@@ -156,9 +156,9 @@ def test_liblaneway_uses_its_keys_on_spdks_target(folder):
 @pytest.mark.needs("spdk_dd", "root", "ethtool")
 @pytest.mark.parametrize("driver", ports.DRIVERS)
 def test_spdks_initiator_verifies_data_through_a_port(serve, folder, driver):
-    with veth.direct() as cable:
-        target = ports.serve_on(serve, cable, driver)
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = ports.serve_on(serve, topology, driver)
+        with topology.hosts.entered():
             round_trip(folder, target, False, 4096)
             round_trip(folder, target, True, 1 << 20, DATA[::-1])
         assert ports.port_status(target)["received_frames"] > 2 * len(DATA) // 1500
@@ -175,7 +175,7 @@ def test_tshark_finds_no_fault_in_spdk_traffic(target, folder, digests):
 
 @pytest.mark.needs("nvmf_tgt", "spdk_dd")
 def test_liblaneway_verifies_data_on_spdks_target(folder):
-    nqn, port = "nqn.2026-12.com.example:spdk", free_port()
+    nqn, port = "nqn.2026-12.com.example:spdk", free_tcp_port()
     with running_spdk(*NO_HUGEPAGES) as (_, rpc):
         rpc.call("framework_wait_init")
         rpc.call("nvmf_create_transport", trtype="TCP")

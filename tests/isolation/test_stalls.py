@@ -2,11 +2,10 @@
 
 import select
 import struct
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 
+from support.disks import frozen, small_filesystem
 from support.target import DB, volume
 from support.wire import BLOCK, DSM, FLUSH, WRITE, WRITE_ZEROES, entry, io
 
@@ -15,32 +14,9 @@ FUA, DEALLOCATE = 1 << 30, 4
 DATA = b"\x5a" * 8 * BLOCK
 
 
-def run(*command):
-    subprocess.run(command, check=True)
-
-
-@pytest.fixture
-def filesystem(folder):
-    """Name it before `serve`, so that it outlasts the target."""
-    image, place = folder / "ext4.img", folder / "mounted"
-    place.mkdir()
-    subprocess.run(["mkfs.ext4", "-qF", image, "32M"], check=True, stdout=subprocess.DEVNULL)
-    run("mount", "-o", "loop", image, place)
-    yield place
-    run("umount", place)
-
-
-@contextmanager
-def frozen(place):
-    run("fsfreeze", "--freeze", place)
-    try:
-        yield
-    finally:
-        run("fsfreeze", "--unfreeze", place)
-
-
 @pytest.mark.parametrize("buffered", [False, True])
-def test_a_frozen_filesystem_holds_up_only_its_own_volume(filesystem, serve, attach, buffered):
+def test_a_frozen_filesystem_holds_up_only_its_own_volume(rig, folder, serve, attach, buffered):
+    filesystem = rig.enter_context(small_filesystem(folder / "small", 32 << 20))
     stuck = volume("stuck", "file", path=str(filesystem / "disk"), size="8MiB", buffered=buffered)
     target = serve(stuck + volume("healthy", "file"))
     controller, healthy = attach(target, "stuck"), attach(target, "healthy", host=DB).io_queue()

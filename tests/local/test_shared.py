@@ -93,7 +93,14 @@ def test_a_write_can_wait_for_an_r2t(target, client, attach):
     assert (queue.reply().status, queue.read(0, 8)) == (0, DATA[:4096])
 
 
-def test_a_client_that_keeps_the_lock_stalls_only_itself(target, client, attach):
+def test_a_client_cannot_choose_the_lock(target, client, attach):
+    client.region[LOCKED] = client.region[SLOT_LOCK] = 1
+    queue = attach(target, host=SHARED, host_id=client.region[TOKEN]).io_queue()
+    assert queue.run(transfer(READ, 0, 8, sgl=IN_REGION)).status == 0
+
+
+def test_in_a_benchmark_a_client_that_keeps_the_lock_stalls_only_itself(target, client, attach):
+    target.call("laneway_set_tuning", without=["lock_free_slots"])
     client.region[LOCKED] = client.region[SLOT_LOCK] = 1
     queue = attach(target, host=SHARED, host_id=client.region[TOKEN]).io_queue()
     queue.send(queue.capsule(transfer(READ, 0, 8, sgl=IN_REGION)))
@@ -104,6 +111,7 @@ def test_a_client_that_keeps_the_lock_stalls_only_itself(target, client, attach)
 
 
 def test_data_verifies_without_each_mechanism(target):
+    target.call("laneway_set_tuning", without=["lock_free_slots"])
     for without in (1, 2, 1 | 4, 8, 15):
         exercise(target.url(), DATA[without:][: 3 << 20], hostnqn=LOCAL, without=without)
     options = "--rw", "randrw", "--verify", "--iodepth", 128, "--bs", "64k", "--hostnqn", LOCAL

@@ -182,9 +182,9 @@ def test_a_guest_gets_only_its_tenants_paths_whatever_it_writes(serve_local):
     target, chance = serve_local(local=["direct", "mediated"]), random.Random(0)
     with RawClient(target, path="vm") as client:
 
-        def ask(wish):
-            struct.pack_into("=I", client.region, VM_ASKED, wish)
-            wait_until(lambda: struct.unpack_from("=I", client.region, VM_ANSWER)[0] == wish)
+        def ask(request):
+            struct.pack_into("=I", client.region, VM_ASKED, request)
+            wait_until(lambda: struct.unpack_from("=I", client.region, VM_ANSWER)[0] == request)
             return struct.unpack_from("=I", client.region, VM_ANSWER + 4)[0]
 
         for _ in range(50):

@@ -17,7 +17,7 @@ from ptf import afpacket
 import generate
 import lower_spec
 from ptf_tests.control import Control, entry
-from ptf_tests.lab.network import cable
+from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import Bmv2
 from support import pdu_model, wire_traffic
 from support.target import BUILD, ROOT
@@ -165,7 +165,7 @@ def test_bmv2_gives_the_same_bytes(namespace, folder):
     with ExitStack() as stack:
         sockets = []
         for port in range(wire_traffic.UNUSED + 1):
-            stack.enter_context(cable(f"switch{port}", f"tester{port}"))
+            stack.enter_context(veth_pair(f"switch{port}", f"tester{port}"))
             sockets.append(stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW)))
             sockets[-1].bind((f"tester{port}", ALL_PROTOCOLS))
             afpacket.enable_auxdata(sockets[-1])

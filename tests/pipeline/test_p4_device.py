@@ -6,9 +6,9 @@ import subprocess
 import finsy as fy
 import pytest
 
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from ptf_tests.control import BMV2_JSON, P4INFO, Control, entry
-from ptf_tests.lab.network import cable
+from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import SWITCHES
 from support.devices import KINDS, rows, shown
 from support.target import DB, LANEWAY, ROOT, laneway, perf, volume, wait_until
@@ -20,7 +20,7 @@ FOREIGN_ROW = ("203.0.113.0/24", "classify", 77, "latency")
 
 @pytest.fixture(params=KINDS)
 def unstarted(request, namespace, folder):
-    with cable("switch", "tester"):
+    with veth_pair("switch", "tester"):
         switch = SWITCHES[request.param](folder / "switch", {1: "switch"})
         yield switch
         switch.stop()
@@ -213,7 +213,7 @@ def test_a_refused_program_or_a_full_table_is_named_and_io_goes_on(switch, serve
 
 
 def test_an_unreachable_device_is_named_and_io_goes_on(serve):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{free_tcp_port()}"
     for command in (["load", EXAMPLE], ["show"]):
         result = laneway("p4", *command, "--address", address, check=False)
         assert (result.returncode, f"{address} is unreachable" in result.stderr) == (1, True)

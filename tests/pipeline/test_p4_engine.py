@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from laneway.lab.namespaces import run
-from ptf_tests.lab.network import cable
+from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import SWITCHES
 from support.devices import KINDS, Faults, Relay, counted, rows, shown
 from support.target import CPUS, DB, ETL, LANEWAY, laneway, volume, wait_until
@@ -40,11 +40,11 @@ def start_rig(namespace, kind, folder, serve):
     def start(relayed=False, **options):
         relay = None
         if relayed:
-            stack.enter_context(cable("engine", "near"))
-            stack.enter_context(cable("switch", "far"))
+            stack.enter_context(veth_pair("engine", "near"))
+            stack.enter_context(veth_pair("switch", "far"))
             relay = stack.enter_context(Relay("near", "far"))
         else:
-            stack.enter_context(cable("engine", "switch"))
+            stack.enter_context(veth_pair("engine", "switch"))
         switch = stack.enter_context(SWITCHES[kind](folder / "switch", {1: "switch"}))
         target = serve(volume() + ENGINE.format(address=switch.address), **options)
         wait_until(lambda: engine(target)["state"] == "answering")

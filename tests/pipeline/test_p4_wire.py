@@ -14,7 +14,7 @@ from scapy.utils import wrpcap
 from laneway.lab.namespaces import Namespace, run
 from laneway.rpc import RpcError
 from ptf_tests.base import ethernet, segment
-from ptf_tests.lab.network import cable, prepare
+from ptf_tests.lab.network import prepare, veth_pair
 from ptf_tests.lab.switches import SWITCHES
 from support import guest as linux
 from support.devices import KINDS, counted, raw_socket, rows, shown
@@ -97,7 +97,7 @@ def write_and_verify(guest, target, host, mebibytes, switch):
 @pytest.mark.long
 def test_linux_does_io_through_the_switch(namespace, folder, serve, kind):
     with ExitStack() as stack:
-        stack.enter_context(cable("switch", "storage", f"{TARGET_ADDRESS}/24"))
+        stack.enter_context(veth_pair("switch", "storage", f"{TARGET_ADDRESS}/24"))
         guest = stack.enter_context(guest_on_tap(folder))
         storage = stack.enter_context(raw_socket("storage"))
         switch = stack.enter_context(SWITCHES[kind](folder / "switch", {1: "tap", 2: "switch"}))
@@ -147,8 +147,8 @@ def test_the_targets_own_ports_carry_and_meter_a_host(namespace, serve, prefix, 
     metered = '[[tenant]]\nname = "fast"\nlane = "latency"\nhosts = ["nqn.fast"]\n'
     metered += 'wire_rate = "1MiB/s"\n'
     with (
-        cable("uplink", "host", prefix.format(15), far, mtu),
-        cable("inside", "storage", prefix.format(2), mtu=mtu),
+        veth_pair("uplink", "host", prefix.format(15), far, mtu),
+        veth_pair("inside", "storage", prefix.format(2), mtu=mtu),
     ):
         target = serve(volume(tenants=["fast"]) + OWN_LINK + metered, hosts=[address])
         url = target.url()
@@ -164,7 +164,7 @@ def test_the_targets_own_ports_carry_and_meter_a_host(namespace, serve, prefix, 
 @pytest.mark.parametrize(("subnets", "place"), [('["192.0.2.9"]', 0), ("[]", 8)])
 def test_only_a_latency_frame_overtakes_those_that_came_with_it(namespace, serve, subnets, place):
     tenant = f'[[tenant]]\nname = "fast"\nlane = "latency"\nsubnets = {subnets}\n'
-    with cable("uplink", "host"), cable("inside", "storage"):
+    with veth_pair("uplink", "host"), veth_pair("inside", "storage"):
         target = serve(volume() + OWN_LINK + tenant)
         with raw_socket("host") as host, raw_socket("storage") as storage:
             freeze(target.child("laneway-target"))
@@ -176,7 +176,7 @@ def test_only_a_latency_frame_overtakes_those_that_came_with_it(namespace, serve
 
 
 def test_a_frame_too_long_for_a_port_is_counted_and_blocks_nothing(namespace, serve):
-    with cable("uplink", "host", mtu=2000), cable("inside", "storage"):
+    with veth_pair("uplink", "host", mtu=2000), veth_pair("inside", "storage"):
         target = serve(volume() + OWN_LINK)
         run("ip link set uplink mtu 9000")
         run("ip link set host mtu 9000")
@@ -198,13 +198,13 @@ def refusal(folder, tables, **options):
 
 def test_a_port_that_cannot_start_says_why(namespace, folder):
     assert 'port "uplink": device: there is no interface uplink' in refusal(folder, OWN_LINK)
-    with cable("uplink", "host"), cable("inside", "storage"):
+    with veth_pair("uplink", "host"), veth_pair("inside", "storage"):
         run("ip link set inside down")
         assert "inside is down; run `ip link set inside up`" in refusal(folder, OWN_LINK)
 
 
 def test_an_unsuitable_offload_is_named_with_its_remedy(namespace, folder):
-    with cable("uplink", "host"), cable("inside", "storage", "10.0.2.2/24"):
+    with veth_pair("uplink", "host"), veth_pair("inside", "storage", "10.0.2.2/24"):
         run("ethtool -K storage tx on tso on")
         run("ethtool -K uplink gro on")
         message = refusal(folder, OWN_LINK)
@@ -220,7 +220,7 @@ def test_rpc_refuses_what_does_not_fit_the_ports_pipeline(namespace, serve):
     target = serve()
     with pytest.raises(RpcError, match="has no raw port"):
         target.call("laneway_p4_set_entry", **rule, key=[0], prefix_length=0)
-    with cable("uplink", "host"):
+    with veth_pair("uplink", "host"):
         assert target.call("laneway_port_create", name="a", device="af_packet:uplink") == 1
         for method, params, words in [
             ("port_create", {"name": "b", "device": "af_packet:uplink"}, "is already on"),

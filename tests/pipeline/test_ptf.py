@@ -10,7 +10,7 @@ import pytest
 from scapy.layers.inet import IP, TCP
 
 from ptf_tests import layers
-from ptf_tests.lab.network import cable
+from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import OwnBuild
 from support import wire
 from support.devices import KINDS
@@ -38,10 +38,10 @@ def test_a_port_map_and_an_address_point_the_cases_at_any_device(namespace, fold
     ports = {number: f"switch{number}" for number in range(1, 5)}
     port_map = folder / "ports.toml"
     with (
-        cable("switch1", "end-a"),
-        cable("switch2", "end-b"),
-        cable("switch3", "end-c"),
-        cable("switch4", "end-d"),
+        veth_pair("switch1", "end-a"),
+        veth_pair("switch2", "end-b"),
+        veth_pair("switch3", "end-c"),
+        veth_pair("switch4", "end-d"),
         OwnBuild(folder, ports) as switch,
     ):
         arguments = "--address", switch.address, "--port-map", port_map, "--output", folder

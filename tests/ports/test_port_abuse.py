@@ -26,9 +26,9 @@ HALF_OPEN_LIMIT = 1024
 @pytest.fixture
 def rig(serve, attach):
     """A target, a source of frames, and an attached host, which must still work afterwards."""
-    with veth.direct() as cable:
-        target = serve_on(serve, cable, addresses=[f"{TARGET}/24", "2001:db8::1/64"])
-        with cable.hosts.entered(), closing(FrameHost(target)) as host:
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, addresses=[f"{TARGET}/24", "2001:db8::1/64"])
+        with topology.hosts.entered(), closing(FrameHost(target)) as host:
             queue = attach(target).io_queue()
             assert queue.write(0, DATA) == 0
             yield target, host, queue
@@ -164,7 +164,7 @@ def refused(folder, tables, command="serve", env=None):
 def test_a_port_that_cannot_start_says_why_and_what_to_do(folder, command):
     xdp = f"af_xdp:{INTERFACE}"
     assert "no PCI device ffff:ff:1f.7; `lspci" in refused(folder, port("ffff:ff:1f.7"), command)
-    with veth.direct(queue_count=2) as cable, cable.targets.entered():
+    with veth.direct(queue_count=2) as topology, topology.targets.entered():
         assert "no interface absent; `ip link`" in refused(folder, port("af_xdp:absent"), command)
         assert "run `ip link set lab mtu 2000`" in refused(folder, port(xdp, mtu=2000), command)
         if command == "serve":

@@ -23,8 +23,8 @@ pytestmark = [*linux.NEEDS, *ports.NEEDS]
 @pytest.fixture(scope="module")
 def bridged(tmp_path_factory):
     tree = fill_tree(tmp_path_factory.mktemp("tree"))
-    with veth.direct() as cable:
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        with topology.hosts.entered():
             run("ip tuntap add tap mode tap")
             run("ip link add name bridge up type bridge")
             for name in "tap", veth.INTERFACE:
@@ -33,7 +33,7 @@ def bridged(tmp_path_factory):
         try:
             guest.wait()
             guest.run("ip address add 192.0.2.15/24 dev eth0")
-            yield cable, guest, tree
+            yield topology, guest, tree
         finally:
             guest.close()
 
@@ -43,16 +43,16 @@ def bridged(tmp_path_factory):
     [("af_xdp", ""), pytest.param("af_packet", DIGESTS, marks=pytest.mark.long)],
 )
 def test_files_survive_a_restart(bridged, serve, driver, options):
-    cable, guest, tree = bridged
+    topology, guest, tree = bridged
     tables = volume(backend="file", size="256MiB")
-    target = ports.serve_on(serve, cable, driver, tables, cores=CPUS)
+    target = ports.serve_on(serve, topology, driver, tables, cores=CPUS)
     guest.run(f"dmesg -c; ping -c 1 {veth.TARGET}")
     connect(guest, target, options)
     guest.run(f"mkfs.ext4 -q {DISK}; mount {DISK} /mnt; cp -a /tree /mnt; fstrim /mnt; umount /mnt")
     guest.run("nvme disconnect-all")
     assert target.stop() == 0
 
-    with cable.targets.entered():
+    with topology.targets.entered():
         target.start()
     connect(guest, target, options)
     guest.run(f"e2fsck -fn {DISK}; mount {DISK} /mnt")

@@ -39,11 +39,11 @@ def wire_counts(target, counter):
 
 @pytest.mark.parametrize(("driver", "mtu"), [("af_xdp", 1500), ("af_packet", 9000)])
 def test_a_port_serves_both_families_beside_a_socket(serve, driver, mtu):
-    with veth.direct(mtu) as cable:
+    with veth.direct(mtu) as topology:
         addresses = [f"{TARGET}/24", f"{TARGET_V6}/64"]
         hosts = TARGET, f"[{TARGET_V6}]", "127.0.0.1"
-        target = serve_on(serve, cable, driver, hosts=hosts, addresses=addresses)
-        with cable.hosts.entered():
+        target = serve_on(serve, topology, driver, hosts=hosts, addresses=addresses)
+        with topology.hosts.entered():
             run(f"ip address add {HOST_V6}/64 dev {INTERFACE} nodad")
             for address in TARGET, TARGET_V6:
                 run(f"ping -c 1 -W 20 -s 1000 {address}")
@@ -54,7 +54,7 @@ def test_a_port_serves_both_families_beside_a_socket(serve, driver, mtu):
             refused = laneway("perf", f"nvme+tcp://{TARGET}:9/scratch", check=False)
             assert "Connection refused" in refused.stderr
             assert checksum_errors() == 0
-        with cable.targets.entered():
+        with topology.targets.entered():
             verified_io(target.url().replace(TARGET, hosts[2]))
         wait_until(lambda: port_status(target)["tcp"]["connections"] == 0)
         status = port_status(target)
@@ -63,9 +63,9 @@ def test_a_port_serves_both_families_beside_a_socket(serve, driver, mtu):
 
 @pytest.mark.skipif(len(CPUS) < 2, reason="NOT RUN: needs two CPUs")
 def test_two_cores_share_a_port_that_has_one_queue(serve, attach):
-    with veth.direct() as cable:
-        target = serve_on(serve, cable, cores=CPUS)
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, cores=CPUS)
+        with topology.hosts.entered():
             verified_io(target.url(), "--numjobs", 4)
             controller = attach(target)
             queues = [controller.io_queue() for _ in range(16)]
@@ -77,9 +77,9 @@ def test_two_cores_share_a_port_that_has_one_queue(serve, attach):
 
 
 def test_the_wire_stage_learns_a_flows_tenant_and_marks_its_frames(serve, attach):
-    with veth.direct() as cable:
-        target = serve_on(serve, cable)
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = serve_on(serve, topology)
+        with topology.hosts.entered():
             quiet, busy = (attach(target, host=host).io_queue() for host in (DB, ETL))
             watcher = FrameHost(target)
 
@@ -100,9 +100,9 @@ def test_the_wire_stage_learns_a_flows_tenant_and_marks_its_frames(serve, attach
 def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
     """Each flow is sent a segment that it must answer at once, since it leaves a gap."""
     tenant = f'[[tenant]]\nname = "fast"\nlane = "latency"\nsubnets = {subnets}\n'
-    with veth.direct() as cable:
-        target = serve_on(serve, cable, tables=volume() + tenant)
-        with cable.hosts.entered(), closing(FrameHost(target)) as host:
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, tables=volume() + tenant)
+        with topology.hosts.entered(), closing(FrameHost(target)) as host:
             probes = []
             for number in range(91, 100):
                 source = f"192.0.2.{number}"
@@ -125,9 +125,9 @@ def test_only_a_latency_frame_overtakes_those_that_wait(serve, subnets, place):
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_a_port_with_a_vlan_hears_only_that_vlan(serve, driver):
-    with veth.direct() as cable:
-        target = serve_on(serve, cable, driver, vlan=20)
-        with cable.hosts.entered(), closing(FrameHost(target, vlan=20)) as host:
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, driver, vlan=20)
+        with topology.hosts.entered(), closing(FrameHost(target, vlan=20)) as host:
             for host.vlan in None, 21, 20:
                 host.send(host.link() / IP(src=host.ADDRESS, dst=TARGET) / ICMP(id=host.vlan or 0))
             assert host.receive(ICMP).id == 20
@@ -148,12 +148,12 @@ def test_a_port_with_a_vlan_hears_only_that_vlan(serve, driver):
 
 
 def test_perf_on_a_port_works_against_the_kernels_tcp_behind_a_router(serve):
-    with veth.routed() as cable:
-        veth.give_address(cable.targets, TARGET, veth.ROUTER)
-        with cable.targets.entered():
+    with veth.routed() as topology:
+        veth.give_address(topology.targets, TARGET, veth.ROUTER)
+        with topology.targets.entered():
             target = serve(hosts=[TARGET])
         options = "--port", f"af_packet:{INTERFACE}", "--source", "198.51.100.3/24"
-        with cable.hosts.entered():
+        with topology.hosts.entered():
             assert "unreachable" in laneway("perf", target.url(), *options, check=False).stderr
             verified_io(target.url(), *options, "--gateway", veth.ROUTER_FAR_SIDE, "--numjobs", 2)
 
@@ -161,15 +161,15 @@ def test_perf_on_a_port_works_against_the_kernels_tcp_behind_a_router(serve):
 @pytest.mark.needs("tc")
 @pytest.mark.parametrize("driver", ["af_xdp", pytest.param("af_packet", marks=pytest.mark.long)])
 def test_data_survives_loss_reordering_and_a_pulled_cable(serve, driver):
-    with veth.routed() as cable, ThreadPoolExecutor() as pool:
-        target = serve_on(serve, cable, driver)
+    with veth.routed() as topology, ThreadPoolExecutor() as pool:
+        target = serve_on(serve, topology, driver)
 
         def load(runtime):
-            with cable.hosts.entered():
+            with topology.hosts.entered():
                 return verified_io(target.url(), runtime=runtime)
 
         for fault, harm in ({"lost_share": 0.01}, LOST), ({"late_share": 0.02}, LATE):
-            with veth.impaired(cable, **fault), cable.router.entered():
+            with veth.impaired(topology, **fault), topology.router.entered():
                 load(0.5)
                 for name in veth.ROUTER_INTERFACES:
                     command = ["tc", "-s", "class", "show", "dev", name]
@@ -178,7 +178,7 @@ def test_data_survives_loss_reordering_and_a_pulled_cable(serve, driver):
         done_before = target.tenant("etl")["reads"]
         running = pool.submit(load, 1)
         wait_until(lambda: target.tenant("etl")["reads"] > done_before + 10)
-        with cable.router.entered():
+        with topology.router.entered():
             run("ip link set to-target down")
             time.sleep(2)
             run("ip link set to-target up")
@@ -187,9 +187,9 @@ def test_data_survives_loss_reordering_and_a_pulled_cable(serve, driver):
 
 
 def test_a_host_that_does_not_read_holds_up_no_other(serve, attach):
-    with veth.direct() as cable:
-        target = serve_on(serve, cable)
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = serve_on(serve, topology)
+        with topology.hosts.entered():
             deaf = attach(target).io_queue()
             assert deaf.write(0, DATA) == 0
             for cid in range(32):
@@ -205,15 +205,15 @@ def test_a_host_that_does_not_read_holds_up_no_other(serve, attach):
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_a_port_starts_again_after_its_target_ends(serve, ending):
-    with veth.direct() as cable:
-        target = serve_on(serve, cable)
+    with veth.direct() as topology:
+        target = serve_on(serve, topology)
         getattr(target.child("laneway-target"), ending)()
         target.process.wait(30)
         target.stop()
-        with cable.targets.entered():
+        with topology.targets.entered():
             assert (
                 "xdp" not in subprocess.check_output(["ip", "link"], text=True) or ending == "kill"
             )
             target.start()
-        with cable.hosts.entered():
+        with topology.hosts.entered():
             verified_io(target.url())

@@ -135,7 +135,7 @@ def test_commands_in_examples_have_the_options_that_they_are_given(page):
     lines = code(blocks(page)) + "".join(examples(blocks(page), "sh")).splitlines()
     for line in lines:
         if match := re.search(
-            r"(?:^|bin/|host |sudo )laneway ((?:hdf5 |p4 |vm )?\w+)([^|#]*)", line
+            r"(?:^|bin/|host |sudo )laneway ((?:hdf5 |key |p4 |vm |volume )?\w+)([^|#]*)", line
         ):
             assert match[1] in COMMANDS, line
             assert set(re.findall(r"--[\w-]+", match[2])) <= options(COMMANDS[match[1]]), line
@@ -198,6 +198,7 @@ def test_the_quick_start_works_as_typed(namespace, folder):
 def test_the_move_from_spdk_gives_a_saved_host_its_lane(serve, attach):
     """laneway saves the file here. test_spdk_rpc.py loads one that SPDK saved."""
     target, nqn = serve("# no volumes"), "nqn.2026-12.com.example:old"
+    target.reload("")
     extra = volume("extra", tenants=["*"])
     address = f"-t tcp -a {target.host} -s {target.port}"
     script = f"""bdev_malloc_create -b disk 8 512

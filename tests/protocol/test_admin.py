@@ -5,7 +5,7 @@ import time
 import uuid
 
 from support import wire
-from support.target import CPUS, DB, ETL, STRANGER, TENANTS, perf, volume, wait_until
+from support.target import CPUS, DB, ETL, TENANTS, UNLISTED, perf, volume, wait_until
 from support.wire import (
     AER,
     CC,
@@ -26,7 +26,9 @@ def discover(controller):
     log = controller.log(0x70, 1024 * count + 1024).data
     fields = (struct.unpack_from("32x32s192x256s256s", log, 1024 * (n + 1)) for n in range(count))
     return {
-        (nqn.rstrip(b"\0").decode(), host.decode().strip(), int(port)) for port, nqn, host in fields
+        (nqn.rstrip(b"\0").decode(), host.decode().strip(), int(port))
+        for port, nqn, host in fields
+        if not nqn.startswith(DISCOVERY.encode())
     }
 
 
@@ -43,16 +45,16 @@ def test_a_host_sees_and_attaches_only_what_lists_it(serve, attach):
         }
 
     assert visible(DB) == {"private", "open"}
-    assert visible(ETL) == visible(STRANGER) == {"open"}
-    for name, host in [("private", ETL), ("private", STRANGER), ("shut", DB)]:
+    assert visible(ETL) == visible(UNLISTED) == {"open"}
+    for name, host in [("private", ETL), ("private", UNLISTED), ("shut", DB)]:
         assert Queue(target.port).connect(target.nqn(name), host).status == 0x184 | DNR
-    assert f"lists host {STRANGER}" in target.log()
+    assert f"lists host {UNLISTED}" in target.log()
 
-    attach(target, "open", host=STRANGER)
+    attach(target, "open", host=UNLISTED)
     attach(target, "open", host=DB)
     controllers = target.call("laneway_get_status")["controllers"]
     assert {c["hostnqn"]: c["tenant"] for c in controllers if c["tenant"]} == {
-        STRANGER: "guest",
+        UNLISTED: "guest",
         DB: "db",
     }
 
@@ -154,18 +156,22 @@ def test_identifiers_outlive_restarts_reordering_and_neighbours(serve):
         keys = ("nqn", "nsid", "uuid", "nguid", "serial")
         return {v["name"]: [v[key] for key in keys] for v in target.status()["volumes"]}
 
-    target = serve(volume("a") + volume("b") + volume("c"))
+    target = serve(volume("a", "file") + volume("b", "file") + volume("c", "null"))
     before = identifiers(target)
     assert target.stop() == 0
-    target.configure(volume("c") + volume("a") + TENANTS)
+    target.configure(volume("c", "null") + volume("a", "file") + TENANTS)
     assert identifiers(target.start()) == {name: before[name] for name in "ac"}
     elsewhere = identifiers(serve(volume("a")))["a"]
     assert set(elsewhere) & set(before["a"]) == set(before["b"]) & set(before["a"]) == {1}
 
 
 def test_features(serve, attach):
-    small = f'[[tenant]]\nname = "small"\nhosts = ["{STRANGER}"]\nmax_io_queues = 3\n'
-    controller = attach(serve(volume(tenants=["small"]) + small), host=STRANGER, kato=60000)
+    small = f'[[tenant]]\nname = "small"\nhosts = ["{UNLISTED}"]\nmax_io_queues = 3\n'
+    controller = attach(
+        serve(volume(backend="file", write_cache=True, tenants=["small"]) + small),
+        host=UNLISTED,
+        kato=60000,
+    )
     run = controller.admin.run
     assert run(entry(GET_FEATURES, 0x0F)).dw0 == 60000
     assert run(entry(SET_FEATURES, 7, 63 << 16 | 63)).dw0 == 2 << 16 | 2
@@ -218,12 +224,12 @@ def test_events_wait_for_news_and_can_be_aborted(target, attach):
 
 
 def test_discovery_announces_changes(target, attach):
-    controller = attach(target, DISCOVERY, host=STRANGER)
+    controller = attach(target, DISCOVERY, host=UNLISTED)
     assert controller.identify(1).data[111] == 2
     assert discover(controller) == set()
     assert controller.admin.run(entry(SET_FEATURES, 0x0B, 1 << 31)).status == 0
     controller.admin.send(controller.admin.capsule(entry(AER)))
-    target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=STRANGER)
+    target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=UNLISTED)
     assert controller.admin.reply().dw0 == 0x70F002
     assert discover(controller) == {(target.nqn(), "127.0.0.1", target.port)}
 

@@ -5,7 +5,9 @@ import struct
 from support.target import TENANTS, laneway, volume
 
 NQN = "nqn.2026-12.com.example:three"
-VOLUMES = {name: volume(name, nqn=NQN, nsid=nsid) for name, nsid in (("a", 1), ("b", 2), ("c", 5))}
+VOLUMES = {
+    name: volume(name, "file", nqn=NQN, nsid=nsid) for name, nsid in (("a", 1), ("b", 2), ("c", 5))
+}
 UUID, NGUID = slice(4, 20), slice(24, 40)  # in a namespace's list of descriptors
 
 

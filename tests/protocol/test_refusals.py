@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from support.local import LOCAL
-from support.target import ETL, STRANGER, laneway
+from support.target import ETL, UNLISTED, laneway
 from support.wire import Queue
 
 MAX_REFUSALS = 32
@@ -35,7 +35,7 @@ def test_each_cause_has_its_own_reason_and_remedy(serve_local, attach):
     cases = {
         "unknown_subsystem": {"nqn": nqn + "x"},
         "wrong_listener": {"nqn": unheard},
-        "unlisted_host": {"nqn": nqn, "host": STRANGER},
+        "unlisted_host": {"nqn": nqn, "host": UNLISTED},
         "token": {"nqn": nqn, "host": SHARED},
         "invalid_nqn": {"nqn": nqn, "host": "nqn.\x1b[2J"},
         "queue_size": {"nqn": nqn, "entries": 1000},
@@ -70,13 +70,13 @@ def test_a_policy_is_told_from_a_host_that_nobody_lists(serve_local):
 
 def test_a_host_that_retries_takes_one_place_and_the_oldest_go(target):
     nqn = target.nqn()
-    refuse(target, nqn, f"{STRANGER}-first")
+    refuse(target, nqn, f"{UNLISTED}-first")
     for _ in range(2 * MAX_REFUSALS):
-        refuse(target, nqn, STRANGER)
+        refuse(target, nqn, UNLISTED)
     counts = [(each["hostnqn"], each["count"]) for each in recent(target)]
-    assert counts == [(STRANGER, 2 * MAX_REFUSALS), (f"{STRANGER}-first", 1)]
+    assert counts == [(UNLISTED, 2 * MAX_REFUSALS), (f"{UNLISTED}-first", 1)]
 
-    hosts = [f"{STRANGER}-{number}" for number in range(MAX_REFUSALS + 3)]
+    hosts = [f"{UNLISTED}-{number}" for number in range(MAX_REFUSALS + 3)]
     for host in hosts:
         refuse(target, nqn, host)
     assert [each["hostnqn"] for each in recent(target)] == hosts[::-1][:MAX_REFUSALS]

@@ -1,5 +1,8 @@
 """A write that its host has given up on never replaces a later one."""
 
+import time
+from contextlib import suppress
+
 import pytest
 
 from laneway.rpc import Rpc
@@ -82,3 +85,20 @@ def test_the_same_write_does_land_late_if_its_host_stays(target, attach):
     old.send(late_bytes)
     assert old.reply().status == 0
     assert new.read(0, BLOCKS) == first
+
+
+@pytest.mark.long
+def test_the_fence_holds_whatever_the_keep_alive_timeout(target, attach):
+    """The network hides that the hosts have given up, as Linux does after 30 s."""
+    first, second = stamped("A", 0), stamped("B", 0)
+    hosts = [{"kato": kato, "host_id": bytes([n + 1]) * 16} for n, kato in enumerate([0, 120_000])]
+    olds = [attach(target, **host).io_queue() for host in hosts]
+    late_bytes = [short_of_data(None, old, first)[1] for old in olds]
+    time.sleep(22)
+    for host, old, rest in zip(hosts, olds, late_bytes, strict=True):
+        new = attach(target, **host).io_queue()
+        assert new.write(0, second) == 0
+        old.send(rest)
+        with suppress(EOFError, ConnectionError):
+            assert old.reply().status
+        assert new.read(0, BLOCKS) == second

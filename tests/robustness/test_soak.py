@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from laneway.daemon.metrics.endpoint import MAX_SCRAPERS
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from support import churn
 from support.footprint import footprint
 from support.keys import make_host
@@ -202,7 +202,7 @@ def soak(serve, folder, monkeypatch):
         tables += volume(name, block_size=BLOCK_BYTES, **keys, **common)
     for name, backend in zip(churn.VOLUMES, ["ram", "file"], strict=True):
         tables += volume(name, backend, **common)
-    port = free_port()
+    port = free_tcp_port()
     target = serve(tables, cores=CPUS, settings=f'metrics = "127.0.0.1:{port}"\n')
     target.metrics_port, target.keyed_hosts = port, hosts
     monkeypatch.setenv("LANEWAY_RUN_DIR", str(target.run_dir))

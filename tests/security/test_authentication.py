@@ -93,10 +93,10 @@ def test_a_host_that_offers_everything_gets_the_cheapest_real_group(dial):
 
 def test_until_it_has_proved_itself_a_queue_can_do_nothing_and_holds_nothing(target, dial):
     wait_until(lambda: not controllers(target))
-    stranger = dial()
-    assert_can_do_nothing(stranger.queue)
-    assert_can_do_nothing(stranger.begin().queue)
-    assert stranger.queue.connect(target.nqn(), DB).status == DNR | SEQUENCE_ERROR
+    unlisted = dial()
+    assert_can_do_nothing(unlisted.queue)
+    assert_can_do_nothing(unlisted.begin().queue)
+    assert unlisted.queue.connect(target.nqn(), DB).status == DNR | SEQUENCE_ERROR
     assert controllers(target) == []
 
     owner = dial().prove().enable()

@@ -11,7 +11,7 @@ import pytest
 
 from laneway.config import keys
 from laneway.config.loading import ConfigError, load, summary
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from laneway.rpc import RpcError
 from laneway.volume import Volume
 from support.dhchap import AUTHENTICATION_REQUIRED, Exchange
@@ -28,7 +28,7 @@ from support.keys import (
 from support.local import LOCAL
 from support.metrics import Page, set_metrics
 from support.spdk_rpc import json_target, replies, spdk_rpc
-from support.target import ROOT, STRANGER, TENANTS, Target, laneway, volume
+from support.target import ROOT, TENANTS, UNLISTED, Target, laneway, volume
 from support.tls import derive, secure_queue
 from support.wire import DNR, Queue
 
@@ -36,7 +36,7 @@ SHARED_HOST = "nqn.2026-12.io.laneway:shared"
 
 
 def open_as(target, host, **options):
-    return Volume(target.url(), hostnqn=host.nqn, **host.files, **options)
+    return Volume(target.url(target.nqn()), hostnqn=host.nqn, **host.files, **options)
 
 
 def gets_in(target, host, **options):
@@ -59,7 +59,7 @@ def alice(tmp_path_factory):
 @pytest.fixture(scope="module")
 def keyed(tmp_path_factory, alice):
     target = Target(tmp_path_factory.mktemp("keyed"), tables_for(alice) + TENANTS)
-    target.metrics_port = free_port()
+    target.metrics_port = free_tcp_port()
     set_metrics(target, f'"127.0.0.1:{target.metrics_port}"').start()
     yield target
     assert target.stop() == 0, target.log()
@@ -135,7 +135,7 @@ def test_the_example_works_with_the_keys_that_its_comment_makes(folder, monkeypa
     recipe = "\n".join(line[1:] for line in text.splitlines() if line.startswith("#   "))
     subprocess.run(["sh", "-ec", recipe], cwd=folder, check=True)
     target = Target(folder, "", hosts=())
-    target.host, tls_port = "127.0.0.1", free_port()
+    target.host, tls_port = "127.0.0.1", free_tcp_port()
     target.configure(text.replace(":4420", f":{target.port}").replace(":4421", f":{tls_port}"))
     target.start()
     monkeypatch.chdir(folder / "keys")
@@ -170,7 +170,7 @@ def test_no_key_appears_in_anything_that_laneway_says(keyed, alice, folder):
         ("keyring_file_add_key", {"name": "inline", "path": text}),
         ("keyring_file_add_key", {"name": text, "path": str(alice.dhchap.path)}),
         ("keyring_file_remove_key", {"name": text}),
-        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": STRANGER, "psk": alice.psk.text}),
+        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": UNLISTED, "psk": alice.psk.text}),
         ("nvmf_subsystem_set_keys", {"nqn": nqn, "host": alice.nqn, "dhchap_key": text}),
     ]:
         with pytest.raises(RpcError, match="put it in a file") as refusal:

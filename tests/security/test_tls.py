@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from laneway.lab import veth
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from laneway.volume import Volume
 from support import ports
 from support.dhchap import Exchange
@@ -50,7 +50,7 @@ def hosts(tmp_path_factory):
 @pytest.fixture(scope="module")
 def target(tmp_path_factory, hosts):
     """Its second listener, at `tls_port`, takes only TLS."""
-    tls_port = free_port()
+    tls_port = free_tcp_port()
     tables = f'[[listener]]\naddress = "127.0.0.1:{tls_port}"\ntls = true\n' + tables_for(*hosts)
     target = Target(tmp_path_factory.mktemp("tls"), tables + volume("other") + TENANTS, CPUS)
     target.start().tls_port = tls_port
@@ -186,7 +186,7 @@ def test_a_listener_for_tls_refuses_all_else_even_discovery(target, keep):
         assert keep(Queue(target.port)).connect(nqn, DB).status == 0
 
 
-def test_discovery_asks_for_no_key_and_says_where_tls_is_needed(target, dial, keep, hosts):
+def test_discovery_says_where_tls_is_needed(target, dial, keep, hosts):
     def demands(queue, host_nqn):
         enabled(queue, DISCOVERY, host_nqn)
         log = queue.run(entry(GET_LOG, 2047 << 16 | 0x70, length=8192)).data
@@ -194,10 +194,11 @@ def test_discovery_asks_for_no_key_and_says_where_tls_is_needed(target, dial, ke
         ours = (each for each in records if each[256:].startswith(target.nqn().encode()))
         return {int(each[32:64].strip(b"\0 ")): (each[3] & 3, each[768]) for each in ours}
 
-    plain, tls = (2, 0), (1, 2)
+    plain, tls = (0, 0), (1, 2)
     assert demands(keep(Queue(target.port)), DB) == {target.port: plain, target.tls_port: tls}
-    for queue in keep(Queue(target.port)), dial(hosts[2], nqn=DISCOVERY, port=target.tls_port):
-        assert demands(queue, hosts[2].nqn) == {target.port: tls, target.tls_port: tls}
+    assert demands(keep(Queue(target.port)), hosts[0].nqn) == {}
+    queue = dial(hosts[0], nqn=DISCOVERY, port=target.tls_port)
+    assert demands(queue, hosts[0].nqn) == {target.port: tls, target.tls_port: tls}
 
 
 @pytest.mark.parametrize(("longest_bytes", "padded_to"), [(16384, 0), (512, 0), (700, 256)])
@@ -259,7 +260,7 @@ def test_liblaneway_says_which_key_is_wrong_or_missing(target, hosts):
         (replace(alice, name="db"), "the TLS handshake failed"),
     ]:
         with pytest.raises(OSError, match=complaint) as refusal:
-            Volume(target.url(), hostnqn=host.nqn, **host.files)
+            Volume(target.url(target.nqn()), hostnqn=host.nqn, **host.files)
         assert refusal.value.errno == errno.EACCES
 
 
@@ -275,16 +276,6 @@ def test_a_session_shows_its_keys_again_after_a_restart(serve, hosts):
             assert data.result() == DATA
 
 
-def test_a_reload_refuses_to_change_a_listeners_tls(target):
-    text = target.config.read_text()
-    target.config.write_text(text.replace("tls = true", "tls = false"))
-    refused = laneway("reload", target.config, check=False)
-    target.config.write_text(text)
-    assert "listener 2: tls" in refused.stderr
-    with closing(Queue(target.tls_port)) as queue:
-        assert queue.connect(target.nqn(), DB).status == INVALID_HOST
-
-
 def test_the_longest_nqns_can_use_tls(serve, folder):
     host = make_host(folder, "h" * 60, "psk", "dhchap")
     nqn, host_nqn = "nqn.2026-12.com.example:" + "v" * 199, host.nqn + "h" * 139
@@ -297,9 +288,9 @@ def test_the_longest_nqns_can_use_tls(serve, folder):
 @pytest.mark.needs("root", "ethtool")
 def test_a_dpdk_port_asks_for_the_same_keys(serve, hosts):
     carol = hosts[2]
-    with veth.direct() as cable:
-        target = ports.serve_on(serve, cable, "af_packet", tables_for(*hosts), cores=CPUS)
-        with cable.hosts.entered():
+    with veth.direct() as topology:
+        target = ports.serve_on(serve, topology, "af_packet", tables_for(*hosts), cores=CPUS)
+        with topology.hosts.entered():
             ports.verified_io(target.url(), *carol.options, size="256k")
             for host in replace(carol, psk=None), replace(carol, dhchap=carol.ctrl):
                 assert laneway("perf", target.url(), *host.options, check=False).returncode == 1

@@ -2,7 +2,7 @@
 #include "tests/sim/world.h"
 
 #define TIMEOUT_NS (3 * NS_PER_MS)
-enum { CABLE_FRAMES = 4096, WATCHED_QUEUES = 256, BURST_FRAMES = 8 };
+enum { LINK_FRAMES = 4096, WATCHED_QUEUES = 256, BURST_FRAMES = 8 };
 
 static struct {
     struct p4_pipeline *pipeline;
@@ -12,7 +12,7 @@ static struct {
         struct engine_frame frame;
         uint64_t arrival_ns;
         bool answered;
-    } frames[CABLE_FRAMES];
+    } frames[LINK_FRAMES];
 } device;
 
 static void boot(void)
@@ -33,7 +33,7 @@ void device_create(void)
     struct failure why;
     if (!engine_start(TIMEOUT_NS, &why))
         violation("%s", why.text);
-    list_init(&CONTROL_CORE->pollers); /* its reports would flood the output */
+    list_remove(CONTROL_CORE->pollers.previous); /* its reports would flood the output */
     device.dead_until_ns = device.frame_count = 0;
     boot();
 }
@@ -66,7 +66,7 @@ static void bind_queues(void)
 static void put_on_cable(struct engine_frame frame, bool answered)
 {
     unsigned copies = random_below(20) ? 1 : 2 * random_below(2);
-    while (copies-- && device.frame_count < CABLE_FRAMES) {
+    while (copies-- && device.frame_count < LINK_FRAMES) {
         uint64_t delay_ns = random_below(20) ? 0 : random_below(2 * TIMEOUT_NS);
         device.frames[device.frame_count++] =
             (struct travelling){frame, world.now_ns + delay_ns, answered};

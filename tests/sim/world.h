@@ -98,7 +98,7 @@ unsigned disk_in_flight(void);
 void disk_advance(void);
 void disk_complete(struct core *core);
 
-/* A PDU engine behind a cable that loses, repeats and delays frames. It also restarts. */
+/* A PDU engine behind a link that loses, repeats and delays frames. It also restarts. */
 void device_create(void);
 void device_step(void);
 void device_destroy(void);

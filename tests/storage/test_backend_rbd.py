@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -173,18 +174,33 @@ def test_a_stalled_cluster_holds_up_no_other_volume(serve, attach, cluster, imag
     target = serve(on_image(cluster, image) + volume("memory"))
     queue, healthy = attach(target).io_queue(), attach(target, "memory").io_queue()
     late = {"name": "late", "image": cluster.create_image(), "config_file": str(cluster.config)}
-    with frozen(psutil.Process(cluster.osd.pid)):
+    with ThreadPoolExecutor(1) as pool, frozen(psutil.Process(cluster.osd.pid)):
         queue.send(queue.capsule(io(WRITE, 0, 1, sgl=1), DATA[:BLOCK]))
-        assert healthy.write(0, DATA[:BLOCK]) == 0
-        with pytest.raises(RpcError, match="in time"):
-            target.call("laneway_bdev_rbd_create", **late)
-    assert queue.reply().status == 0
-    wait_until(lambda: not cluster.watchers(late["image"]) + cluster.lock_owners(late["image"]))
+        opening = pool.submit(target.call, "laneway_bdev_rbd_create", **late)
+        wait_until(lambda: target.call("laneway_get_pending"))
+        assert (
+            healthy.write(0, DATA[:BLOCK])
+            == attach(target, "memory").io_queue().write(0, DATA[:BLOCK])
+            == 0
+        )
+        assert not opening.done()
+    assert (queue.reply().status, opening.result()) == (0, "late")
+
+
+def test_a_new_owner_reads_the_size_again(pair, attach, cluster, image):
+    owner, standby = pair
+    with frozen(standby.child("laneway-target")):
+        assert owner.stop() == 0
+        cluster.run("rbd", "resize", image, "--size", "32M", "--allow-shrink")
+    wait_until(lambda: "is too small" in standby.log(), PATIENCE_S)
+    assert connect_status(standby) == CONTROLLER_BUSY
 
 
 def test_refusals_name_their_cause_and_leave_nothing(target, cluster, image):
     cached = cluster.create_image()
     cluster.run("rbd", "config", "image", "set", cached, "rbd_cache", "true")
+    logged = cluster.create_image()
+    cluster.run("rbd", "config", "image", "set", logged, "rbd_persistent_cache_mode", "ssd")
     unlockable = cluster.create_image("--image-feature", "layering")
     create = partial(
         target.call, "laneway_bdev_rbd_create", name="new", config_file=str(cluster.config)
@@ -195,10 +211,11 @@ def test_refusals_name_their_cause_and_leave_nothing(target, cluster, image):
         ({"image": "a/b/c/d"}, "POOL/IMAGE"),
         ({"image": "absent/disk"}, 'pool "absent"'),
         ({"image": "rbd/absent"}, "rbd create"),
-        ({"image": image, "user": "stranger"}, "client.stranger"),
+        ({"image": image, "user": "unlisted"}, "client.unlisted"),
         ({"image": image, "config_file": "/absent.conf"}, "cannot read /absent.conf"),
         ({"image": unlockable}, "lacks exclusive-lock"),
         ({"image": cached}, "sets rbd_cache"),
+        ({"image": logged}, "rbd_persistent_cache_mode"),
     ]:
         with pytest.raises(RpcError, match=cause):
             create(**params)

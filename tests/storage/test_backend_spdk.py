@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -9,7 +10,8 @@ import pytest
 from laneway.lab.benchmark.bdev_suite import lacks, write_bdev_config
 from laneway.rpc import RpcError
 from support.bdevs import DATA, call, on_bdev, settings
-from support.library import Session, exercise
+from support.disks import VolatileDisk
+from support.library import NO_RECONNECT, Session, exercise
 from support.local import local_tenant
 from support.storing import each_storing_test, run_on
 from support.target import CPUS, ETL, ROOT, TENANTS, Target, laneway, perf, volume
@@ -190,3 +192,19 @@ def test_without_hugepages_the_target_says_so(target, folder):
     config_file = str(write_bdev_config(folder, [malloc()]))
     with pytest.raises(RpcError, match="needs hugepages"):
         target.call("laneway_bdev_spdk_create", name="new", bdev="disk", config_file=config_file)
+
+
+@pytest.mark.parametrize("write_cache", [False, True])
+def test_a_logical_volume_outlasts_a_power_cut(rig, serve, folder, write_cache):
+    disk = rig.enter_context(closing(VolatileDisk(folder / "disk", 128 << 20)))
+    base = call("bdev_aio_create", name="base", filename=str(disk.image), block_size=4096)
+    tables = on_bdev("store/disk", write_cache=write_cache, block_size=4096)
+    target = serve(tables, settings=settings(folder, [base, *lvol(folder)[1:]]))
+    with Session(target.url(), flags=NO_RECONNECT) as session:
+        assert session.run("write", DATA, len(DATA), 0) == 0
+        assert not write_cache or session.run("flush") == 0
+        target.kill()
+    disk.cut_power()
+    write_bdev_config(folder, [base])
+    with Session(target.start().url()) as session:
+        assert session.read(len(DATA), 0) == DATA

@@ -1,10 +1,7 @@
-"""What a host was promised outlasts kill -9 and a power cut, and a disk's errors reach it."""
+"""What a host was promised outlasts kill -9 and, with a cache, a power cut. Errors reach it."""
 
 import errno
-import os
 import random
-import signal
-from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from itertools import product
 from pathlib import Path
@@ -12,10 +9,11 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from support.crashes import await_end, crash_rounds, each_route_in_turn, kill_under_load
 from support.disks import BLOCK_BYTES, DISK_BYTES, VolatileDisk, small_filesystem
 from support.ledger import Ledger
 from support.target import CPUS, TENANTS, Target, volume, wait_until
-from support.verified_io import EVERY_PATH_TENANT, ROUTES, Load, connect, contents, prepare
+from support.verified_io import EVERY_PATH_TENANT, ROUTES, connect, contents, prepare
 from support.wire import (
     CC,
     CSTS,
@@ -104,17 +102,12 @@ def on_disks(disks, one_subsystem=False):
         disk.volume(
             mode,
             tenants=ADMITTED,
+            write_cache=True,
             **MODES[mode],
             **({"nqn": NQN, "nsid": nsid} if one_subsystem else {}),
         )
         for nsid, (mode, disk) in enumerate(disks.items(), 1)
     )
-
-
-def await_end(target):
-    """Returns the exit status of `laneway serve`."""
-    target.process.wait(60)
-    return target.stop()
 
 
 def kill(target):
@@ -143,61 +136,6 @@ def outcome(session, operation, *arguments, fua=False):
 def write(queue, data, block=0, **fields):
     command = io(WRITE, block, len(data) // BLOCK_BYTES, length=len(data), **fields)
     return queue.run(command, data).status
-
-
-def kill_under_load(target, ledgers, choices, routes, mix, fua_share=0):
-    """Runs two loads on each volume, and kills the target among their commands."""
-    pid = target.child("laneway-target").pid
-    with ExitStack() as sessions:
-        loads = []
-        for name, ledger in ledgers.items():
-            half = ledger.block_count // 2
-            for blocks in range(half), range(half, 2 * half):
-                depth, max_io_bytes = choices.choice(
-                    [(1, 4 * KIB), (1, 2 * MIB), (8, 300 * KIB), (32, 64 * KIB), (128, 8 * KIB)]
-                )
-                session = connect(target, name, next(routes))
-                own = random.Random(choices.random())
-                load = Load(session, ledger, blocks, own, mix, depth, max_io_bytes, fua_share)
-                loads.append(sessions.enter_context(load))
-        wanted = choices.randint(100, 600)
-        while True:
-            for load in loads:
-                load.top_up()
-            for load in choices.sample(loads, len(loads)):
-                load.session.submit()
-            if sum(load.done.total() for load in loads) >= wanted and all(
-                load.done for load in loads
-            ):
-                break
-            for load in loads:
-                load.reap(1)
-                assert not load.errors
-        os.kill(pid, signal.SIGKILL)
-        assert await_end(target)
-        for load in loads:
-            load.drain()
-    errors = [error for load in loads for error in load.errors]
-    assert not any(status for _, _, status in errors)
-    return sum((load.done for load in loads), Counter(interrupted=len(errors)))
-
-
-def each_route_in_turn(choices):
-    while True:
-        yield from choices.sample(list(ROUTES), len(ROUTES))
-
-
-def crash_rounds(rounds, crash):
-    """A round counts only if it cut commands short. `crash` takes the seed, and returns counts."""
-    totals = Counter()
-    for seed in range(10 * rounds):
-        counts = crash(seed)
-        totals += counts + Counter(kills=1, rounds=int(counts["interrupted"] > 0))
-        if totals["rounds"] == rounds:
-            break
-    print(dict(totals))
-    assert totals["rounds"] == rounds
-    return totals
 
 
 @pytest.mark.timeout(3600)
@@ -468,7 +406,7 @@ def small_disk(folder):
 
 @pytest.mark.needs("root", "mkfs.ext4")
 def test_a_full_disk_refuses_new_blocks_keeps_old_ones_and_recovers(small_disk, start):
-    thin = {"size": "64MiB", "block_size": BLOCK_BYTES, "tenants": ADMITTED}
+    thin = {"thin": True, "size": "64MiB", "block_size": BLOCK_BYTES, "tenants": ADMITTED}
     target = start(
         "".join(
             volume(mode, "file", path=f"{small_disk}/{mode}.img", **thin, **keys)

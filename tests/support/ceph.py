@@ -11,7 +11,7 @@ from uuid import uuid4
 import pytest
 
 from laneway.config.plugin_backends import is_built
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 
 WATCH_TIMEOUT_S = 8
 NEEDS = [
@@ -92,7 +92,7 @@ class Cluster:
 @contextmanager
 def running_cluster(folder: Path) -> Iterator[Cluster]:
     """It has the pool "rbd", and the user "laneway", who may do only what a target needs."""
-    cluster, fsid, osd_uuid, port = Cluster(folder), uuid4(), uuid4(), free_port()
+    cluster, fsid, osd_uuid, port = Cluster(folder), uuid4(), uuid4(), free_tcp_port()
     cluster.config.write_text(
         CONFIG.format(fsid=fsid, port=port, folder=folder, watch_timeout_s=WATCH_TIMEOUT_S)
     )

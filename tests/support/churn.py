@@ -16,7 +16,7 @@ from support.library import DIGESTS, STOCK
 from support.local import LOCAL
 from support.metrics import get
 from support.region import request
-from support.target import STRANGER
+from support.target import UNLISTED
 from support.tls import TlsSocket, derive
 from support.verified_io import ROUTES, connect, connect_with_keys
 from support.wire import DISCOVERY, DNR, READ, WRITE, Controller, Queue, ic_request, io, pdu
@@ -90,7 +90,7 @@ def leave_in_a_transfer(target, choices):
 
 def get_refused(target, choices):
     queue = Queue(target.port)
-    assert queue.connect(target.nqn(VOLUMES[0]), STRANGER).status == DNR | INVALID_HOST
+    assert queue.connect(target.nqn(VOLUMES[0]), UNLISTED).status == DNR | INVALID_HOST
     hang_up(queue, choices)
     with pytest.raises(FileNotFoundError):
         connect(target, "absent", choices.choice(list(ROUTES)))

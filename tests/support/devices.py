@@ -1,4 +1,4 @@
-"""P4 devices for end-to-end tests, and a bad cable to put in front of one."""
+"""P4 devices for end-to-end tests, and a lossy link to put in front of one."""
 
 import heapq
 import json

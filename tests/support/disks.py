@@ -20,32 +20,35 @@ OPERATIONS = "read", "write", "allocate", "sync"
 class VolatileDisk:
     """See tests/disk/volatile_disk.c."""
 
-    def __init__(self, mount_point):
+    def __init__(self, mount_point, size_bytes=DISK_BYTES):
         if os.geteuid() != 0 or not Path("/dev/fuse").exists() or not PROGRAM.exists():
             pytest.skip("NOT RUN: the volatile disk needs root, /dev/fuse and libfuse3-dev")
         mount_point.mkdir()
         self.mount_point, self.image = mount_point, mount_point / "image"
-        self.process = subprocess.Popen([PROGRAM, mount_point, str(DISK_BYTES)])
+        self.process = subprocess.Popen([PROGRAM, mount_point, str(size_bytes)])
         wait_until(lambda: self.process.poll() is not None or self.image.exists())
         assert self.image.exists()
 
     def close(self):
         for operation in OPERATIONS:
-            self._order(f"{operation}.stall", 0)
+            self._set(f"{operation}.stall", 0)
         self.process.terminate()
         self.process.wait(60)
 
     def volume(self, name="scratch", **keys):
         return volume(name, "file", path=str(self.image), size=None, block_size=BLOCK_BYTES, **keys)
 
-    def _order(self, name, value):
+    def _set(self, name, value):
         os.setxattr(self.mount_point, f"user.{name}", struct.pack("i", value))
 
     def cut_power(self):
-        self._order("power_cut", 1)
+        self._set("power_cut", 1)
 
     def set_error(self, operation, error):
-        self._order(f"{operation}.error", error)
+        self._set(f"{operation}.error", error)
+
+    def fail_once(self, operation, error):
+        self._set(f"{operation}.once", error)
 
     def stalled_count(self):
         return struct.unpack("i", os.getxattr(self.mount_point, "user.stalled"))[0]
@@ -60,23 +63,73 @@ class VolatileDisk:
 
     @contextmanager
     def stalling(self, operation):
-        self._order(f"{operation}.stall", 1)
+        self._set(f"{operation}.stall", 1)
         try:
             yield
         finally:
-            self._order(f"{operation}.stall", 0)
+            self._set(f"{operation}.stall", 0)
+
+
+def run(*command):
+    return subprocess.check_output([str(word) for word in command], text=True).strip()
+
+
+def sparse_file(path, size_bytes):
+    with path.open("ab") as file:
+        file.truncate(size_bytes)
+    return path
+
+
+def allocated_bytes(path):
+    return path.stat().st_blocks * 512
+
+
+MAKERS = {
+    "ext4": ["mkfs.ext4", "-qF", "-b", BLOCK_BYTES, "-m", 0],
+    "xfs": ["mkfs.xfs", "-qf"],
+    "btrfs": ["mkfs.btrfs", "-qf", "--mixed"],
+}
+LEAST_XFS_BYTES = 300 << 20
+
+
+def make_filesystem(image, kind="ext4"):
+    if kind not in Path("/proc/filesystems").read_text().split() and subprocess.call(
+        ["modprobe", "-q", kind]
+    ):
+        pytest.skip(f"NOT RUN: this kernel has no {kind}")
+    run(*MAKERS[kind], image)
+    return image
 
 
 @contextmanager
-def small_filesystem(mount_point, size_bytes):
-    """ext4, on a loop device. Needs root."""
-    image = mount_point.with_suffix(".ext4")
-    with image.open("wb") as file:
-        file.truncate(size_bytes)
-    mount_point.mkdir()
-    subprocess.run(["mkfs.ext4", "-q", "-b", str(BLOCK_BYTES), "-m", "0", image], check=True)
-    subprocess.run(["mount", "-o", "loop", image, mount_point], check=True)
+def loop_device(image, *options):
+    device = run("losetup", "--find", "--show", *options, image)
+    try:
+        yield Path(device)
+    finally:
+        run("losetup", "--detach", device)
+
+
+@contextmanager
+def mounted(image, mount_point, options="loop"):
+    mount_point.mkdir(exist_ok=True)
+    run("mount", "-o", options, image, mount_point)
     try:
         yield mount_point
     finally:
-        subprocess.run(["umount", "--lazy", mount_point], check=True)
+        run("umount", "--lazy", mount_point)
+
+
+def small_filesystem(mount_point, size_bytes, kind="ext4"):
+    """On a loop device. Needs root."""
+    image = sparse_file(mount_point.with_suffix(f".{kind}"), size_bytes)
+    return mounted(make_filesystem(image, kind), mount_point)
+
+
+@contextmanager
+def frozen(mount_point):
+    run("fsfreeze", "--freeze", mount_point)
+    try:
+        yield
+    finally:
+        run("fsfreeze", "--unfreeze", mount_point)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from support.target import ROOT
 
 KERNEL = ROOT / "build" / "guest-kernel"
@@ -82,7 +82,7 @@ def build_initramfs(folder, trees, programs, modules):
 class Guest:
     def __init__(self, folder, trees, tap=None, programs=(), modules=(), options=()):
         """With the name of a tap interface, that is its network, recorded in guest.pcap."""
-        self.forwarded_port = free_port()  # reaches the guest's port 4420
+        self.forwarded_port = free_tcp_port()  # reaches the guest's port 4420
         network = f"user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:{self.forwarded_port}-:4420"
         if tap:
             network = f"tap,id=n,ifname={tap},script=no,downscript=no,vnet_hdr=off"

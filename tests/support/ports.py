@@ -24,9 +24,11 @@ def port(device, **keys):
     return "\n[[port]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
 
-def serve_on(serve, cable, driver="af_xdp", tables=None, hosts=(veth.TARGET,), cores=None, **keys):
-    keys |= {"gateway": veth.ROUTER} if cable.router else {}
-    with cable.targets.entered():
+def serve_on(
+    serve, topology, driver="af_xdp", tables=None, hosts=(veth.TARGET,), cores=None, **keys
+):
+    keys |= {"gateway": veth.ROUTER} if topology.router else {}
+    with topology.targets.entered():
         tables = (tables or volume()) + port(f"{driver}:{veth.INTERFACE}", **keys)
         return serve(tables, hosts=hosts, cores=cores)
 

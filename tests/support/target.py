@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from laneway.lab.sandbox import free_port
+from laneway.lab.sandbox import free_tcp_port
 from laneway.rpc import Rpc
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +20,7 @@ CPUS = sorted(os.sched_getaffinity(0))[:2]
 
 DB = "nqn.2026-12.com.example:db"
 ETL = "nqn.2026-12.com.example:etl"
-STRANGER = "nqn.2026-12.com.example:stranger"
+UNLISTED = "nqn.2026-12.com.example:unlisted"
 LOOPBACKS = "127.0.0.1", "[::1]"
 TRUST = "trust_host_names = true\n"
 TENANTS = f"""
@@ -89,7 +89,7 @@ class Target:
     def __init__(self, folder, tables, cores=None, hosts=("127.0.0.1",), settings=""):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.host, self.port = hosts[0] if hosts else None, free_port()
+        self.host, self.port = hosts[0] if hosts else None, free_tcp_port()
         self.config = folder / "laneway.toml"
         self.run_dir = folder / "run"
         self.process = None
@@ -149,6 +149,22 @@ class Target:
 
     def tenant(self, name):
         return next(t for t in self.call("laneway_get_status")["tenants"] if t["name"] == name)
+
+    def volume(self, name="scratch"):
+        return self.call("laneway_get_state")["volumes"][name]
+
+    def await_condition(self, condition, name="scratch"):
+        wait_until(lambda: self.volume(name)["condition"] == condition)
+
+    def shown(self):
+        """What `laneway status` prints."""
+        return laneway(
+            "status", env={"LANEWAY_RUN_DIR": str(self.run_dir), "COLUMNS": "250"}
+        ).stdout
+
+    def restart(self):
+        assert self.stop() == 0
+        return self.start()
 
     def nqn(self, name="scratch"):
         for subsystem in self.call("nvmf_get_subsystems"):

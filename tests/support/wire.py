@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from crc32c import crc32c
@@ -14,6 +15,8 @@ FLUSH, WRITE, READ, WRITE_ZEROES, DSM = 0, 1, 2, 8, 9
 GET_LOG, IDENTIFY, ABORT, SET_FEATURES, GET_FEATURES, AER, KEEP_ALIVE = 2, 6, 8, 9, 10, 12, 0x18
 VALID, LATENCY, WINDOWED, DRAIN = 1, 2, 4, 8
 DNR = 0x4000
+INVALID_NAMESPACE, WRITE_PROTECTED, CAPACITY_EXCEEDED, NOT_READY = 0x0B, 0x20, 0x81, 0x82
+CONTROLLER_BUSY, INVALID_HOST = 0x181, 0x184
 CC, CSTS = 0x14, 0x1C
 ENABLE = 0x460001
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
@@ -202,6 +205,11 @@ class Queue:
         return self.run(io(WRITE, block, len(data) // BLOCK, sgl=sgl, **fields), data).status
 
 
+def connect_status(port, nqn, host=ETL, address="127.0.0.1"):
+    with closing(Queue(port, host=address)) as queue:
+        return queue.connect(nqn, host).status
+
+
 class Controller:
     def __init__(
         self,
@@ -249,6 +257,13 @@ class Controller:
 
     def identify(self, kind, nsid=0):
         return self.admin.run(entry(IDENTIFY, kind, nsid=nsid, length=4096))
+
+    def identifiers(self, nsid=1):
+        """The namespace's NGUID and UUID."""
+        page, found = self.identify(3, nsid).data, {}
+        while page[0]:
+            found[page[0]], page = page[4 : 4 + page[1]], page[4 + page[1] :]
+        return found[2], found[3]
 
     def log(self, page, length, offset=0, nsid=0xFFFFFFFF, retain=False):
         last = length // 4 - 1

@@ -5,7 +5,9 @@
 #pragma once
 
 #include <spdk/thread.h>
+#include <stdalign.h>
 
+#include "dpdk_app/backend/backend_core.h"
 #include "dpdk_app/runtime/core.h"
 
 struct runner {

@@ -131,9 +131,9 @@ static size_t complete_and_wake(struct lane_queue *lane)
     return WAKE_COST_BYTES;
 }
 
-static size_t serve(struct flow *flow, size_t budget_bytes)
+static size_t serve(struct sched_entity *entity, size_t budget_bytes)
 {
-    struct lane_queue *lane = CONTAINER_OF(flow, struct lane_queue, flow);
+    struct lane_queue *lane = CONTAINER_OF(entity, struct lane_queue, entity);
     struct local_client *client = client_of(lane->owner);
     size_t cost_bytes = 0, step_bytes = 1;
     while (step_bytes && cost_bytes < budget_bytes && !client->queue.io.cancelled) {
@@ -144,18 +144,18 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
     }
     client->last_busy_ns = client->queue.io.core->now_ns;
     if (lane_queue_can_run(lane) && !client->queue.io.cancelled)
-        flow_wake(flow);
+        entity_wake(entity);
     else
-        list_remove(&flow->link);
+        list_remove(&entity->link);
     return region_add_faults(lane, cost_bytes);
 }
 
-static bool wake_flows(struct local_client *client)
+static bool wake_entities(struct local_client *client)
 {
     bool any = false;
     for (enum lane ring = 0; ring < LANE_COUNT; ring++) {
         if (has_command(client, ring)) {
-            flow_wake(&client->queue.io.lanes[lane_of_ring(client, ring)].flow);
+            entity_wake(&client->queue.io.lanes[lane_of_ring(client, ring)].entity);
             any = true;
         }
     }
@@ -179,14 +179,14 @@ static bool poll_client(struct poller *poller, struct core *core)
     struct local_client *client = CONTAINER_OF(poller, struct local_client, poller);
     if (client->queue.io.cancelled)
         return false;
-    if (wake_flows(client))
+    if (wake_entities(client))
         return true;
     /* Dozing comes before the core sleeps, and it leaves idle clients out of the core's loop. */
     if (core->now_ns < client->last_busy_ns + core->spin_ns / 2 || needs_polling(client))
         return false;
     client->header->target_asleep = 1;
     atomic_thread_fence(memory_order_seq_cst);
-    if (!wake_flows(client) && !needs_polling(client))
+    if (!wake_entities(client) && !needs_polling(client))
         list_remove(&poller->link);
     return false;
 }

@@ -49,9 +49,9 @@ static void schedule(struct connection *connection)
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         struct lane_queue *queue = &connection->queue.io.lanes[lane];
         if (has_work(connection, queue))
-            flow_wake(&queue->flow);
+            entity_wake(&queue->entity);
         else
-            list_remove(&queue->flow.link);
+            list_remove(&queue->entity.link);
     }
 }
 
@@ -67,7 +67,7 @@ void connection_ready(struct connection *connection, bool readable, bool writabl
     if (is_open(connection))
         schedule(connection);
     else if (connection->state == CONNECTION_LINGERING)
-        flow_wake(&stream_queue(connection)->flow);
+        entity_wake(&stream_queue(connection)->entity);
 }
 
 static size_t run(struct lane_queue *queue, size_t budget_bytes)
@@ -92,9 +92,9 @@ static bool is_in_place(const struct connection *connection)
     return connection->queue.io.core == connection->queue.io.home;
 }
 
-static size_t serve(struct flow *flow, size_t budget_bytes)
+static size_t serve(struct sched_entity *entity, size_t budget_bytes)
 {
-    struct lane_queue *queue = CONTAINER_OF(flow, struct lane_queue, flow);
+    struct lane_queue *queue = CONTAINER_OF(entity, struct lane_queue, entity);
     struct connection *connection = connection_of(queue->owner);
     struct tcp_core *here = connection->here;
     if (connection->state == CONNECTION_LINGERING)
@@ -112,12 +112,12 @@ static size_t serve(struct flow *flow, size_t budget_bytes)
         received_bytes = connection_receive(connection, budget_bytes);
     if (!is_open(connection))
         return received_bytes;
-    flow->misplaced = received_bytes && queue != stream_queue(connection);
+    entity->misplaced = received_bytes && queue != stream_queue(connection);
     pace_mark_stream(connection);
     size_t run_bytes = run(queue, budget_bytes);
     if (received_bytes) {
         connection_keep_borrowed_data(connection);
-        /* Probing a socket that is in full flow would only keep its lock from the sender. */
+        /* Probing a socket that is streaming would only keep its lock from the sender. */
         bool again = here->last_heard == connection && received_bytes < PROBE_BYTES;
         here->heard_streak = again ? here->heard_streak + 1 : 0;
         here->last_heard = connection;

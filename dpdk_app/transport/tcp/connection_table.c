@@ -39,14 +39,14 @@ static void destroy_if_unused(struct connection *connection)
     memory_release(connection, sizeof(*connection));
 }
 
-static struct flow *stream_flow(struct connection *connection)
+static struct sched_entity *stream_entity(struct connection *connection)
 {
-    return &connection->queue.io.lanes[connection->steering.stream_lane].flow;
+    return &connection->queue.io.lanes[connection->steering.stream_lane].entity;
 }
 
 static void stop_lingering(struct connection *connection)
 {
-    flow_withdraw(stream_flow(connection));
+    entity_withdraw(stream_entity(connection));
     connection->stream->ops->detach(connection->stream, CONTROL_CORE);
     connection->state = CONNECTION_CLOSED;
 }
@@ -70,7 +70,7 @@ size_t connection_linger(struct connection *connection, size_t budget_bytes)
     if (sent < 0 || dropped < 0 || connection->admission.dropped_bytes > MAX_DROPPED_BYTES)
         stop_lingering(connection);
     else if (sent || dropped)
-        flow_wake(stream_flow(connection));
+        entity_wake(stream_entity(connection));
     return (size_t)(MAX(sent, 0) + MAX(dropped, 0));
 }
 
@@ -86,7 +86,7 @@ void connection_release(struct io_queue *queue)
     bool lingers = connection->stream->ops->attach(connection->stream, CONTROL_CORE);
     connection->state = lingers ? CONNECTION_LINGERING : CONNECTION_CLOSED;
     if (lingers)
-        flow_wake(stream_flow(connection));
+        entity_wake(stream_entity(connection));
 }
 
 /* ---- Admitting ---- */

@@ -136,14 +136,14 @@ static union socket_address socket_address_of(const struct in6_addr *address, ui
 /* As a kernel's backlog does, it keeps a host waiting until the target has started. */
 static int listens(const struct flow_key *key)
 {
-    union socket_address local = socket_address_of(&key->local, key->local_port);
+    union socket_address local = socket_address_of(&key->local, key->local_tcp_port);
     return listeners_started() ? listener_find(&local) != NULL : -1;
 }
 
 static void accept_flow(struct tcp_flow *flow)
 {
-    union socket_address local = socket_address_of(&flow->key.local, flow->key.local_port);
-    union socket_address peer = socket_address_of(&flow->key.remote, flow->key.remote_port);
+    union socket_address local = socket_address_of(&flow->key.local, flow->key.local_tcp_port);
+    union socket_address peer = socket_address_of(&flow->key.remote, flow->key.remote_tcp_port);
     const struct listener *listener = listener_find(&local);
     struct port_stream *self = listener ? malloc(sizeof(*self)) : NULL;
     if (!self) {

@@ -12,6 +12,7 @@ from laneway.config import keys, plugin_backends
 from laneway.config.schema import (
     ANYONE,
     DEFAULT_PORT,
+    DELAY_DEFAULTS,
     DELAY_KEYS,
     GUEST,
     Address,
@@ -308,11 +309,33 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
             yield f"p4: {key}", f"cannot read {path}; correct the path or its permissions"
 
 
+def check_models(config: Config) -> Iterator[Problem]:
+    first: dict[str, Volume] = {}
+    for volume in config.volume:
+        if volume.backend == "delay":
+            other = first.setdefault(device := volume.device or volume.name, volume)
+            for key, default in DELAY_DEFAULTS.items():
+                if (
+                    len(
+                        {
+                            default if (value := getattr(each, key)) is None else value
+                            for each in (volume, other)
+                        }
+                    )
+                    > 1
+                ):
+                    yield (
+                        key_of(volume, key),
+                        f'volumes on device "{device}" must have the same {key}',
+                    )
+
+
 def check(config: Config) -> Iterator[Problem]:
     yield from check_classifiers(config)
     yield from check_wiring(config)
     yield from check_listeners(config)
     yield from check_keys(config)
+    yield from check_models(config)
     yield from plugin_backends.check(config)
     tenants = {tenant.name for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):

@@ -36,7 +36,8 @@ MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
 MAX_TABLE_KEYS = 64
 KERNEL_DRIVERS = ("af_packet", "af_xdp")
-DELAY_KEYS = ("channels", "read_us", "write_us", "channel_bandwidth")
+DELAY_DEFAULTS = {"channels": 8, "read_us": 80, "write_us": 200, "channel_bandwidth": 256 << 20}
+DELAY_KEYS = tuple(DELAY_DEFAULTS)
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 

@@ -56,8 +56,17 @@ def clashes(new: Desired, observed: Observed) -> Iterator[Problem]:
     def is_rpcs(objects: dict[str, Facts], key: str) -> bool:
         return key in objects and objects[key]["owner"] != FILE
 
+    holders = {
+        (key, namespace[key]): name
+        for name, namespace in observed.namespaces.items()
+        if name in new.volumes or is_rpcs(observed.volumes, name)
+        for key in ("uuid", "nguid")
+    }
     for nqn, subsystem in new.subsystems.items():
         for volume in subsystem.volumes:
+            for key, value in ("uuid", volume.uuid), ("nguid", volume.nguid or volume.uuid):
+                if (holder := holders.get((key, str(value)), volume.name)) != volume.name:
+                    yield key_of(volume, key), f'volume "{holder}" has that {key}; choose another'
             if is_rpcs(observed.volumes, volume.name):
                 yield key_of(volume, "name"), "is that of a volume that RPC made; rename one"
             if is_rpcs(observed.subsystems, nqn):

@@ -72,6 +72,7 @@ class Server:
             path, startup.storage_problems(config, records, self.force, only_mistakes=True)
         )
         notes.remove_all(config.run_dir)
+        cleanup.callback(notes.remove_all, config.run_dir)
         Desired.of(path, config, records.identity).write()
 
     def __enter__(self) -> Self:

@@ -95,7 +95,9 @@ def replay_saved_calls(run: Run) -> None:
         if isinstance(verdict, WithheldError):
             raise ConfigError(config.spdk_config, [(call.where, str(verdict))])
         if volume and verdict:
-            params = {"thin": not is_reserved(volume, verdict.record.was_made)} | params
+            params = (
+                {"thin": False} if is_reserved(volume, verdict.record.was_made) else {}
+            ) | params
             params |= {
                 "backing": verdict.record.backing,
                 "block_size": params.get("block_size") or verdict.block_size,

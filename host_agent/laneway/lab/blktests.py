@@ -9,8 +9,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NoReturn
@@ -71,20 +70,15 @@ def key_name(nqn: str, parameter: str) -> str:
     return f"{volume_name(nqn)}-{parameter}"
 
 
-@contextmanager
-def file_for_target(rpc: Rpc, folder: Path, text: str = "") -> Iterator[str]:
-    """It has a name only while the target opens it, so a run that is killed leaves nothing."""
+def file_for_target(rpc: Rpc, folder: Path, text: str = "") -> Path:
     try:
         descriptor, path = tempfile.mkstemp(prefix="blktests-", dir=folder.absolute())
     except OSError as error:
         raise LanewayError(f"cannot make a file in {folder}: {error.strerror}") from error
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(os.fsencode(text))
-            os.fchown(descriptor, (rpc.run_dir / paths.RPC_SOCKET_NAME).stat().st_uid, -1)
-        yield path
-    finally:
-        Path(path).unlink()
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(os.fsencode(text))
+        os.fchown(descriptor, (rpc.run_dir / paths.RPC_SOCKET_NAME).stat().st_uid, -1)
+    return Path(path)
 
 
 def create_volume(rpc: Rpc, name: str, size_bytes: int, folder: Path | None) -> None:
@@ -92,13 +86,20 @@ def create_volume(rpc: Rpc, name: str, size_bytes: int, folder: Path | None) -> 
     if folder is None:
         rpc.call("bdev_malloc_create", num_blocks=size_bytes // BLOCK_BYTES, **common)
         return
-    with file_for_target(rpc, folder) as path:
-        rpc.call("bdev_uring_create", filename=path, size=size_bytes, **common)
+    path = file_for_target(rpc, folder)
+    try:
+        rpc.call("bdev_uring_create", filename=str(path), size=size_bytes, **common)
+    except LanewayError:
+        path.unlink()
+        raise
 
 
 def add_key(rpc: Rpc, name: str, secret: str) -> str:
-    with file_for_target(rpc, rpc.run_dir, secret) as path:
-        rpc.call("keyring_file_add_key", name=name, path=path)
+    path = file_for_target(rpc, rpc.run_dir, secret)
+    try:
+        rpc.call("keyring_file_add_key", name=name, path=str(path))
+    finally:
+        path.unlink()
     return name
 
 
@@ -126,8 +127,12 @@ def remove(rpc: Rpc, nqn: str) -> bool:
         if subsystem.get("model_number") != MODEL:
             raise LanewayError(f"{nqn} was not made by {PROGRAM}, so it is left alone")
         rpc.call("nvmf_delete_subsystem", nqn=nqn)
-    if any(volume["name"] == volume_name(nqn) for volume in rpc.call("bdev_get_bdevs")):
-        rpc.call("laneway_bdev_delete", name=volume_name(nqn))
+    for volume in rpc.call("bdev_get_bdevs"):
+        if volume["name"] == volume_name(nqn):
+            rpc.call("laneway_bdev_delete", name=volume["name"])
+            path = Path(volume["driver_specific"]["laneway"].get("filename") or "")
+            if path.name.startswith("blktests-"):
+                path.unlink()
     for parameter in KEY_PARAMETERS:
         with suppress(RpcError):
             rpc.call("keyring_file_remove_key", name=key_name(nqn, parameter))

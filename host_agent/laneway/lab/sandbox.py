@@ -27,7 +27,7 @@ def volume_nqn(name: str = "lab") -> str:
     return f"nqn.2026-12.io.laneway:{name}"
 
 
-def free_port() -> int:
+def free_tcp_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 
@@ -70,7 +70,7 @@ def running_target(
     ]
     tenants[-1] |= {"users": [os.geteuid()], "local": get_args(LocalPath)}
     volumes = [{"name": "lab", "backend": "ram", "size": volume_bytes}, *more_volumes]
-    port = free_port()
+    port = free_tcp_port()
     with tempfile.TemporaryDirectory(prefix="laneway-") as folder:
         config = Config.model_validate(
             {

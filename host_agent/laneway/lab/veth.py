@@ -1,4 +1,4 @@
-"""Virtual cables between a target's and a host's network namespace, for labs."""
+"""Veth links between a target's and a host's network namespace, for labs."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,7 +15,7 @@ LOAD_RANDOM_WORD = "32 0 0 4294963256"  # classic BPF, as tc reads it
 
 
 @dataclass(frozen=True)
-class Cable:
+class Topology:
     targets: Namespace
     hosts: Namespace
     router: Namespace | None = None
@@ -46,16 +46,16 @@ def give_address(namespace: Namespace, address: str, gateway: str | None = None)
 
 
 @contextmanager
-def direct(mtu: int = 1500, queue_count: int = 1) -> Iterator[Cable]:
+def direct(mtu: int = 1500, queue_count: int = 1) -> Iterator[Topology]:
     """The host is at HOST. The target's end has no address yet."""
     with closing(Namespace()) as targets, closing(Namespace()) as hosts:
         join({targets: INTERFACE, hosts: INTERFACE}, mtu, queue_count)
         give_address(hosts, HOST)
-        yield Cable(targets, hosts)
+        yield Topology(targets, hosts)
 
 
 @contextmanager
-def routed() -> Iterator[Cable]:
+def routed() -> Iterator[Topology]:
     """The host is at FAR_HOST, behind ROUTER. The target's end has no address yet."""
     with ExitStack() as stack:
         targets, hosts, router = (stack.enter_context(closing(Namespace())) for _ in range(3))
@@ -68,7 +68,7 @@ def routed() -> Iterator[Cable]:
         with router.entered():
             Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         give_address(hosts, FAR_HOST, ROUTER_FAR_SIDE)
-        yield Cable(targets, hosts, router)
+        yield Topology(targets, hosts, router)
 
 
 def impair(interface: str, lost_share: float, late_share: float) -> None:
@@ -91,15 +91,15 @@ def impair(interface: str, lost_share: float, late_share: float) -> None:
 
 
 @contextmanager
-def impaired(cable: Cable, lost_share: float = 0, late_share: float = 0) -> Iterator[None]:
+def impaired(topology: Topology, lost_share: float = 0, late_share: float = 0) -> Iterator[None]:
     """The router loses some frames each way, and lets others be overtaken."""
-    assert cable.router
-    with cable.router.entered():
+    assert topology.router
+    with topology.router.entered():
         for interface in ROUTER_INTERFACES:
             impair(interface, lost_share, late_share)
     try:
         yield
     finally:
-        with cable.router.entered():
+        with topology.router.entered():
             for interface in ROUTER_INTERFACES:
                 run(f"tc qdisc del dev {interface} root")

@@ -27,18 +27,17 @@ class Found(BaseModel):
 
 class Prober:
     def __init__(self) -> None:
-        self.program = paths.program("laneway-probe")
         self.changed = threading.Condition()
         self.unanswered: set[Path] = set()  # none is asked about again, so stuck threads stay few
         self.answers: dict[Path, Found] = {}
 
-    def _ask(self, asked: list[Path], create: bool) -> None:
+    def _ask(self, program: Path, asked: list[Path], create: bool) -> None:
         questions = json.dumps([{"path": str(path), "create": create} for path in asked]).encode()
         pipe = subprocess.PIPE
         left = set(asked)
         try:
             with subprocess.Popen(
-                [self.program], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+                [program], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
             ) as process:
                 assert process.stdin
                 with process.stdin:
@@ -61,10 +60,13 @@ class Prober:
         wanted = set(wanted)
         with self.changed:
             if asked := wanted - self.unanswered:
+                program = paths.program("laneway-probe")
                 self.unanswered |= asked
                 for path in asked:
                     self.answers.pop(path, None)
-                threading.Thread(target=self._ask, args=(list(asked), create), daemon=True).start()
+                threading.Thread(
+                    target=self._ask, args=(program, list(asked), create), daemon=True
+                ).start()
             # Patience is for each answer, as a thousand take longer than one.
             while asked & self.unanswered and self.changed.wait(patience_s):
                 pass

@@ -182,8 +182,8 @@ static int get_events(struct thread_data *td, unsigned least, unsigned most,
     int timeout_ms = timeout ? (int)(timeout->tv_sec * 1000 + timeout->tv_nsec / 1000000) : -1;
     unsigned total = 0;
     do {
-        unsigned room = most - total < REAP_BATCH ? most - total : REAP_BATCH;
-        int count = laneway_reap(job->session, completions, room, least ? timeout_ms : 0);
+        unsigned batch = most - total < REAP_BATCH ? most - total : REAP_BATCH;
+        int count = laneway_reap(job->session, completions, batch, least ? timeout_ms : 0);
         if (count <= 0)
             break; /* an ended session has failed each request already */
         for (int i = 0; i < count; i++) {

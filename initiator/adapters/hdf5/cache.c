@@ -8,19 +8,20 @@
 
 #define ALL_PAGES (~(page_set)0)
 enum {
-    NO_WINDOW = WINDOW_COUNT,
-    /* Shared memory has no round trip to hide, and fewer windows stay in the CPU's cache. */
+    NO_SEGMENT = SEGMENT_COUNT,
+    SIGNATURE,
+    /* Shared memory has no round trip to hide, and fewer segments stay in the CPU's cache. */
     LOCAL_DEPTH = 4,
     NETWORK_DEPTH = 32,
-    NETWORK_BURST_WINDOWS = 16,
-    READ_AHEAD_BYTES = 4 * WINDOW_BYTES,
+    NETWORK_BURST_SEGMENTS = 16,
+    READ_AHEAD_BYTES = 4 * SEGMENT_BYTES,
     MAX_STRIDE_BYTES = 64 * KIB,
     /* A socket takes the caller's buffer as it is, but then the call must wait for the target. */
     MIN_UNCOPIED_BYTES = 4 * MIB,
     MIN_UNCACHED_BYTES = 8 * MIB,
 };
 
-/* The part of a range that lies in one window. */
+/* The part of a range that lies in one segment. */
 struct piece {
     uint64_t number;
     size_t start, bytes;
@@ -28,19 +29,19 @@ struct piece {
 
 static struct piece piece_at(uint64_t offset, uint64_t end)
 {
-    size_t start = offset % WINDOW_BYTES;
-    return (struct piece){offset / WINDOW_BYTES, start, MIN(end - offset, WINDOW_BYTES - start)};
+    size_t start = offset % SEGMENT_BYTES;
+    return (struct piece){offset / SEGMENT_BYTES, start, MIN(end - offset, SEGMENT_BYTES - start)};
 }
 
 static page_set pages_below(uint64_t count)
 {
-    return count >= WINDOW_PAGES ? ALL_PAGES : ((page_set)1 << count) - 1;
+    return count >= SEGMENT_PAGES ? ALL_PAGES : ((page_set)1 << count) - 1;
 }
 
-/* Of a window's pages, those among the file's first `count`. */
+/* Of a segment's pages, those among the file's first `count`. */
 static page_set pages_among_first(uint64_t count, uint64_t number)
 {
-    return pages_below(count - MIN(count, number * WINDOW_PAGES));
+    return pages_below(count - MIN(count, number * SEGMENT_PAGES));
 }
 
 static page_set pages_touched(struct piece piece)
@@ -108,15 +109,19 @@ static void reap(struct cache *cache)
         if (completions[i]->result < 0)
             fail(cache, completions[i]->result, laneway_last_error());
         uint64_t index = completions[i]->user_data;
-        if (index != NO_WINDOW && !--cache->windows[index].request_count)
-            cache->windows[index].arriving = 0;
+        if (index == SIGNATURE)
+            cache->is_verifying = false;
+        else
+            cache->has_unverified = true;
+        if (index < NO_SEGMENT && !--cache->segments[index].request_count)
+            cache->segments[index].arriving = 0;
         cache->request_count--;
     }
 }
 
-static void await_window(struct cache *cache, const struct window *window)
+static void await_segment(struct cache *cache, const struct segment *segment)
 {
-    while (window->request_count)
+    while (segment->request_count)
         reap(cache);
 }
 
@@ -132,67 +137,85 @@ bool cache_settle(struct cache *cache)
     return !cache->failed;
 }
 
-/* `window` is NULL if the buffer is not a window's. */
-static void start(struct cache *cache, struct window *window, enum transfer_kind kind,
+bool cache_verify(struct cache *cache)
+{
+    struct volume *volume = cache->volume;
+    if (volume->claim_offset || !cache->has_unverified)
+        return !cache->failed;
+    await_fewer_than(cache, VOLUME_QUEUE_DEPTH);
+    struct transfer transfer = {TRANSFER_READ, volume->front + LATEST_CLAIM_OFFSET,
+                                volume->info.block_bytes, LATEST_CLAIM_OFFSET,
+                                volume->metadata_lane};
+    transfer_prepare(volume->session, &transfer, SIGNATURE);
+    laneway_submit(volume->session);
+    cache->request_count++;
+    for (cache->has_unverified = false, cache->is_verifying = true; cache->is_verifying;)
+        reap(cache);
+    cache->failed = cache->failed || !lock_check_unsigned(volume);
+    return !cache->failed;
+}
+
+/* `segment` is NULL if the buffer is not a segment's. */
+static void start(struct cache *cache, struct segment *segment, enum transfer_kind kind,
                   const void *buffer, struct piece piece, bool metadata)
 {
     struct volume *volume = cache->volume;
     struct transfer transfer = {kind, (void *)buffer, piece.bytes,
-                                FILE_OFFSET + piece.number * WINDOW_BYTES + piece.start,
+                                FILE_OFFSET + piece.number * SEGMENT_BYTES + piece.start,
                                 metadata ? volume->metadata_lane : volume->data_lane};
     await_fewer_than(cache, VOLUME_QUEUE_DEPTH);
     if (cache->failed)
         return;
-    transfer_prepare(volume->session, &transfer, window ? window - cache->windows : NO_WINDOW);
+    transfer_prepare(volume->session, &transfer, segment ? segment - cache->segments : NO_SEGMENT);
     laneway_submit(volume->session);
     cache->request_count++;
-    if (window) {
-        window->request_count++;
-        window->arriving |= kind == TRANSFER_READ ? pages_touched(piece) : 0;
+    if (segment) {
+        segment->request_count++;
+        segment->arriving |= kind == TRANSFER_READ ? pages_touched(piece) : 0;
     }
 }
 
-static void start_runs(struct cache *cache, struct window *window, enum transfer_kind kind,
+static void start_runs(struct cache *cache, struct segment *segment, enum transfer_kind kind,
                        page_set pages, bool metadata)
 {
     while (pages) {
-        struct piece run = take_run(&pages, window->number);
-        start(cache, window, kind, window->bytes + run.start, run, metadata);
+        struct piece run = take_run(&pages, segment->number);
+        start(cache, segment, kind, segment->bytes + run.start, run, metadata);
     }
 }
 
-static void fetch(struct cache *cache, struct window *window, page_set pages, bool metadata)
+static void fetch(struct cache *cache, struct segment *segment, page_set pages, bool metadata)
 {
-    page_set missing = pages & ~window->valid, stored = stored_pages(cache, window->number);
+    page_set missing = pages & ~segment->valid, stored = stored_pages(cache, segment->number);
     for (page_set holes = missing & ~stored; holes;) {
-        struct piece run = take_run(&holes, window->number);
-        memset(window->bytes + run.start, 0, run.bytes);
+        struct piece run = take_run(&holes, segment->number);
+        memset(segment->bytes + run.start, 0, run.bytes);
     }
-    start_runs(cache, window, TRANSFER_READ, missing & stored, metadata);
-    window->valid |= missing;
+    start_runs(cache, segment, TRANSFER_READ, missing & stored, metadata);
+    segment->valid |= missing;
 }
 
-static void write_back(struct cache *cache, struct window *window)
+static void write_back(struct cache *cache, struct segment *segment)
 {
-    page_set data = window->dirty & ~window->metadata;
+    page_set data = segment->dirty & ~segment->metadata;
     if (data && cache->coalescing) {
         /* One command spans the gaps of a strided write, where their bytes are known. */
         page_set span = ~pages_below(__builtin_ctzll(data)) & ALL_PAGES >> __builtin_clzll(data);
-        fetch(cache, window, span & ~stored_pages(cache, window->number), false);
-        data = span & window->valid & ~window->arriving & ~window->metadata;
+        fetch(cache, segment, span & ~stored_pages(cache, segment->number), false);
+        data = span & segment->valid & ~segment->arriving & ~segment->metadata;
     }
-    start_runs(cache, window, TRANSFER_WRITE, window->metadata, true);
-    start_runs(cache, window, TRANSFER_WRITE, data, false);
-    if (window->dirty)
-        mark_stored(cache, window->number, data | window->metadata);
-    window->dirty = window->metadata = 0;
-    cache->filled_count -= window->filled;
-    window->filled = false;
+    start_runs(cache, segment, TRANSFER_WRITE, segment->metadata, true);
+    start_runs(cache, segment, TRANSFER_WRITE, data, false);
+    if (segment->dirty)
+        mark_stored(cache, segment->number, data | segment->metadata);
+    segment->dirty = segment->metadata = 0;
+    cache->filled_count -= segment->filled;
+    segment->filled = false;
 }
 
 static void write_filled_back(struct cache *cache)
 {
-    for (struct window *each = cache->windows; cache->filled_count; each++) {
+    for (struct segment *each = cache->segments; cache->filled_count; each++) {
         if (each->filled) {
             write_back(cache, each);
             each->last_use = 0;
@@ -203,56 +226,56 @@ static void write_filled_back(struct cache *cache)
 
 static void write_all_back(struct cache *cache)
 {
-    for (unsigned i = 0; i < cache->window_count; i++)
-        write_back(cache, &cache->windows[i]);
+    for (unsigned i = 0; i < cache->segment_count; i++)
+        write_back(cache, &cache->segments[i]);
 }
 
-static struct window *find_window(struct cache *cache, uint64_t number)
+static struct segment *find_segment(struct cache *cache, uint64_t number)
 {
     if (cache->recent && cache->recent->number == number)
         return cache->recent;
-    for (unsigned i = 0; i < cache->window_count; i++) {
-        if (cache->windows[i].number == number)
-            return cache->recent = &cache->windows[i];
+    for (unsigned i = 0; i < cache->segment_count; i++) {
+        if (cache->segments[i].number == number)
+            return cache->recent = &cache->segments[i];
     }
     return NULL;
 }
 
 /* One that a stream has finished with, else a new one, else the one that was used longest ago. */
-static struct window *spare_window(struct cache *cache)
+static struct segment *spare_segment(struct cache *cache)
 {
-    struct window *oldest = cache->windows;
-    for (struct window *each = oldest; each < cache->windows + cache->window_count; each++) {
+    struct segment *oldest = cache->segments;
+    for (struct segment *each = oldest; each < cache->segments + cache->segment_count; each++) {
         if (!each->last_use && !each->request_count && !each->dirty)
             return each;
         if (each->last_use < oldest->last_use)
             oldest = each;
     }
-    if (cache->window_count < WINDOW_COUNT) {
-        struct window *window = &cache->windows[cache->window_count];
-        window->bytes = laneway_alloc(cache->volume->session, WINDOW_BYTES);
-        if (!window->bytes) {
+    if (cache->segment_count < SEGMENT_COUNT) {
+        struct segment *segment = &cache->segments[cache->segment_count];
+        segment->bytes = laneway_alloc(cache->volume->session, SEGMENT_BYTES);
+        if (!segment->bytes) {
             fail(cache, -ENOMEM, laneway_last_error());
             return NULL;
         }
-        cache->window_count++;
-        return window;
+        cache->segment_count++;
+        return segment;
     }
     if (oldest->dirty)
         write_all_back(cache);
-    await_window(cache, oldest);
+    await_segment(cache, oldest);
     return oldest;
 }
 
 /* NULL if the cache has failed. */
-static struct window *use_window(struct cache *cache, uint64_t number)
+static struct segment *use_segment(struct cache *cache, uint64_t number)
 {
-    struct window *window = find_window(cache, number);
-    if (!window && (window = spare_window(cache)))
-        *window = (struct window){number, window->bytes};
-    if (window)
-        window->last_use = ++cache->use_count;
-    return cache->failed ? NULL : window;
+    struct segment *segment = find_segment(cache, number);
+    if (!segment && (segment = spare_segment(cache)))
+        *segment = (struct segment){number, segment->bytes};
+    if (segment)
+        segment->last_use = ++cache->use_count;
+    return cache->failed ? NULL : segment;
 }
 
 /* Whether a range begins where a recent one ended, or a short stride later. */
@@ -273,9 +296,9 @@ static void fetch_range(struct cache *cache, uint64_t offset, uint64_t end, bool
     for (struct piece piece; offset < end; offset += piece.bytes) {
         piece = piece_at(offset, end);
         page_set pages = pages_touched(piece) & stored_pages(cache, piece.number);
-        struct window *window = pages ? use_window(cache, piece.number) : NULL;
-        if (window)
-            fetch(cache, window, pages, metadata);
+        struct segment *segment = pages ? use_segment(cache, piece.number) : NULL;
+        if (segment)
+            fetch(cache, segment, pages, metadata);
     }
 }
 
@@ -293,23 +316,23 @@ static bool end_call(struct cache *cache)
 static bool should_read_ahead(struct cache *cache, uint64_t end)
 {
     struct piece last = piece_at(end - 1, end);
-    const struct window *window = find_window(cache, last.number);
-    return cache->local || !window || !(window->valid & pages_touched(last));
+    const struct segment *segment = find_segment(cache, last.number);
+    return cache->local || !segment || !(segment->valid & pages_touched(last));
 }
 
 static void read_piece(struct cache *cache, uint8_t *buffer, struct piece piece, bool metadata,
                        uint64_t call_bytes)
 {
-    struct window *window = use_window(cache, piece.number);
-    if (!window)
+    struct segment *segment = use_segment(cache, piece.number);
+    if (!segment)
         return;
-    fetch(cache, window, pages_touched(piece), metadata);
-    if (window->arriving & pages_touched(piece))
-        await_window(cache, window);
+    fetch(cache, segment, pages_touched(piece), metadata);
+    if (segment->arriving & pages_touched(piece))
+        await_segment(cache, segment);
     if (call_bytes >= MIN_UNCACHED_BYTES)
-        copy_past_cache(buffer, window->bytes + piece.start, piece.bytes);
+        copy_past_cache(buffer, segment->bytes + piece.start, piece.bytes);
     else
-        memcpy(buffer, window->bytes + piece.start, piece.bytes);
+        memcpy(buffer, segment->bytes + piece.start, piece.bytes);
 }
 
 bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offset, bool metadata)
@@ -318,27 +341,27 @@ bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offs
     bool uncopied = goes_uncopied(cache, bytes);
     bool streaming = !metadata && continues_stream(cache, offset, end);
     bool ahead = streaming && should_read_ahead(cache, end);
-    uint64_t wanted_end = ahead ? roundup(end, WINDOW_BYTES) + READ_AHEAD_BYTES : end;
+    uint64_t wanted_end = ahead ? roundup(end, SEGMENT_BYTES) + READ_AHEAD_BYTES : end;
     for (struct piece piece; offset < end && !cache->failed; offset += piece.bytes) {
         piece = piece_at(offset, end);
         if (!uncopied) {
-            uint64_t reach = MIN(wanted_end, (piece.number + 1 + depth(cache)) * WINDOW_BYTES);
+            uint64_t reach = MIN(wanted_end, (piece.number + 1 + depth(cache)) * SEGMENT_BYTES);
             fetch_range(cache, fetched_end, reach, metadata);
             fetched_end = reach;
         }
-        if (uncopied && piece.bytes == WINDOW_BYTES && !find_window(cache, piece.number) &&
+        if (uncopied && piece.bytes == SEGMENT_BYTES && !find_segment(cache, piece.number) &&
             stored_pages(cache, piece.number) == ALL_PAGES) {
             await_fewer_than(cache, depth(cache));
             start(cache, NULL, TRANSFER_READ, buffer, piece, metadata);
-        } else if (!find_window(cache, piece.number) && !stored_pages(cache, piece.number)) {
+        } else if (!find_segment(cache, piece.number) && !stored_pages(cache, piece.number)) {
             memset(buffer, 0, piece.bytes);
         } else {
             read_piece(cache, buffer, piece, metadata, bytes);
-            bool passed = piece.bytes == WINDOW_BYTES ||
-                          (streaming && piece.start + piece.bytes == WINDOW_BYTES);
-            struct window *window = passed ? find_window(cache, piece.number) : NULL;
-            if (window)
-                window->last_use = 0;
+            bool passed = piece.bytes == SEGMENT_BYTES ||
+                          (streaming && piece.start + piece.bytes == SEGMENT_BYTES);
+            struct segment *segment = passed ? find_segment(cache, piece.number) : NULL;
+            if (segment)
+                segment->last_use = 0;
         }
         buffer = (uint8_t *)buffer + piece.bytes;
     }
@@ -347,27 +370,27 @@ bool cache_read(struct cache *cache, void *buffer, uint64_t bytes, uint64_t offs
 
 static void write_piece(struct cache *cache, const void *buffer, struct piece piece, bool metadata)
 {
-    struct window *window = use_window(cache, piece.number);
-    if (!window)
+    struct segment *segment = use_segment(cache, piece.number);
+    if (!segment)
         return;
     page_set pages = pages_touched(piece), partial = pages & ~pages_covered(piece);
     /* Small writes over old data would each wait for a page. The second fetches for the rest. */
-    if (partial & ~window->valid & stored_pages(cache, piece.number) && window->dirty &&
+    if (partial & ~segment->valid & stored_pages(cache, piece.number) && segment->dirty &&
         cache->coalescing && !metadata)
         partial = stored_pages(cache, piece.number) | partial;
-    fetch(cache, window, partial, metadata);
-    await_window(cache, window);
-    memcpy(window->bytes + piece.start, buffer, piece.bytes);
-    window->valid |= pages;
-    window->dirty |= pages;
-    window->metadata |= metadata ? pages : 0;
-    if (window->dirty == ALL_PAGES && piece.start + piece.bytes == WINDOW_BYTES) {
-        cache->filled_count += !window->filled;
-        window->filled = true;
-        if (cache->local || !cache->coalescing || cache->filled_count >= NETWORK_BURST_WINDOWS)
+    fetch(cache, segment, partial, metadata);
+    await_segment(cache, segment);
+    memcpy(segment->bytes + piece.start, buffer, piece.bytes);
+    segment->valid |= pages;
+    segment->dirty |= pages;
+    segment->metadata |= metadata ? pages : 0;
+    if (segment->dirty == ALL_PAGES && piece.start + piece.bytes == SEGMENT_BYTES) {
+        cache->filled_count += !segment->filled;
+        segment->filled = true;
+        if (cache->local || !cache->coalescing || cache->filled_count >= NETWORK_BURST_SEGMENTS)
             write_filled_back(cache);
     } else if (!cache->coalescing) {
-        write_back(cache, window);
+        write_back(cache, segment);
     }
 }
 
@@ -380,7 +403,7 @@ bool cache_write(struct cache *cache, const void *buffer, uint64_t bytes, uint64
     cache->file_bytes = MAX(cache->file_bytes, end);
     for (struct piece piece; offset < end && !cache->failed; offset += piece.bytes) {
         piece = piece_at(offset, end);
-        if (uncopied && piece.bytes == WINDOW_BYTES && !find_window(cache, piece.number)) {
+        if (uncopied && piece.bytes == SEGMENT_BYTES && !find_segment(cache, piece.number)) {
             await_fewer_than(cache, depth(cache));
             start(cache, NULL, TRANSFER_WRITE, buffer, piece, metadata);
             mark_stored(cache, piece.number, ALL_PAGES);
@@ -401,9 +424,9 @@ static void cut(struct cache *cache, uint64_t file_bytes)
     write_filled_back(cache);
     (void)cache_settle(cache);
     cache->inherited_pages = MIN(cache->inherited_pages, page_count);
-    for (uint64_t number = page_count / WINDOW_PAGES; number < cache->stored_count; number++)
+    for (uint64_t number = page_count / SEGMENT_PAGES; number < cache->stored_count; number++)
         cache->stored[number] &= pages_among_first(page_count, number);
-    for (struct window *each = cache->windows; each < cache->windows + cache->window_count;
+    for (struct segment *each = cache->segments; each < cache->segments + cache->segment_count;
          each++) {
         page_set kept = pages_among_first(page_count, each->number);
         each->valid &= kept;
@@ -424,13 +447,13 @@ bool cache_resize(struct cache *cache, uint64_t file_bytes)
 static void zero_holes(struct cache *cache)
 {
     uint64_t page_count = howmany(cache->file_bytes, PAGE_BYTES);
-    struct piece hole = {0}; /* it may reach through many windows */
-    for (uint64_t number = cache->inherited_pages / WINDOW_PAGES;
-         number * WINDOW_PAGES < page_count; number++) {
+    struct piece hole = {0}; /* it may reach through many segments */
+    for (uint64_t number = cache->inherited_pages / SEGMENT_PAGES;
+         number * SEGMENT_PAGES < page_count; number++) {
         page_set holes = pages_among_first(page_count, number) & ~stored_pages(cache, number);
         while (holes) {
             struct piece run = take_run(&holes, number);
-            if ((number - hole.number) * WINDOW_BYTES + run.start == hole.start + hole.bytes) {
+            if ((number - hole.number) * SEGMENT_BYTES + run.start == hole.start + hole.bytes) {
                 hole.bytes += run.bytes;
                 continue;
             }
@@ -470,8 +493,8 @@ void cache_init(struct cache *cache, struct volume *volume, bool coalescing)
 void cache_close(struct cache *cache)
 {
     (void)cache_settle(cache);
-    for (unsigned i = 0; i < cache->window_count; i++)
-        laneway_free(cache->volume->session, cache->windows[i].bytes);
+    for (unsigned i = 0; i < cache->segment_count; i++)
+        laneway_free(cache->volume->session, cache->segments[i].bytes);
     free(cache->stored);
     *cache = (struct cache){0};
 }

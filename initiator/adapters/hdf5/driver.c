@@ -135,7 +135,7 @@ static herr_t set_allocated(H5FD_t *base, H5FD_mem_t type, haddr_t bytes)
 {
     PASS_ON(base, set_eoa, type, bytes);
     struct handle *handle = handle_of(base);
-    bool fits = file_check_room(&handle->file, bytes, 0);
+    bool fits = file_check_fits(&handle->file, bytes, 0);
     if (fits)
         handle->allocated_bytes = bytes;
     return outcome(handle, fits);

@@ -79,6 +79,7 @@ bool file_open(struct file *file, const char *url, int flags, char *settings_tex
         return FAIL(&volume->why, -EROFS, "the volume is read-only");
     if (!volume_load(volume) || !check_flags(volume, flags))
         return false;
+    memcpy(&volume->first_signature, volume->front + LATEST_CLAIM_OFFSET, sizeof(struct claim));
     if (flags & (O_CREAT | O_TRUNC) &&
         !(volume_begin_writing(volume) && check_flags(volume, flags)))
         return false;
@@ -113,14 +114,15 @@ bool file_lock(struct file *file, bool writing)
         return true;
     if (!writing)
         return lock_check_free(volume);
-    if (!cache_settle(cache) || !volume_begin_writing(volume))
+    if (!cache_settle(cache) || !volume_read_front(volume) || !lock_check_free(volume) ||
+        !lock_check_unsigned(volume) || !volume_begin_writing(volume))
         return false;
     cache->failed = volume->header.file_bytes != cache->file_bytes;
     return !cache->failed ||
            FAIL(&volume->why, -ESTALE, "another process changed the file after this one opened it");
 }
 
-bool file_check_room(struct file *file, uint64_t bytes, uint64_t offset)
+bool file_check_fits(struct file *file, uint64_t bytes, uint64_t offset)
 {
     uint64_t capacity_bytes = volume_capacity_bytes(&file->volume);
     /* An earlier failure stays the one that is reported. */
@@ -132,21 +134,25 @@ bool file_check_room(struct file *file, uint64_t bytes, uint64_t offset)
 
 bool file_read(struct file *file, void *buffer, uint64_t bytes, uint64_t offset, bool metadata)
 {
-    return check_process(file) && file_check_room(file, bytes, offset) &&
-           cache_read(&file->cache, buffer, bytes, offset, metadata);
+    /* HDF5 asks for no lock when its locking is turned off. */
+    if (!file->has_read && !file_lock(file, false))
+        return false;
+    file->has_read = true;
+    return check_process(file) && file_check_fits(file, bytes, offset) &&
+           cache_read(&file->cache, buffer, bytes, offset, metadata) && cache_verify(&file->cache);
 }
 
 bool file_write(struct file *file, const void *buffer, uint64_t bytes, uint64_t offset,
                 bool metadata)
 {
-    return file_lock(file, true) && file_check_room(file, bytes, offset) &&
+    return file_lock(file, true) && file_check_fits(file, bytes, offset) &&
            cache_write(&file->cache, buffer, bytes, offset, metadata);
 }
 
 bool file_resize(struct file *file, uint64_t bytes)
 {
     return bytes == file->cache.file_bytes ||
-           (file_lock(file, true) && file_check_room(file, bytes, 0) &&
+           (file_lock(file, true) && file_check_fits(file, bytes, 0) &&
             cache_resize(&file->cache, bytes));
 }
 

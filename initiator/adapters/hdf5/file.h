@@ -7,7 +7,8 @@
 struct file {
     struct volume volume;
     struct cache cache;
-    unsigned fork_count; /* of the process that opened it */
+    unsigned fork_count;
+    bool has_read; /* of the process that opened it */
 };
 
 /* `flags` are those of open(2); `settings` is HDF5_DRIVER_CONFIG. Close it even if this fails. */
@@ -16,7 +17,7 @@ bool file_close(struct file *file);
 
 /* A file is locked for writing at its first change, if not before. */
 bool file_lock(struct file *file, bool writing);
-bool file_check_room(struct file *file, uint64_t bytes, uint64_t offset);
+bool file_check_fits(struct file *file, uint64_t bytes, uint64_t offset);
 bool file_read(struct file *file, void *buffer, uint64_t bytes, uint64_t offset, bool metadata);
 bool file_write(struct file *file, const void *buffer, uint64_t bytes, uint64_t offset,
                 bool metadata);

@@ -31,11 +31,11 @@ void library_report(struct library library, const struct failure *why)
     errno = -why->code;
 }
 
-bool library_get_settings(struct library library, hid_t access, char *text, size_t room)
+bool library_get_settings(struct library library, hid_t access, char *text, size_t capacity)
 {
     __auto_type get = FIND(library, H5Pget_driver_config_str);
-    memset(text, 0, room);
-    return !get || get(access, text, room) < (ssize_t)room;
+    memset(text, 0, capacity);
+    return !get || get(access, text, capacity) < (ssize_t)capacity;
 }
 
 H5FD_t *library_open_plain(struct library library, const char *name, unsigned flags, hid_t access,

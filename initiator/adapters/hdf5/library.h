@@ -25,7 +25,7 @@ struct library library_at(void *address);
 void library_report(struct library library, const struct failure *why);
 
 /* The driver's configuration string, or "". False if it does not fit. */
-bool library_get_settings(struct library library, hid_t access, char *text, size_t room);
+bool library_get_settings(struct library library, hid_t access, char *text, size_t capacity);
 
 /* Files that are not volumes go to HDF5's default driver. */
 H5FD_t *library_open_plain(struct library library, const char *name, unsigned flags, hid_t access,

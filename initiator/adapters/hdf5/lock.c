@@ -3,6 +3,8 @@
  * and then looks for others, so of two writers at least one sees the other. In case both picked
  * the same block, each first signs a common one, and wins only if it was the last to sign.
  *
+ * Readers take no lock. They look at the common block after reading, and fail if it has changed.
+ *
  * A claim never expires: a writer that is merely slow would come back and write. It is void only
  * if its process is known to be dead, because an abstract socket that it bound is gone.
  */
@@ -116,6 +118,23 @@ static bool clear_other_claims(struct volume *volume)
     return true;
 }
 
+/* A reader may have looked between our signature and our claim. This tells it. */
+static bool sign_as_winner(struct volume *volume)
+{
+    struct claim signature = volume->claim;
+    uuid_generate_random(signature.token);
+    return volume_put(volume, LATEST_CLAIM_OFFSET, &signature, sizeof(signature));
+}
+
+bool lock_check_unsigned(struct volume *volume)
+{
+    return memcmp(volume->front + LATEST_CLAIM_OFFSET, &volume->first_signature,
+                  sizeof(volume->first_signature)) == 0 ||
+           FAIL(&volume->why, -ESTALE,
+                "another process has opened the file for writing since this one opened it; open it "
+                "again");
+}
+
 bool lock_take(struct volume *volume)
 {
     struct claim *claim = &volume->claim;
@@ -136,7 +155,7 @@ bool lock_take(struct volume *volume)
         volume_read_front(volume) && lock_check_free(volume) &&
         ((is_own(volume, LATEST_CLAIM_OFFSET) && is_own(volume, volume->claim_offset)) ||
          FAIL(&volume->why, -EAGAIN, "another process is opening the file for writing")) &&
-        clear_other_claims(volume))
+        clear_other_claims(volume) && sign_as_winner(volume))
         return true;
     struct failure why = volume->why;
     (void)lock_release(volume);

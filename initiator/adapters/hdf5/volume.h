@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/failure.h"
-#include "initiator/adapters/hdf5/format.h"
+#include "common/hdf5_format.h"
 #include "initiator/adapters/transfer.h"
 
 enum { VOLUME_QUEUE_DEPTH = 128 };
@@ -16,7 +16,8 @@ struct volume {
     struct header header; /* all zero on a blank volume */
     uint8_t *front;       /* what lies before the file, as last read */
     struct claim claim;
-    uint64_t claim_offset; /* 0 without the lock */
+    struct claim first_signature; /* the latest writer's, when the file was opened */
+    uint64_t claim_offset;        /* 0 without the lock */
     int alive_fd;
 };
 
@@ -46,6 +47,8 @@ bool volume_put(struct volume *volume, uint64_t offset, const void *record, size
 
 /* Fails if `front` shows another writer that may be alive. */
 bool lock_check_free(struct volume *volume);
+/* Fails if `front` shows that a writer has come since the file was opened. */
+bool lock_check_unsigned(struct volume *volume);
 bool lock_take(struct volume *volume);
 /* Fails if someone has broken the lock. */
 bool lock_check_held(struct volume *volume);

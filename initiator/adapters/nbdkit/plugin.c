@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <nbdkit-plugin.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@
 enum { PREFERRED_BYTES = 4 * KIB, MAX_TIMEOUT_S = 86400 };
 
 static const char *url;
+static int serves_remote_peers;
 static struct laneway_options options = {.size = sizeof(options)};
 /* A write to part of a block reads it first, so it excludes the writes of every connection. */
 static pthread_rwlock_t write_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -34,6 +36,8 @@ static int configure(const char *key, const char *value)
 {
     if (!strcasecmp(key, "timeout"))
         return set_timeout(value);
+    if (!strcasecmp(key, "remote"))
+        return (serves_remote_peers = nbdkit_parse_bool(value)) < 0 ? -1 : 0;
     if (!strcasecmp(key, "url")) {
         url = value;
     } else if (!strcasecmp(key, "hostnqn")) {
@@ -45,12 +49,42 @@ static int configure(const char *key, const char *value)
     } else if (!strcasecmp(key, "lane") && !strcasecmp(value, "throughput")) {
         options.lane = LANEWAY_LANE_THROUGHPUT;
     } else {
-        nbdkit_error("%s=%s is not one of url=, hostnqn=, path=, timeout=, lane=latency and "
-                     "lane=throughput",
-                     key, value);
+        nbdkit_error(
+            "%s=%s is not one of url=, hostnqn=, path=, timeout=, remote=, lane=latency and "
+            "lane=throughput",
+            key, value);
         return -1;
     }
     return 0;
+}
+
+static bool is_loopback(const struct sockaddr_storage *peer)
+{
+    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)peer)->sin6_addr;
+    if (peer->ss_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)peer)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+               IN_LOOPBACKNET;
+    return peer->ss_family == AF_INET6 &&
+           (IN6_IS_ADDR_LOOPBACK(ipv6) ||
+            (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET));
+}
+
+/* nbdkit listens on every address by default, and whoever it admits acts as this host. */
+static int check_peer(int read_only)
+{
+    (void)read_only;
+    struct sockaddr_storage peer = {0};
+    socklen_t bytes = sizeof(peer);
+    if (serves_remote_peers)
+        return 0;
+    /* With --single on a pipe there is no peer but the caller. */
+    if (nbdkit_peer_name((struct sockaddr *)&peer, &bytes) < 0
+            ? errno == ENOTSOCK
+            : peer.ss_family == AF_UNIX || is_loopback(&peer))
+        return 0;
+    nbdkit_error("refused a peer that is not on loopback or a Unix socket; to serve other "
+                 "machines, add remote=true");
+    return -1;
 }
 
 static void *open_connection(int read_only)
@@ -182,9 +216,11 @@ static struct nbdkit_plugin plugin = {
                    "hostnqn=NQN                      The host NQN to connect as.\n"
                    "lane=latency|throughput          Default: the tenant's.\n"
                    "path=auto|tcp|shared|mediated|direct\n"
+                   "remote=true                      Serve other machines, as this host.\n"
                    "timeout=SECONDS                  A wait that fails requests: 30.",
     .magic_config_key = "url",
     .get_ready = try_connection,
+    .preconnect = check_peer,
     .open = open_connection,
     .close = close_connection,
     .get_size = get_size,

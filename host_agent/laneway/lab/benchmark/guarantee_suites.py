@@ -14,7 +14,7 @@ from laneway.lab.benchmark.measures import Measure, busy
 from laneway.lab.benchmark.peers import LANEWAY, SMALL_VOLUME_BYTES, VOLUME_BYTES, Peer, Peers
 from laneway.lab.benchmark.rows import KIB, Bound, Row, Suite, ours
 from laneway.lab.namespaces import Namespace, run
-from laneway.lab.veth import Cable
+from laneway.lab.veth import Topology
 from laneway.rpc import Rpc
 from laneway.volume import Batch
 
@@ -60,7 +60,7 @@ def switch_rig() -> Iterator[Peers]:
             target = sandbox.running_target(SMALL_VOLUME_BYTES, [], veth.TARGET, ports, links=links)
             server, url = stack.enter_context(target)
         rpc = stack.enter_context(Rpc(server.config.run_dir))
-        yield {LANEWAY: Peer(server.target.pid, url, rpc, cable=Cable(targets, hosts))}
+        yield {LANEWAY: Peer(server.target.pid, url, rpc, topology=Topology(targets, hosts))}
 
 
 def filled(inner: Measure, volume: str) -> Measure:

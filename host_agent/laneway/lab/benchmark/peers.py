@@ -15,7 +15,7 @@ from laneway import load, paths
 from laneway.config.schema import Port
 from laneway.errors import LanewayError
 from laneway.lab import namespaces, sandbox, veth
-from laneway.lab.veth import Cable
+from laneway.lab.veth import Topology
 from laneway.load import Connection
 from laneway.rpc import NoTargetError, Rpc
 
@@ -33,11 +33,11 @@ class Peer:
     url: str
     rpc: Rpc
     port: Port | None = None  # the host's own
-    cable: Cable | None = None
+    topology: Topology | None = None
 
     def reached(self) -> AbstractContextManager[None]:
         """Puts this thread where the host is."""
-        return self.cable.hosts.entered() if self.cable else nullcontext()
+        return self.topology.hosts.entered() if self.topology else nullcontext()
 
     def volume_url(self, name: str) -> str:
         return f"{self.url.rpartition('/')[0]}/{sandbox.volume_nqn(name)}"
@@ -106,7 +106,7 @@ def describe_spdk() -> str:
 
 @contextmanager
 def spdk_peer(host: str) -> Iterator[Peer]:
-    port, pages = sandbox.free_port(), "--huge-unlink" if spdk_has_hugepages() else "--no-huge"
+    port, pages = sandbox.free_tcp_port(), "--huge-unlink" if spdk_has_hugepages() else "--no-huge"
     with running_spdk("-s", str(SPDK_MEMORY_MIB), pages, "--wait-for-rpc") as (pid, rpc):
         configure_spdk(rpc, host, port)
         yield Peer(pid, sandbox.url(port, host), rpc)
@@ -168,11 +168,12 @@ def device_rig() -> Iterator[Peers]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         volumes: list[dict[str, object]] = []
+        on_file = {"backend": "file", "write_cache": True}
         for role in "quiet", "busy":
             volumes.append({"name": f"model-{role}", "backend": "delay", "device": "model"})
-            volumes.append({"name": f"file-{role}", "backend": "file", "path": folder / role})
+            volumes.append({"name": f"file-{role}", "path": folder / role} | on_file)
         volumes = [each | {"size": 512 << 20} for each in volumes]
-        cached = {"name": "cached", "backend": "file", "path": folder / "cached", "buffered": True}
+        cached = {"name": "cached", "path": folder / "cached", "buffered": True} | on_file
         volumes.append(cached | {"size": VOLUME_BYTES, "device": "cached"})
         peers = start_targets(stack, volumes, sandbox.LOOPBACK, False)
         fill(peers, *(str(each["name"]) for each in volumes))

@@ -16,7 +16,7 @@ from laneway.lab.benchmark import peers
 from laneway.lab.benchmark.measures import Figures, Measure, busy
 from laneway.lab.benchmark.peers import LANEWAY, SPDK, Peer, Peers
 from laneway.lab.benchmark.rows import Entry, Row, Suite, both, loads, ours
-from laneway.lab.veth import Cable
+from laneway.lab.veth import Topology
 
 SOCKET, AF_PACKET = "socket", "af_packet"
 VETH_PEERS = {"af_xdp": LANEWAY, AF_PACKET: AF_PACKET, SOCKET: SOCKET}
@@ -38,20 +38,20 @@ def memif_rig() -> Iterator[Peers]:
 
 
 @contextmanager
-def veth_rig(lay_cable: Callable[[], AbstractContextManager[Cable]]) -> Iterator[Peers]:
-    """A cable for each, all alike: a port takes every frame of its interface."""
+def veth_rig(make_topology: Callable[[], AbstractContextManager[Topology]]) -> Iterator[Peers]:
+    """A topology for each, all alike: a port takes every frame of its interface."""
     with ExitStack() as stack:
         running = {}
         for driver, name in VETH_PEERS.items():
-            cable = stack.enter_context(lay_cable())
-            gateway = veth.ROUTER if cable.router else None
+            topology = stack.enter_context(make_topology())
+            gateway = veth.ROUTER if topology.router else None
             ports = [port_of(f"{driver}:{veth.INTERFACE}", veth.TARGET, gateway)]
             if driver == SOCKET:
-                veth.give_address(cable.targets, veth.TARGET, gateway)
+                veth.give_address(topology.targets, veth.TARGET, gateway)
                 ports.clear()
-            with cable.targets.entered():
+            with topology.targets.entered():
                 peer = peers.laneway_peer(stack, veth.TARGET, ports=ports)
-            running[name] = replace(peer, cable=cable)
+            running[name] = replace(peer, topology=topology)
         yield peers.fill(running, "lab")
 
 
@@ -61,8 +61,8 @@ def on_each(measure: Measure) -> Row:
 
 def impaired(inner: Measure, lost_share: float, late_share: float) -> Measure:
     def measure(peer: Peer, seconds: float) -> Figures:
-        assert peer.cable
-        with veth.impaired(peer.cable, lost_share, late_share):
+        assert peer.topology
+        with veth.impaired(peer.topology, lost_share, late_share):
             return inner(peer, seconds)
 
     return measure

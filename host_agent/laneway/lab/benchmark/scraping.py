@@ -39,7 +39,7 @@ class ScrapedPeer(Peer):
 
 @contextmanager
 def scraping_rig() -> Iterator[Peers]:
-    port = sandbox.free_port()
+    port = sandbox.free_tcp_port()
     target = sandbox.running_target(peers.VOLUME_BYTES, metrics=f"{sandbox.LOOPBACK}:{port}")
     with target as (server, url), Rpc(server.config.run_dir) as rpc:
         peer = ScrapedPeer(

@@ -65,7 +65,7 @@ def with_keys(peer: Peer, psk_file: str, dhchap_key_file: str) -> KeyedPeer:
     call("nvmf_subsystem_add_host", nqn=nqn, host=CLAIMED_HOST, dhchap_key="dhchap")
     urls = []
     for tls in True, False:
-        port = sandbox.free_port()
+        port = sandbox.free_tcp_port()
         place = {
             "trtype": "TCP",
             "adrfam": "IPv4",

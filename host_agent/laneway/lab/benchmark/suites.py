@@ -10,11 +10,13 @@ from laneway.lab.benchmark import measures as m
 from laneway.lab.benchmark import peers
 from laneway.lab.benchmark.application_suites import application_suites
 from laneway.lab.benchmark.bdev_suite import bdev_suite
+from laneway.lab.benchmark.durable_suite import durable_suite
 from laneway.lab.benchmark.guarantee_suites import guarantee_suites
 from laneway.lab.benchmark.measures import busy
 from laneway.lab.benchmark.peers import LANEWAY, SPDK
 from laneway.lab.benchmark.port_suites import port_suites
 from laneway.lab.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
+from laneway.lab.benchmark.scale_suite import scale_suite
 from laneway.lab.benchmark.scraping import scraping_suite
 from laneway.lab.benchmark.security_suite import security_suite
 from laneway.load import Mechanism
@@ -120,7 +122,9 @@ def shared_ablation_suite() -> Suite:
     }
     rows = {
         name: {
-            label: ours(m.alone(each, "shared", "p99.99", without=off))
+            label: ours(
+                m.tuned(m.alone(each, "shared", "p99.99", without=off), without=["lock_free_slots"])
+            )
             for label, off in steps.items()
         }
         for name, each in loads((128, "read write", 32), (4, "write", 1))
@@ -280,6 +284,8 @@ def all_suites() -> list[Suite]:
         device_suite("model", "Two volumes on the modelled device"),
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
+        durable_suite(),
+        scale_suite(),
         bdev_suite(),
         *application_suites(),
     ]

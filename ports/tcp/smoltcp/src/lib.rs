@@ -52,8 +52,8 @@ struct Settings {
 struct FlowKey {
     local: Address,
     remote: Address,
-    local_port: u16,
-    remote_port: u16,
+    local_tcp_port: u16,
+    remote_tcp_port: u16,
 }
 
 #[repr(u32)]
@@ -195,9 +195,9 @@ extern "C" fn socket_create(
         tcp::SocketBuffer::new(inward),
         tcp::SocketBuffer::new(outward),
     );
-    let local = (key.local.get(), key.local_port);
+    let local = (key.local.get(), key.local_tcp_port);
     if dials {
-        let remote = (key.remote.get(), key.remote_port);
+        let remote = (key.remote.get(), key.remote_tcp_port);
         let context = interface.ip.interface.context();
         tcp.connect(context, remote, local).ok()?;
     } else {
