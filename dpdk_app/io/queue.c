@@ -134,6 +134,8 @@ void io_queues_drain(struct dispatcher *dispatcher)
 /* The request keeps its place in line, and ends at the next step that sees its status. */
 static bool evict(struct request *request, uint16_t status)
 {
+    if (request->state == REQUEST_NEEDS_RANGE) /* it cannot give up its turn for the range */
+        request->status = status;
     if (request->state == REQUEST_NEEDS_RANGE || request->state == REQUEST_IN_BACKEND)
         return false;
     request->io.volume = NULL;

@@ -97,7 +97,8 @@ static struct nvme_discovery_entry describe(const struct offer *offer,
     (void)snprintf(service, sizeof(service), "%u", listener->number);
     TEXT_FIELD(entry.trsvcid, service);
     TEXT_FIELD(entry.traddr, listener->wildcard ? asker->local_address : listener->address);
-    memcpy(entry.subnqn, offer->subsystem->nqn, sizeof(entry.subnqn));
+    (void)snprintf(entry.subnqn, sizeof(entry.subnqn), "%s",
+                   is_self ? controller_subsystem_nqn(asker->controller) : offer->subsystem->nqn);
     return entry;
 }
 

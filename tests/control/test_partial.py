@@ -5,11 +5,12 @@ import socket
 import struct
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from laneway.daemon import reload
+from laneway.errors import LanewayError
 from laneway.lab.namespaces import run
 from laneway.lab.sandbox import free_tcp_port
 from support.disks import BLOCK_BYTES, VolatileDisk, frozen, small_filesystem, sparse_file
@@ -25,6 +26,7 @@ from support.wire import (
     KEEP_ALIVE,
     NOT_READY,
     READ,
+    WRITE,
     WRITE_PROTECTED,
     Queue,
     connect_status,
@@ -39,7 +41,8 @@ def restart_agent(target):
     count = target.log().count("starting another")
     target.child("laneway.agent").kill()
     wait_until(lambda: target.log().count("starting another") > count)
-    reload.ask(target.run_dir, reload.Request(dry_run=True))
+    with suppress(LanewayError):  # any answer shows that the new agent is at work
+        reload.ask(target.run_dir, reload.Request(dry_run=True))
 
 
 @pytest.mark.needs("root")
@@ -95,12 +98,18 @@ def test_removing_a_volume_leaves_a_host_its_others(rig, folder, serve, attach):
     with ThreadPoolExecutor(1) as pool, disk.stalling("read"):
         queue.send(queue.capsule(io(READ, 0, 1, length=BLOCK_BYTES, cid=1)))
         wait_until(disk.stalled_count)
-        queue.send(queue.capsule(io(1, 0, 1, length=BLOCK_BYTES, sgl=1, cid=2), DATA))
+        queue.send(queue.capsule(io(WRITE, 0, 1, length=BLOCK_BYTES, sgl=1, cid=2), DATA))
+        queue.send(queue.capsule(io(WRITE, 64, 1, length=BLOCK_BYTES, cid=3)))
+        cid, tag, _, _ = queue.r2t()
         reloading = pool.submit(target.reload, staying + TENANTS, "--force")
-        waiting = queue.reply()
-        assert (waiting.cid, waiting.status) == (2, INVALID_NAMESPACE | DNR)
+        wait_until(
+            lambda: target.call("laneway_get_pending") and not target.call("bdev_get_bdevs")[1:]
+        )
+        queue.send(queue.data_pdu(cid, tag, 0, DATA))
+        assert queue.reply().status == INVALID_NAMESPACE | DNR
         assert queue.write(0, DATA, nsid=2) == 0
-    assert queue.reply().status == 0
+    replies = [queue.reply(), queue.reply()]
+    assert {each.cid: each.status for each in replies} == {1: 0, 2: INVALID_NAMESPACE | DNR}
     assert reloading.result().stdout == 'remove volume "a"\n'
     assert queue.read(0, 8, nsid=2) == DATA
 
@@ -118,7 +127,7 @@ def test_a_frozen_filesystem_holds_up_no_other_tenant(rig, folder, serve, attach
     changed = {"add": on_it("old") + on_it("new"), "grow": on_it("old", "8MiB"), "remove": ""}
     tables = volume() + changed[change] + TENANTS + "weight = 7\n"
     with frozen(place):
-        queue.send(queue.capsule(io(1, 0, 8, sgl=1), DATA))
+        queue.send(queue.capsule(io(WRITE, 0, 8, sgl=1), DATA))
         target.configure(tables)
         reload.send(target.run_dir, reload.Request(force=True)).close()
         wait_until(lambda: target.tenant("etl")["weight"] == 7)

@@ -33,8 +33,8 @@ class Files:
             name=name,
             lane=chance.choice(["latency", "throughput"]),
             weight=chance.randint(1, 3),
-            users=self.some([1001, 1002]),
-            local=self.some(["direct", "shared"]),
+            users=(users := self.some([1001, 1002])),
+            local=self.some(["direct", "shared"] if users else []),
         )
         for number in self.some([1, 2]):
             host = {"nqn": f"nqn.random:{name}{number}", "addresses": self.some(["192.0.2.0/24"])}

@@ -24,7 +24,10 @@ INVALID_NAMESPACE, INVALID_HOST = 0x0B | DNR, 0x184 | DNR
 
 def state(target):
     methods = "bdev_get_bdevs", "nvmf_get_subsystems"
-    return [*map(target.call, methods), target.call("framework_get_config", name="laneway")]
+    volumes, subsystems = map(target.call, methods)
+    for each in volumes:  # which the target measures when it likes
+        del each["driver_specific"]["laneway"]["allocated_bytes"]
+    return [volumes, subsystems, target.call("framework_get_config", name="laneway")]
 
 
 def test_it_prints_what_changes_and_a_dry_run_changes_nothing(target, attach):

@@ -13,8 +13,8 @@ LAST_PAGE = (256 - 4) << 10
 
 MUST_REACH = {
     "doorbell_rang",
-    "grant_find_data",
-    "io_command_check_extents",
+    "region_find_data",
+    "check_discarded_ranges",
     "throttle_admit",
     "vm_attend",
     "check_buffer",

@@ -99,7 +99,9 @@ def test_connect_all_finds_a_keyed_hosts_volumes(guest, serve, folder):
     target = serve(tables_for(alice) + volume("second", tenants=["alice"]) + volume("theirs"))
     guest.attempt(f"nvme connect-all {place(target, alice.nqn)}")
     assert target.tenant("alice")["io_queues"] == 0
-    guest.run(f"nvme connect-all {place(target, alice.nqn)} --dhchap-secret {alice.dhchap.text}")
+    printed = laneway("key", "create", target.config, "alice").stdout
+    options = re.search(r"-n \S+ --dhchap-secret", printed)[0]
+    guest.run(f"nvme connect-all {place(target, alice.nqn)} {options} {alice.dhchap.text}")
     guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
     guest.run("nvme disconnect-all")
     guest.run(f"nvme connect-all {place(target)}")

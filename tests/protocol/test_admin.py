@@ -48,7 +48,7 @@ def test_a_host_sees_and_attaches_only_what_lists_it(serve, attach):
     assert visible(ETL) == visible(UNLISTED) == {"open"}
     for name, host in [("private", ETL), ("private", UNLISTED), ("shut", DB)]:
         assert Queue(target.port).connect(target.nqn(name), host).status == 0x184 | DNR
-    assert f"lists host {UNLISTED}" in target.log()
+    assert f"host {UNLISTED} at {target.nqn('private')}: none of" in target.log()
 
     attach(target, "open", host=UNLISTED)
     attach(target, "open", host=DB)

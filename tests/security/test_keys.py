@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -36,14 +35,14 @@ SHARED_HOST = "nqn.2026-12.io.laneway:shared"
 
 
 def open_as(target, host, **options):
-    return Volume(target.url(target.nqn()), hostnqn=host.nqn, **host.files, **options)
+    return Volume(target.url(), hostnqn=host.nqn, **host.files, **options)
 
 
 def gets_in(target, host, **options):
     try:
         with open_as(target, host, **options) as opened:
             return len(opened.read(512, 0)) == 512
-    except PermissionError:
+    except (PermissionError, FileNotFoundError):  # refused, or shown nothing in discovery
         return False
 
 
@@ -129,11 +128,12 @@ def test_serve_names_the_setting_whose_key_it_cannot_use(folder, alice):
             load(config)
 
 
-@pytest.mark.needs("nvme")
 def test_the_example_works_with_the_keys_that_its_comment_makes(folder, monkeypatch):
     text = (ROOT / "configs/secure.toml").read_text()
     recipe = "\n".join(line[1:] for line in text.splitlines() if line.startswith("#   "))
-    subprocess.run(["sh", "-ec", recipe], cwd=folder, check=True)
+    (folder / "secure.toml").write_text(text)
+    for line in recipe.splitlines():
+        laneway(*line.split()[1:], cwd=folder)
     target = Target(folder, "", hosts=())
     target.host, tls_port = "127.0.0.1", free_tcp_port()
     target.configure(text.replace(":4420", f":{target.port}").replace(":4421", f":{tls_port}"))
@@ -177,7 +177,7 @@ def test_no_key_appears_in_anything_that_laneway_says(keyed, alice, folder):
             keyed.call(method, **params)
         said.append(str(refusal.value))
     for mistake in {"dhchap": alice.ctrl}, {"ctrl": alice.dhchap}, {"psk": None}:
-        with pytest.raises(PermissionError) as refusal:
+        with pytest.raises(OSError, match="key") as refusal:
             open_as(keyed, replace(alice, **mistake))
         said.append(str(refusal.value))
 

@@ -1,5 +1,6 @@
 """A host's name is not its proof."""
 
+import codecs
 import os
 import socket
 import stat
@@ -46,6 +47,7 @@ def network(namespace):
 
 @contextmanager
 def as_user(uid):
+    codecs.lookup("idna")  # which that user may be unable to import
     os.seteuid(uid)
     try:
         yield
@@ -119,15 +121,17 @@ def test_a_host_gets_in_from_its_addresses_and_by_its_listeners(network, serve, 
     tables = listeners + volume(tenants=["a", "b"]) + placed("b", "nqn.b", NEAR)
     target = serve(tables + placed("a", "nqn.a", "192.0.2.0/25"))
     nqn = target.nqn()
-    assert [connect_status(port, nqn, "nqn.a", at) for at in (NEAR, FAR)] == [0, REFUSED]
-    assert [discovered(port, "nqn.a", at) for at in (NEAR, FAR)] == [[nqn], []]
+    with as_user(NOBODY):  # for whom the kernel does not vouch
+        assert [connect_status(port, nqn, "nqn.a", at) for at in (NEAR, FAR)] == [0, REFUSED]
+        assert [len(discovered(port, "nqn.a", at)) for at in (NEAR, FAR)] == [2, 0]
+        assert [connect_status(own_port, nqn, host, NEAR) == 0 for host in ("nqn.a", "nqn.b")] == [
+            False,
+            True,
+        ]
+        assert discovered(own_port, "nqn.a", NEAR) == []
+        attached = Queue(port, host=NEAR)
     assert "wrong_address" in refusal_causes(target)
-    assert [connect_status(own_port, nqn, host, NEAR) == 0 for host in ("nqn.a", "nqn.b")] == [
-        False,
-        True,
-    ]
-    assert discovered(own_port, "nqn.a", NEAR) == []
-    with closing(Queue(port, host=NEAR)) as attached:
+    with closing(attached):
         assert attached.connect(nqn, "nqn.a").status == 0
         target.reload(tables + placed("a", "nqn.a", FAR) + TENANTS)
         assert attached.is_closed()
@@ -136,7 +140,9 @@ def test_a_host_gets_in_from_its_addresses_and_by_its_listeners(network, serve, 
 @pytest.mark.needs("root")
 def test_status_shows_who_is_taken_at_their_word(network, serve):
     target = serve(volume() + volume("open", tenants=["*"]), hosts=[NEAR])
-    assert connect_status(target.port, target.nqn(), ETL, NEAR) == 0
+    nqn = target.nqn()
+    with as_user(NOBODY):
+        assert connect_status(target.port, nqn, ETL, NEAR) == 0
     assert f"Host {ETL} is taken at its word, at {NEAR}:{target.port}" in target.shown()
     assert f"Any host is taken at its word, at {target.nqn('open')}" in target.shown()
 
@@ -175,7 +181,7 @@ def test_a_key_is_made_and_rotated_with_an_overlap(target, folder, options, use)
     printed = laneway("key", "create", target.config, "etl", *options).stdout
     (path,) = (target.folder / "keys").iterdir()
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
-    assert f"nvme connect-all -t tcp -a 127.0.0.1 -s {target.port} -q {ETL} --" in printed
+    assert f"nvme connect-all -t tcp -a 127.0.0.1 -s {target.port} -q {ETL} -n " in printed
     assert path.read_text() not in printed
     (line,) = (each.strip() for each in printed.splitlines() if each.startswith("  {"))
     tables = volume() + TENANTS.replace(f'"{ETL}"', line)

@@ -186,7 +186,8 @@ def test_closing_flushes_on_every_path(disk, start):
     target = start(disk.volume(tenants=ADMITTED, write_cache=True))
     for number, route in enumerate(ROUTES):
         with connect(target, "scratch", route) as session:
-            assert session.run("write", data := noise(BLOCK_BYTES, number), len(data), 0) == 0
+            data = noise(BLOCK_BYTES, number)
+            assert session.run("write", data, len(data), 0) == 0
         assert survivor(disk) == data, route
 
 

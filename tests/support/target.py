@@ -131,9 +131,11 @@ class Target:
         return (self.folder / "log").read_text()
 
     def child(self, name):
-        children = psutil.Process(self.process.pid).children()
-        live = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-        return next((child for child in live if name in " ".join(child.cmdline())), None)
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if name in " ".join(child.cmdline()) and child.status() != psutil.STATUS_ZOMBIE:
+                    return child
+        return None
 
     def url(self, name="scratch", query=""):
         return f"nvme+tcp://{self.host}:{self.port}/{name}{query}"

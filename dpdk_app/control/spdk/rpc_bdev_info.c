@@ -46,6 +46,8 @@ static json_t *describe_driver(const struct volume *volume)
                                             json_object_get(given, "block_size") != NULL,
                                             "readonly", volume->read_only, "fallocate",
                                             !volume->traits.keeps_blocks, "nowait", false));
+    if (volume->base)
+        json_object_set_new(json_object_get(drivers, module), "uuid", uuid_to_json(volume->uuid));
     return drivers;
 }
 

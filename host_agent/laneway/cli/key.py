@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from laneway.config import keys, loading
-from laneway.config.schema import Config, Host, Tenant
+from laneway.config.schema import OWN_DISCOVERY_NQN, Config, Host, Tenant
 from laneway.daemon.announcement import reachable_host
 from laneway.errors import LanewayError, printable
 
@@ -73,12 +73,14 @@ def host_instructions(
             str(address.port if address else 4420),
             "-q",
             nqn,
+            "-n",
+            OWN_DISCOVERY_NQN,
         ]
     )
     yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
     if "psk_file" in files:
         insert = f"nvme check-tls-key --insert --identity 1 --hostnqn {shlex.quote(nqn)}"
-        note = "for discovery's NQN, and each volume's"
+        note = "for the NQN below, and each volume's"
         yield f"  {insert} --subsysnqn NQN --keydata {contents('psk_file')}  # {note}"
         command += " --tls"
     for use, option in (
