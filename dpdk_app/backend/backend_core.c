@@ -40,6 +40,7 @@ void backend_return(struct backend_io *io, void (*resume)(struct backend_io *, i
 bool backend_core_poll(struct backend_core *self)
 {
     bool worked = uring_poll(&self->uring);
+    self->core->awaits_sync &= self->uring.in_flight != 0;
     struct backend_io *io;
     while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) &&
            io->due_ns <= self->core->now_ns) {

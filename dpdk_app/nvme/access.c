@@ -204,7 +204,7 @@ unsigned access_key_choices(const char *subsystem_nqn, const char *host_nqn, enu
 {
     struct listings listings;
     members_find(host_nqn, &listings);
-    bool anywhere = subsystem_named_by_host(subsystem_nqn) == discovery_subsystem;
+    bool anywhere = strcmp(subsystem_nqn, NVME_DISCOVERY_NQN) == 0;
     unsigned count = 0;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         if (!anywhere && strcmp(subsystem->nqn, subsystem_nqn) != 0)

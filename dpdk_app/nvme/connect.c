@@ -74,7 +74,6 @@ static int connect_admin_queue(struct request *request, struct subsystem *subsys
         controller_create(subsystem, tenant, nvme_queue_of(request), data);
     if (!controller)
         return refuse_for_now(request);
-    controller->used_own_discovery_nqn = strcmp(data->subsystem_nqn, subsystem->nqn) != 0;
     controller->keep_alive_ms = request->command.connect.keep_alive_ms;
     accept_connect(request, controller);
     controller_doubt_predecessors(controller);
@@ -162,7 +161,7 @@ static bool channel_suits(const struct nvme_queue *queue, const struct subsystem
         return !access_needs_tls(subsystem, queue->listener);
     const struct psk_parties *parties = &queue->tls->parties;
     return strcmp(parties->host_nqn, host_nqn) == 0 &&
-           subsystem_named_by_host(parties->subsystem_nqn) == subsystem;
+           strcmp(parties->subsystem_nqn, subsystem->nqn) == 0;
 }
 
 /* Anyone may ask. The log then has only what the proof that it has given would let it attach. */
@@ -222,7 +221,7 @@ int connect_queue(struct request *request)
         return BAD_DATA_FIELD(REFUSED_INVALID_NQN, host_nqn);
     if (!nqn_valid(data->subsystem_nqn))
         return BAD_DATA_FIELD(REFUSED_INVALID_NQN, subsystem_nqn);
-    struct subsystem *subsystem = subsystem_named_by_host(data->subsystem_nqn);
+    struct subsystem *subsystem = subsystem_by_nqn(data->subsystem_nqn);
     bool discovery = subsystem == discovery_subsystem;
     if (!subsystem || !(discovery || subsystem_listener(subsystem, queue->listener->index))) {
         log_line("refused %s: no subsystem %s on that listener", queue->peer, data->subsystem_nqn);

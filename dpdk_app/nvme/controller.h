@@ -61,8 +61,7 @@ struct controller {
     bool has_cache; /* as it first told its host, who remembers that */
     atomic_bool write_through;
     const char *path;
-    struct local_session *session; /* if it has a region */
-    bool used_own_discovery_nqn;
+    struct local_session *session;         /* if it has a region */
     struct discovery_view *discovery_view; /* its log, as it last read it; see discovery.c */
 
     struct list link;
@@ -137,12 +136,6 @@ static inline bool controller_is_discovery(const struct controller *controller)
 
 /* For a queue that has left its core. An admin queue takes its controller's I/O queues with it. */
 void queue_closed(struct nvme_queue *queue);
-
-/* Its subsystem's NQN, as its host named it. */
-static inline const char *controller_subsystem_nqn(const struct controller *controller)
-{
-    return controller->used_own_discovery_nqn ? OWN_DISCOVERY_NQN : controller->subsystem->nqn;
-}
 
 /* Ends a closed queue. False while others still refer to it: ask again later. */
 bool queue_release(struct nvme_queue *queue);

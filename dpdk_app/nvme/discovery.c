@@ -54,6 +54,8 @@ static struct discovery_view *make_view(const struct nvme_queue *asker)
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         struct access_terms terms = access_terms(subsystem, &listings, asker);
         enum refusal_cause cause = access_judge(&terms, asker, false);
+        if (terms.tenant && !access_listener_serves(asker->listener, terms.tenant))
+            continue;
         /* A policy is no lack of proof, and Connect can say more of it. */
         if (cause && (cause != REFUSED_BY_POLICY || terms.keys.dhchap)) {
             hiding = cause == REFUSED_UNLISTED_HOST ? hiding : cause;
@@ -97,8 +99,7 @@ static struct nvme_discovery_entry describe(const struct offer *offer,
     (void)snprintf(service, sizeof(service), "%u", listener->number);
     TEXT_FIELD(entry.trsvcid, service);
     TEXT_FIELD(entry.traddr, listener->wildcard ? asker->local_address : listener->address);
-    (void)snprintf(entry.subnqn, sizeof(entry.subnqn), "%s",
-                   is_self ? controller_subsystem_nqn(asker->controller) : offer->subsystem->nqn);
+    memcpy(entry.subnqn, offer->subsystem->nqn, sizeof(entry.subnqn));
     return entry;
 }
 

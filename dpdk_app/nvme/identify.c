@@ -44,7 +44,7 @@ static void describe_controller(const struct controller *controller,
     TEXT_FIELD(page->sn, subsystem->serial);
     TEXT_FIELD(page->mn, subsystem->model);
     TEXT_FIELD(page->fr, LANEWAY_VERSION);
-    (void)snprintf(page->subnqn, sizeof(page->subnqn), "%s", controller_subsystem_nqn(controller));
+    memcpy(page->subnqn, subsystem->nqn, sizeof(page->subnqn));
     page->mdts = __builtin_ctz(MAX_TRANSFER_BYTES / NVME_PAGE_BYTES);
     page->cntlid = controller->cntlid;
     page->ver = NVME_VERSION;

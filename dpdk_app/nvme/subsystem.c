@@ -59,13 +59,6 @@ struct subsystem *subsystem_by_nqn(const char *nqn)
     return NULL;
 }
 
-struct subsystem *subsystem_named_by_host(const char *nqn)
-{
-    return subsystem_by_nqn(nqn)
-               ?: strcmp(nqn, OWN_DISCOVERY_NQN) == 0 ? discovery_subsystem
-                                                      : NULL;
-}
-
 bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
                          struct failure *why)
 {

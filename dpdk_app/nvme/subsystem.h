@@ -76,11 +76,6 @@ bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
 struct subsystem *subsystem_create(const char *nqn, const char *serial, const char *model,
                                    struct failure *why);
 struct subsystem *subsystem_by_nqn(const char *nqn);
-/* nvme-cli gives its DH-HMAC-CHAP key to a discovery controller only if that has a name of its own.
- */
-#define OWN_DISCOVERY_NQN "nqn.2026-12.io.laneway:discovery"
-/* As subsystem_by_nqn, for a name that a host gave, which may be that one. */
-struct subsystem *subsystem_named_by_host(const char *nqn);
 void subsystems_destroy(void);
 
 /* An `nsid` of 0 takes the first free one. Returns the entry as stored. */

@@ -17,6 +17,7 @@
  * fail. */
 #define INBOX_SLOTS (2 * MAX_CONNECTIONS)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
+#define YIELD_FOR_DISK_NS (20 * NS_PER_US)
 #define MIN_SPIN_NS (500 * NS_PER_US)
 #define MAX_SPIN_NS (20 * NS_PER_MS)
 enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, CONTROL_SLEEP_MS = 100 };
@@ -226,8 +227,9 @@ void core_run(struct core *core)
             sleep_for(core);
             continue;
         }
-        /* The host that we wait for may need this very CPU. */
-        if (idle_ns > YIELD_AFTER_IDLE_NS)
+        /* The host may need this very CPU, and so may the kernel thread that ends a synced write.
+         */
+        if (idle_ns > (core->awaits_sync ? YIELD_FOR_DISK_NS : YIELD_AFTER_IDLE_NS))
             sched_yield();
         if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && core->probe &&
             mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL &&

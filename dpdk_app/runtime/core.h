@@ -39,6 +39,7 @@ struct core {
     int cpu; /* -1 for the control core, which is not pinned */
     uint64_t now_ns, last_step_ns;
     uint64_t spin_ns; /* how long it polls without work before it sleeps */
+    bool awaits_sync; /* a disk has durable writes of this core */
     struct list pollers;
     struct poller *server; /* runs last in each step, and may unlink other pollers */
     /* Optional: looks for work by a quicker way than epoll. False if it has none just now. */

@@ -14,6 +14,7 @@
 
 /* A thread that also drives a depth-1 client keeps the others' turns this short. */
 #define SHARED_SLICE_BYTES (64 * KIB)
+#define GIVE_WAY_AFTER_NS (40 * NS_PER_US)
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define PROGRESS_INTERVAL_NS (200 * NS_PER_MS)
 enum { COMPLETIONS_PER_REAP = 256 };
@@ -110,6 +111,8 @@ static void *drive(void *argument)
             else
                 sched_yield();
             idle_since_ns = 0;
+        } else if (monotonic_ns() - idle_since_ns > GIVE_WAY_AFTER_NS) {
+            sched_yield(); /* a disk's completions may wait for a kernel thread on this CPU */
         }
     }
     return NULL;

@@ -6,11 +6,12 @@ import random
 import re
 import subprocess
 from dataclasses import replace
+from uuid import UUID
 
 import pytest
 
 from support.capture import capture
-from support.guest import NEEDS, OWN_ADDRESS, Guest
+from support.guest import HOST_LOOPBACK, NEEDS, OWN_ADDRESS, Guest
 from support.keys import GROUPS, HASHES, allow_only, make_host, refusal_causes, tables_for
 from support.library import exercise
 from support.linux_host import (
@@ -94,14 +95,28 @@ def test_a_mounted_filesystem_rides_out_a_killed_target(guest, serve, tree):
     assert guest_checksums(guest) == checksums(tree)
 
 
-def test_connect_all_finds_a_keyed_hosts_volumes(guest, serve, folder):
+def test_connect_all_works_and_a_keyed_host_gets_in_as_it_is_told(guest, serve, folder):
     alice = make_host(folder, "alice", "dhchap")
     target = serve(tables_for(alice) + volume("second", tenants=["alice"]) + volume("theirs"))
-    guest.attempt(f"nvme connect-all {place(target, alice.nqn)}")
+    assert guest.attempt(f"nvme connect-all {place(target, alice.nqn)}")[0]
     assert target.tenant("alice")["io_queues"] == 0
-    printed = laneway("key", "create", target.config, "alice").stdout
-    options = re.search(r"-n \S+ --dhchap-secret", printed)[0]
-    guest.run(f"nvme connect-all {place(target, alice.nqn)} {options} {alice.dhchap.text}")
+    # The kernel can show discovery a key, although this nvme-cli cannot.
+    where = f"transport=tcp,traddr={HOST_LOOPBACK},trsvcid={target.port},nqn={DISCOVERY}"
+    who = f"hostnqn={alice.nqn},hostid={UUID(int=7)},dhchap_secret={alice.dhchap.text}"
+    guest.run(f"echo {where},{who} >/dev/nvme-fabrics")
+    log = guest.run("nvme get-log /dev/nvme0 -i 0x70 -l 4096 -b | strings")
+    assert [target.nqn(name) in log for name in ("scratch", "second", "theirs")] == [
+        True,
+        True,
+        False,
+    ]
+    guest.run("nvme disconnect-all; nvme disconnect -d nvme0 || true")
+    printed = laneway("key", "create", target.config, "alice").stdout.replace(
+        "127.0.0.1", HOST_LOOPBACK
+    )
+    guest.run(f"echo {alice.dhchap.text} >/tmp/{alice.dhchap.path.name}")
+    for line in printed.splitlines()[1:]:
+        guest.run(f"cd /tmp; {line} --hostid {UUID(int=7)}")
     guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
     guest.run("nvme disconnect-all")
     guest.run(f"nvme connect-all {place(target)}")

@@ -181,7 +181,10 @@ def test_a_key_is_made_and_rotated_with_an_overlap(target, folder, options, use)
     printed = laneway("key", "create", target.config, "etl", *options).stdout
     (path,) = (target.folder / "keys").iterdir()
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
-    assert f"nvme connect-all -t tcp -a 127.0.0.1 -s {target.port} -q {ETL} -n " in printed
+    assert (
+        f"nvme connect -t tcp -a 127.0.0.1 -s {target.port} -q {ETL} -n {target.nqn()} --"
+        in printed
+    )
     assert path.read_text() not in printed
     (line,) = (each.strip() for each in printed.splitlines() if each.startswith("  {"))
     tables = volume() + TENANTS.replace(f'"{ETL}"', line)

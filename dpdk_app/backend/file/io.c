@@ -7,6 +7,7 @@
 
 #include "dpdk_app/backend/file/file.h"
 #include "dpdk_app/backend/workers.h"
+#include "dpdk_app/runtime/core.h"
 
 #ifndef BLKDISCARD
 #define BLKDISCARD _IO(0x12, 119)
@@ -64,6 +65,7 @@ static void start_direct(struct backend_io *io, int unused)
     io_uring_prep_rw(io->operation == IO_READ ? IORING_OP_READ : IORING_OP_WRITE, entry, file->fd,
                      piece.iov_base, piece.iov_len, io->offset + io->done_bytes);
     entry->rw_flags = io->stage == SYNCING_ITSELF ? RWF_DSYNC : 0;
+    io->origin->core->awaits_sync |= io->stage != TRANSFERRING;
     io_uring_sqe_set_data(entry, io);
     io->resume = continue_direct;
 }

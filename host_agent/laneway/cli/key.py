@@ -12,9 +12,10 @@ from typing import Annotated
 import typer
 
 from laneway.config import keys, loading
-from laneway.config.schema import OWN_DISCOVERY_NQN, Config, Host, Tenant
+from laneway.config.schema import Config, Host, Tenant
 from laneway.daemon.announcement import reachable_host
 from laneway.errors import LanewayError, printable
+from laneway.state import identity
 
 app = typer.Typer(
     help="Make and rotate the keys that hosts prove themselves by.", no_args_is_help=True
@@ -23,6 +24,9 @@ app = typer.Typer(
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The file that lists the host.")]
 Who = Annotated[str, typer.Argument(metavar="HOST", help="Its NQN, or a tenant for all its hosts.")]
 SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
+
+
+OPTIONS = {"dhchap_key_file": "--dhchap-secret", "dhchap_ctrl_key_file": "--dhchap-ctrl-secret"}
 
 
 def say(*lines: str) -> None:
@@ -53,42 +57,32 @@ def write_key(path: Path, use: str) -> None:
     Path(draft.name).replace(path)
 
 
+def volume_nqns(config: Config, tenant: Tenant) -> list[str]:
+    """Before the first start, there are only those that the file gives."""
+    has_identity = (config.state_dir / identity.IDENTITY_FILE_NAME).exists()
+    own = identity.load_identity(config.state_dir) if has_identity else None
+    volumes = (volume for volume in config.volume if tenant.name in volume.tenants)
+    nqns = (identity.nqn_of(each, own) if own else each.nqn or "VOLUME_NQN" for each in volumes)
+    return list(dict.fromkeys(nqns)) or ["VOLUME_NQN"]
+
+
 def host_instructions(
     config: Config, tenant: Tenant, nqn: str, files: dict[str, Path]
 ) -> Iterator[str]:
-    def contents(use: str) -> str:
-        return f'"$(cat {shlex.quote(files[use].name)})"'
-
+    """Not connect-all: before version 3, nvme-cli shows discovery no DH-HMAC-CHAP key."""
     address = next((each.address for each in config.listener if each.serves(tenant.name)), None)
     host = "TARGET" if not address or address.host.is_unspecified else reachable_host(address)
-    command = shlex.join(
-        [
-            "nvme",
-            "connect-all",
-            "-t",
-            "tcp",
-            "-a",
-            host,
-            "-s",
-            str(address.port if address else 4420),
-            "-q",
-            nqn,
-            "-n",
-            OWN_DISCOVERY_NQN,
-        ]
+    place = f"-t tcp -a {host} -s {address.port if address else 4420} -q {shlex.quote(nqn)}"
+    keys_read = {use: f'"$(cat {shlex.quote(path.name)})"' for use, path in files.items()}
+    options = "".join(
+        f" {option} {keys_read[use]}" for use, option in OPTIONS.items() if use in files
     )
     yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
-    if "psk_file" in files:
-        insert = f"nvme check-tls-key --insert --identity 1 --hostnqn {shlex.quote(nqn)}"
-        note = "for the NQN below, and each volume's"
-        yield f"  {insert} --subsysnqn NQN --keydata {contents('psk_file')}  # {note}"
-        command += " --tls"
-    for use, option in (
-        ("dhchap_key_file", "--dhchap-secret"),
-        ("dhchap_ctrl_key_file", "--dhchap-ctrl-secret"),
-    ):
-        command += f" {option} {contents(use)}" if use in files else ""
-    yield f"  {command}"
+    for subsystem in map(shlex.quote, volume_nqns(config, tenant)):
+        if psk := keys_read.get("psk_file"):
+            parties = f"--hostnqn {shlex.quote(nqn)} --subsysnqn {subsystem}"
+            yield f"  nvme check-tls-key --insert --identity 1 {parties} --keydata {psk}"
+        yield f"  nvme connect {place} -n {subsystem}{options}{' --tls' * bool(psk)}"
 
 
 @app.command()

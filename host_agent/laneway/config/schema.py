@@ -30,7 +30,6 @@ DEFAULT_PORT = 4420
 P4RUNTIME_PORT = 9559
 MAX_DEVICE_PORT = 510  # v1model drops what is sent to 511
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
-OWN_DISCOVERY_NQN = "nqn.2026-12.io.laneway:discovery"  # nvme-cli gives no key to the usual one
 GUEST = "guest"
 ANYONE = "*"
 MAX_NQN_BYTES = 223
