@@ -1,7 +1,7 @@
 #include "dpdk_app/backend/range_lock.h"
 
-#include "common/util.h"
 #include "common/memory.h"
+#include "common/util.h"
 
 enum { GRANULE_SHIFT = 12 };
 

@@ -99,8 +99,8 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
 /* The agent asks often, so the answer is null while its version is the one that it names. */
 static json_t *get_state(json_t *params, struct failure *why)
 {
-    json_int_t known = -1, version = (json_int_t)(rpc_change_count() + operations_finished_count() +
-                                                  health_change_count);
+    uint64_t change_count = rpc_change_count() + operations_finished_count() + health_change_count;
+    json_int_t known = -1, version = (json_int_t)change_count;
     if (!rpc_unpack(params, why, "{s?I}", "unless_version", &known))
         return NULL;
     if (known == version)

@@ -250,11 +250,11 @@ static void submit_piece(struct request *request)
     /* Only now, as a transport may move data that it had lent while the request waited. */
     if (io->operation == IO_READ || io->operation == IO_WRITE)
         io->buffer = next_data(request).iov_base;
-    if (request->status && io->operation != IO_FLUSH) /* evicted */
-        piece_done(io, -ECANCELED);
-    else if (request->claim.writing && io->volume->read_only) /* since it was parsed */
+    bool was_evicted = request->status && io->operation != IO_FLUSH;
+    if (request->claim.writing && io->volume->read_only) /* since it was parsed */
         piece_done(io, -EROFS);
-    else if (request->claim.writing && !fence_admits(request->queue, &request->claim))
+    else if (was_evicted ||
+             (request->claim.writing && !fence_admits(request->queue, &request->claim)))
         piece_done(io, -ECANCELED);
     else
         io->volume->backend->submit(io, &dispatcher->backends);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dpdk_app/runtime/log.h"
 #include "common/memory.h"
+#include "dpdk_app/runtime/log.h"
 
 const char *const lane_names[LANE_COUNT] = {"latency", "throughput"};
 

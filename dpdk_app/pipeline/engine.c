@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <rte_ring.h>
 
-#include "dpdk_app/runtime/log.h"
 #include "dpdk_app/pipeline/outside_stage.h"
+#include "dpdk_app/runtime/log.h"
 
 #define HEARTBEAT_INTERVAL_NS (50 * NS_PER_MS)
 #define SILENT_AFTER_NS (500 * NS_PER_MS)

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "dpdk_app/runtime/core.h"
 #include "dpdk_app/pipeline/pdu_stage.h"
+#include "dpdk_app/runtime/core.h"
 
 struct outside_stage;
 

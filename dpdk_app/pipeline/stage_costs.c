@@ -2,9 +2,9 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
-#include "ports/eal.h"
 #include "dpdk_app/pipeline/pdu_frame.h"
 #include "dpdk_app/pipeline/pipeline.h"
+#include "ports/eal.h"
 
 enum { BURST_FRAMES = 32, BURSTS = 256, PASSES = 400, ROUNDS = 5, FRAME_BYTES = 128 };
 enum { TENANTS = 32, HOST_PORT = 1, NVME_PORT = 4420, VERDICT_LATENCY = 2, VERDICT_OTHER = 4 };

@@ -18,7 +18,7 @@ __attribute__((format(printf, 1, 0))) static void write_line(const char *format,
 {
     char line[1024];
     (void)vsnprintf(line, sizeof(line), format, arguments);
-    char shown[sizeof("\\xff") * sizeof(line)], *next = shown;
+    char shown[4 * sizeof(line)], *next = shown; /* an escape has four characters */
     /* Peers choose some of the text, and a terminal must show it instead of obeying it. */
     for (const char *each = line; *each; each++) {
         if (*each >= ' ' && *each <= '~')

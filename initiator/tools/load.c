@@ -15,7 +15,7 @@
 /* A thread that also drives a depth-1 client keeps the others' turns this short. */
 #define SHARED_SLICE_BYTES (64 * KIB)
 #define GIVE_WAY_AFTER_NS (40 * NS_PER_US)
-#define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
+#define SLEEP_AFTER_IDLE_NS NS_PER_MS
 #define PROGRESS_INTERVAL_NS (200 * NS_PER_MS)
 enum { COMPLETIONS_PER_REAP = 256 };
 
@@ -104,7 +104,7 @@ static void *drive(void *argument)
             idle_since_ns = 0;
         } else if (!idle_since_ns) {
             idle_since_ns = monotonic_ns();
-        } else if (monotonic_ns() - idle_since_ns > YIELD_AFTER_IDLE_NS) {
+        } else if (monotonic_ns() - idle_since_ns > SLEEP_AFTER_IDLE_NS) {
             /* The target may be waiting for this CPU. */
             if (driver->client_count == 1 && !driver->clients->paced)
                 poll_client(driver->clients, -1);

@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "dpdk_app/runtime/limits.h"
 #include "dpdk_app/pipeline/runtime.h"
+#include "dpdk_app/runtime/limits.h"
 #include "tests/fuzz/script.h"
 
 WRAPPED(p4_pipeline_create);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ports/eal.h"
 #include "dpdk_app/pipeline/pipeline.h"
+#include "ports/eal.h"
 
 enum { HEADROOM_BYTES = 128 };
 

@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/region.h"
 #include "common/memory.h"
+#include "common/region.h"
 
 static_assert((int)VERDICT_SLOTS == (int)RING_ENTRIES, "a verdict for each unfinished command");
 

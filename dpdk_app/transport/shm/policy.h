@@ -1,8 +1,8 @@
 /* Tenants' policies, which live in eBPF maps, and the filter that applies one to a session. */
 #pragma once
 
-#include "dpdk_app/transport/shm/policy_maps.h"
 #include "dpdk_app/nvme/subsystem.h"
+#include "dpdk_app/transport/shm/policy_maps.h"
 
 /* A session's part. */
 struct mediator {

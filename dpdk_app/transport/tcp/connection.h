@@ -84,7 +84,6 @@ struct securing {
     unsigned key_index, key_count; /* the one being tried, of those that the host may have */
     bool answered, retries;
     size_t hello_bytes, replayed_bytes;
-    uint8_t hello[16 * KIB];
 };
 
 /* connection_table.c, on the control core */
@@ -117,6 +116,7 @@ struct connection {
     struct request requests[MAX_REQUESTS];
     alignas(NVME_PAGE_BYTES) uint8_t slots[MAX_REQUESTS][MAX_CAPSULE_DATA_BYTES];
     uint8_t remainder_bytes[FREIGHT_MAX_BYTES];
+    uint8_t hello[16 * KIB]; /* as it came, to try it with another key */
 };
 
 bool tcp_transport_start(struct failure *why);

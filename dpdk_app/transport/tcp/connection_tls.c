@@ -11,16 +11,17 @@
 
 enum { TLS_ALERT = 0x15 };
 
-static ssize_t receive_sealed(void *connection, const struct iovec plan[2])
+static ssize_t receive_sealed(void *owner, const struct iovec plan[2])
 {
-    struct stream *stream = ((struct connection *)connection)->stream;
-    struct securing *self = &((struct connection *)connection)->securing;
+    struct connection *connection = owner;
+    struct stream *stream = connection->stream;
+    struct securing *self = &connection->securing;
     if (self->answered && self->replayed_bytes == self->hello_bytes)
         return stream->ops->receive(stream, plan);
     /* What comes before our first answer passes through `hello`. */
     if (self->replayed_bytes == self->hello_bytes) {
-        struct iovec rest = {self->hello + self->hello_bytes,
-                             sizeof(self->hello) - self->hello_bytes};
+        struct iovec rest = {connection->hello + self->hello_bytes,
+                             sizeof(connection->hello) - self->hello_bytes};
         ssize_t received =
             rest.iov_len ? stream->ops->receive(stream, (struct iovec[]){{0}, rest}) : -EMSGSIZE;
         if (received <= 0)
@@ -29,7 +30,7 @@ static ssize_t receive_sealed(void *connection, const struct iovec plan[2])
     }
     const struct iovec *into = &plan[!plan[0].iov_len];
     size_t bytes = MIN(into->iov_len, self->hello_bytes - self->replayed_bytes);
-    memcpy(into->iov_base, self->hello + self->replayed_bytes, bytes);
+    memcpy(into->iov_base, connection->hello + self->replayed_bytes, bytes);
     self->replayed_bytes += bytes;
     return (ssize_t)bytes;
 }
