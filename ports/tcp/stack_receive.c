@@ -142,7 +142,7 @@ static void accept_call(struct stack *home, const struct rte_mbuf *frame,
     feed(flow, frame, facts);
 }
 
-static void answer_stranger(struct stack *home, struct rte_mbuf *frame, struct frame_facts *facts)
+static void answer_unmatched(struct stack *home, struct rte_mbuf *frame, struct frame_facts *facts)
 {
     const struct endpoint_hooks *hooks = home->endpoint->hooks;
     if (facts->kind == FRAME_NEIGHBOUR) {
@@ -173,7 +173,7 @@ static void take_unmatched_frame(struct stack *home, struct rte_mbuf *frame, enu
     } else if (facts.tcp && !frame_sum_is_right(frame, &facts)) {
         raw_port_drop(home->endpoint->port, frame, PORT_MALFORMED);
     } else {
-        answer_stranger(home, frame, &facts);
+        answer_unmatched(home, frame, &facts);
         rte_pktmbuf_free(frame);
     }
 }

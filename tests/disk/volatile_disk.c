@@ -6,6 +6,7 @@
  *   user.{read,write,allocate,sync}.error     that operation's errno from now on, or 0
  *   user.{read,write,allocate,sync}.once      an errno for the next such operation alone
  *   user.{read,write,allocate,sync}.stall     1 holds that operation up, and 0 lets it go on
+ *   user.report.stall                         the same, for the answer to a sync that has failed
  *
  * Reading user.stalled gives the number of operations that are held up.
  */
@@ -22,9 +23,9 @@
 #include <sys/prctl.h>
 
 enum { CHUNK_BYTES = 64 << 10 };
-enum operation { READ, WRITE, ALLOCATE, SYNC, OPERATION_COUNT };
+enum operation { READ, WRITE, ALLOCATE, SYNC, REPORT, OPERATION_COUNT };
 
-static const char *const operation_names[] = {"read", "write", "allocate", "sync"};
+static const char *const operation_names[] = {"read", "write", "allocate", "sync", "report"};
 
 static struct {
     pthread_mutex_t lock;
@@ -86,7 +87,9 @@ static int sync_range(size_t bytes, off_t offset)
         copy_dirty(disk.medium, disk.cache);
     else
         memcpy(disk.medium + offset, disk.cache + offset, bytes);
-    return end(error);
+    if (end(error))
+        (void)end(begin(REPORT));
+    return error;
 }
 
 static int disk_getattr(const char *path, struct stat *facts, struct fuse_file_info *file)

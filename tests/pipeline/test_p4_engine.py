@@ -130,7 +130,7 @@ def test_the_device_decides_lanes_and_follows_rpc(start_rig):
         pytest.param("delayed", marks=pytest.mark.long),
     ],
 )
-def test_a_bad_cable_costs_only_time(start_rig, fault):
+def test_a_bad_link_costs_only_time(start_rig, fault):
     rig = start_rig(relayed=True)
     faults = rig.relay.tamper = Faults(fault)
     with verified_load(rig.target, 3):

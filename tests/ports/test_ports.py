@@ -160,7 +160,7 @@ def test_perf_on_a_port_works_against_the_kernels_tcp_behind_a_router(serve):
 
 @pytest.mark.needs("tc")
 @pytest.mark.parametrize("driver", ["af_xdp", pytest.param("af_packet", marks=pytest.mark.long)])
-def test_data_survives_loss_reordering_and_a_pulled_cable(serve, driver):
+def test_data_survives_loss_reordering_and_a_link_that_goes_down(serve, driver):
     with veth.routed() as topology, ThreadPoolExecutor() as pool:
         target = serve_on(serve, topology, driver)
 

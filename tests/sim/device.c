@@ -63,7 +63,7 @@ static void bind_queues(void)
     }
 }
 
-static void put_on_cable(struct engine_frame frame, bool answered)
+static void put_on_link(struct engine_frame frame, bool answered)
 {
     unsigned copies = random_below(20) ? 1 : 2 * random_below(2);
     while (copies-- && device.frame_count < LINK_FRAMES) {
@@ -80,7 +80,7 @@ static void arrive(struct travelling arrived)
         engine_hear(&arrived.frame, sizeof(arrived.frame), world.now_ns);
     else if (world.now_ns >= device.dead_until_ns &&
              p4_run(device.pipeline, PORT_HOST, &bytes) != P4_DROP)
-        put_on_cable(arrived.frame, true);
+        put_on_link(arrived.frame, true);
 }
 
 void device_step(void)
@@ -94,7 +94,7 @@ void device_step(void)
     struct engine_frame outgoing[BURST_FRAMES];
     unsigned count = engine_take_outgoing(outgoing, BURST_FRAMES, world.now_ns), kept = 0;
     for (unsigned i = 0; i < count; i++)
-        put_on_cable(outgoing[i], false);
+        put_on_link(outgoing[i], false);
     for (unsigned i = 0; i < device.frame_count; i++) {
         if (device.frames[i].arrival_ns <= world.now_ns)
             arrive(device.frames[i]);

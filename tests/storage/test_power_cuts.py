@@ -28,7 +28,7 @@ from support.wire import FLUSH, WRITE, entry, io
 MIB = 1 << 20
 DATA = noise(BLOCK_BYTES)
 ADMITTED = ["etl", "local"]
-WRITE_FAULT = 0x280
+FUA, WRITE_FAULT = 1 << 30, 0x280
 
 
 @pytest.fixture
@@ -156,22 +156,19 @@ def test_a_controller_that_reported_no_cache_never_gets_one(disk, serve, attach)
     assert (write(early.io_queue(), 2), survivor(disk)) == (0, DATA)
 
 
-def test_of_two_overlapping_flushes_neither_succeeds_if_one_lost_data(disk, start, attach):
+def test_a_flush_cannot_succeed_while_another_sync_holds_the_error(disk, start, attach):
     """The disk fails one sync, and then knows nothing of the loss, as Linux does."""
     target = start(disk.volume(tenants=ADMITTED, write_cache=True))
-    for attempt in range(3):
-        queues = [attach(target).io_queue() for _ in range(4)]
-        assert write(queues[0]) == 0
-        with disk.stalling("sync"):
-            for queue in queues:
-                queue.send(queue.capsule(entry(FLUSH, nsid=1)))
-            wait_until(disk.stalled_count)
-            assert not select.select([queue.socket for queue in queues], [], [], 0.1)[0]
-            disk.fail_once("sync", errno.EIO)
-        assert [queue.reply().status for queue in queues] == [WRITE_FAULT] * 4
-        target.kill()
-        if attempt < 2:
-            target.start()
+    writer, flusher = (attach(target).io_queue() for _ in range(2))
+    assert write(flusher) == 0
+    with disk.stalling("report"):
+        disk.fail_once("sync", errno.EIO)
+        writer.send(writer.capsule(io(WRITE, 64, 1, length=BLOCK_BYTES, sgl=1, control=FUA), DATA))
+        wait_until(disk.stalled_count)
+        flusher.send(flusher.capsule(entry(FLUSH, nsid=1)))
+        select.select([flusher.socket], [], [], 0.3)
+    assert [writer.reply().status, flusher.reply().status] == [WRITE_FAULT] * 2
+    target.kill()
 
 
 def test_eagain_is_tried_again(disk, start, attach):

@@ -14,7 +14,7 @@ PROGRAM = BUILD / "tests/disk/volatile-disk"
 # FUSE does not state its alignment, so the target uses O_DIRECT only with blocks of this size.
 BLOCK_BYTES = 4096
 DISK_BYTES = 6 << 20
-OPERATIONS = "read", "write", "allocate", "sync"
+OPERATIONS = "read", "write", "allocate", "sync", "report"
 
 
 class VolatileDisk:
