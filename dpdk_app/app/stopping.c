@@ -133,9 +133,34 @@ static bool end_sessions(void)
 
 /* ---- Closing: all at once, so that a slow disk keeps no other from its flush ---- */
 
+static unsigned stuck_flush_count;
+
+static void stuck_flushed(struct backend_io *io, int error)
+{
+    if (error)
+        log_vital("cannot flush volume \"%s\": %s", io->volume->name, strerror(-error));
+    stuck_flush_count--;
+}
+
+/* One whose device still has commands cannot be closed, but its cache may yet be saved. */
+static void only_flush_stuck_volumes(void)
+{
+    LIST_EACH (volume, &volumes, struct volume, link) {
+        if (!volume->device || !volume->device->load.command_count || volume->phase != VOLUME_OPEN)
+            continue;
+        list_remove(&volume->link);
+        if (volume->write_cache && volume->writable && !volume->backend->is_standby) {
+            stuck_flush_count++;
+            volume->changing.flush =
+                (struct backend_io){IO_FLUSH, .volume = volume, .done = stuck_flushed};
+            volume->backend->submit(&volume->changing.flush, backend_cores[0]);
+        }
+    }
+}
+
 static bool all_are_closed(void)
 {
-    return !operations_pending();
+    return !operations_pending() && !stuck_flush_count;
 }
 
 static enum stop_outcome close_volumes(void)
@@ -160,6 +185,8 @@ enum stop_outcome target_stop_serving(void)
     target_is_stopping = true;
     answer_taken_commands();
     bool idle = end_sessions();
+    if (!idle)
+        only_flush_stuck_volumes();
     enum stop_outcome outcome = close_volumes();
     return idle ? outcome : STOPPED_STUCK;
 }

@@ -98,6 +98,10 @@ def state_of(target):
     for name, namespace in seen.namespaces.items():
         if seen.volumes[name]["backend"] == "ram":
             del namespace["uuid"], namespace["nguid"]
+    for each in seen.tenants.values():  # one that never had a member has no list of them
+        each["members"] = {
+            key: (each["members"] or {}).get(key, []) for key in ("hosts", "uids", "local")
+        }
     return {
         "tenants": {name: each | {"number": 0} for name, each in seen.tenants.items()},
         "volumes": {name: [each[key] for key in kept] for name, each in seen.volumes.items()},

@@ -14,7 +14,7 @@ from support.disks import VolatileDisk
 from support.library import NO_RECONNECT, Session, exercise
 from support.local import local_tenant
 from support.storing import each_storing_test, run_on
-from support.target import CPUS, ETL, ROOT, TENANTS, Target, laneway, perf, volume
+from support.target import CPUS, ETL, ROOT, TENANTS, perf, volume
 from support.wire import DNR, READ, io
 
 pytestmark = [
@@ -148,13 +148,13 @@ def test_refusals_name_their_cause_and_leave_nothing(serve, attach, folder):
         ({"bdev": "absent"}, 'no bdev "absent"; it has disk, wide, store/disk'),
         ({"bdev": "disk"}, "another volume's"),
         ({"bdev": "base"}, "another bdev is built on it"),
-        ({"bdev": "wide"}, "set block_size = 4096"),
+        ({"bdev": "wide", "block_size": 512}, "set block_size = 4096"),
         ({"bdev": "wide", "config_file": "/other.json"}, "restart the target"),
     ]:
         with pytest.raises(RpcError, match=cause):
             create(**params)
     assert (target.call("bdev_get_bdevs"), target.call("laneway_get_status")["devices"]) == before
-    assert create(bdev="wide", block_size=4096) == "new"
+    assert create(bdev="wide") == "new"
     assert attach(target).io_queue().write(0, DATA[:512]) == 0x20 | DNR
 
 
@@ -167,9 +167,10 @@ def test_refusals_name_their_cause_and_leave_nothing(serve, attach, folder):
     ],
     ids=["file", "method", "option"],
 )
-def test_a_file_that_spdk_refuses_is_reported_in_its_words(folder, bad, cause):
-    target = Target(folder, on_bdev() + TENANTS, settings=settings(folder, [bad]))
-    complaint = laneway("serve", target.config, check=False).stderr
+def test_a_file_that_spdk_refuses_is_reported_in_its_words(serve, folder, bad, cause):
+    target = serve(on_bdev() + volume("other"), settings=settings(folder, [bad]))
+    assert [each["available"] for each in map(target.volume, ["scratch", "other"])] == [False, True]
+    complaint = target.log()
     assert cause in complaint.partition("SPDK did not start from")[2], complaint
 
 
