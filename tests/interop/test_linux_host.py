@@ -119,6 +119,9 @@ def test_connect_all_works_and_a_keyed_host_gets_in_as_it_is_told(guest, serve, 
         guest.run(f"cd /tmp; {line} --hostid {UUID(int=7)}")
     guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
     guest.run("nvme disconnect-all")
+    # The log names the target's own loopback address, so the guest needs a route to that.
+    guest.run("echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet")
+    guest.run(f"ip route add 127.0.0.1/32 via {HOST_LOOPBACK}")
     guest.run(f"nvme connect-all {place(target)}")
     guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
     health = json.loads(guest.run("nvme smart-log $(ls /dev/nvme?n1 | head -1) -o json"))
