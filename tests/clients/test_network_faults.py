@@ -7,7 +7,7 @@ import pytest
 
 from support.library import LATENCY, NO_RECONNECT, STOCK, THROUGHPUT, Session, lib
 from support.network import Network
-from support.target import CPUS, wait_until
+from support.target import CPUS, volume, wait_until
 
 BLOCK = bytes(range(256)) * 16
 
@@ -115,13 +115,19 @@ def from_another_boot(data):
 
 
 @pytest.mark.parametrize(
-    ("rebooted", "flushed", "result"),
-    [(True, False, -errno.EIO), (True, True, 0), (False, False, 0)],
+    ("write_cache", "rebooted", "flushed", "result"),
+    [
+        (True, True, False, -errno.EIO),
+        (True, True, True, 0),
+        (True, False, False, 0),
+        (False, True, False, 0),
+    ],
 )
 def test_a_flush_fails_once_if_a_reboot_may_have_lost_writes(
-    target, network, rebooted, flushed, result
+    serve, write_cache, rebooted, flushed, result
 ):
-    with Session(network.url(target.nqn())) as session:
+    target = serve(volume(backend="file", write_cache=write_cache))
+    with Network(target.port) as network, Session(network.url(target.nqn())) as session:
         assert session.run("write", BLOCK, 4096, 0) == 0
         assert not flushed or session.run("flush") == 0
         network.rewrite = from_another_boot if rebooted else bytes
