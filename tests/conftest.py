@@ -58,14 +58,14 @@ def namespace(lab_namespace):
 
 
 @pytest.fixture
-def rig(folder):
+def held(folder):
     """Holds disks and mounts, which outlast the test's targets."""
     with ExitStack() as stack:
         yield stack
 
 
 @pytest.fixture
-def serve(folder, rig):
+def serve(folder, held):
     """Starts targets. Each that still runs afterwards must stop cleanly."""
     targets = []
 

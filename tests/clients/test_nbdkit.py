@@ -159,15 +159,15 @@ def test_rocksdb_reports_a_full_volume_and_a_target_that_died():
 
 @pytest.mark.needs("root")
 @pytest.mark.parametrize("options", [[], ["remote=true"]])
-def test_other_machines_are_served_only_if_asked(namespace, rig, target, folder, options):
+def test_other_machines_are_served_only_if_asked(namespace, held, target, folder, options):
     address, port, ready = "192.0.2.9", free_tcp_port(), folder / "nbd.pid"
     run("ip", "address", "add", f"{address}/32", "dev", "lo")
-    rig.callback(run, "ip", "address", "del", f"{address}/32", "dev", "lo")
+    held.callback(run, "ip", "address", "del", f"{address}/32", "dev", "lo")
     command = ["nbdkit", "--exit-with-parent", "-4", "-p", str(port), "-P", ready, NBDKIT_PLUGIN]
-    server = rig.enter_context(
+    server = held.enter_context(
         subprocess.Popen([*command, target.url(), f"hostnqn={ETL}", *options])
     )
-    rig.callback(server.terminate)
+    held.callback(server.terminate)
     wait_until(ready.exists)
     served = [
         not run("nbdinfo", f"nbd://{host}:{port}", check=False).returncode

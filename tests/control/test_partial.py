@@ -46,13 +46,13 @@ def restart_agent(target):
 
 
 @pytest.mark.needs("root")
-def test_an_address_that_comes_late_is_served_then(namespace, rig, serve):
+def test_an_address_that_comes_late_is_served_then(namespace, held, serve):
     late = "192.0.2.77"
     target = serve(hosts=["127.0.0.1", late])
     assert connect_status(target.port, target.nqn()) == 0
     assert f"Awaited: listener 2: address: cannot listen on {late}" in target.shown()
     run(f"ip address add {late}/32 dev lo")
-    rig.callback(run, f"ip address del {late}/32 dev lo")
+    held.callback(run, f"ip address del {late}/32 dev lo")
     wait_until(lambda: not target.status()["waiting"])
     assert connect_status(target.port, target.nqn(), address=late) == 0
 
@@ -72,8 +72,8 @@ def test_a_missing_disk_keeps_its_nsid_and_is_served_when_it_comes(serve, attach
     wait_until(lambda: connect_status(target.port, target.nqn("alone")) == 0)
 
 
-def test_a_stalled_read_keeps_no_removed_host_in(rig, folder, serve, attach):
-    disk = rig.enter_context(closing(VolatileDisk(folder / "disk")))
+def test_a_stalled_read_keeps_no_removed_host_in(held, folder, serve, attach):
+    disk = held.enter_context(closing(VolatileDisk(folder / "disk")))
     target = serve(disk.volume("slow") + volume())
     first, second = attach(target, "slow", host=DB).io_queue(), attach(target).io_queue()
     tables = disk.volume("slow", tenants=[]) + volume(tenants=[])
@@ -90,8 +90,8 @@ def test_a_stalled_read_keeps_no_removed_host_in(rig, folder, serve, attach):
     assert target.status()["tenants"] == []
 
 
-def test_removing_a_volume_leaves_a_host_its_others(rig, folder, serve, attach):
-    disk = rig.enter_context(closing(VolatileDisk(folder / "disk")))
+def test_removing_a_volume_leaves_a_host_its_others(held, folder, serve, attach):
+    disk = held.enter_context(closing(VolatileDisk(folder / "disk")))
     staying = member("b", 2)
     target = serve(disk.volume("a", nqn=SHARED_NQN, nsid=1) + staying)
     queue = attach(target, "a").io_queue()
@@ -116,8 +116,8 @@ def test_removing_a_volume_leaves_a_host_its_others(rig, folder, serve, attach):
 
 @pytest.mark.needs("root", "mkfs.ext4", "fsfreeze")
 @pytest.mark.parametrize("change", ["add", "grow", "remove"])
-def test_a_frozen_filesystem_holds_up_no_other_tenant(rig, folder, serve, attach, change):
-    place = rig.enter_context(small_filesystem(folder / "small", 32 << 20))
+def test_a_frozen_filesystem_holds_up_no_other_tenant(held, folder, serve, attach, change):
+    place = held.enter_context(small_filesystem(folder / "small", 32 << 20))
 
     def on_it(name, size="4MiB"):
         return volume(name, "file", path=f"{place}/{name}", size=size, write_cache=True)

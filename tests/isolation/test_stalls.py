@@ -15,8 +15,8 @@ DATA = b"\x5a" * 8 * BLOCK
 
 
 @pytest.mark.parametrize("buffered", [False, True])
-def test_a_frozen_filesystem_holds_up_only_its_own_volume(rig, folder, serve, attach, buffered):
-    filesystem = rig.enter_context(small_filesystem(folder / "small", 32 << 20))
+def test_a_frozen_filesystem_holds_up_only_its_own_volume(held, folder, serve, attach, buffered):
+    filesystem = held.enter_context(small_filesystem(folder / "small", 32 << 20))
     stuck = volume("stuck", "file", path=str(filesystem / "disk"), size="8MiB", buffered=buffered)
     target = serve(stuck + volume("healthy", "file"))
     controller, healthy = attach(target, "stuck"), attach(target, "healthy", host=DB).io_queue()

@@ -196,8 +196,8 @@ def test_without_hugepages_the_target_says_so(target, folder):
 
 
 @pytest.mark.parametrize("write_cache", [False, True])
-def test_a_logical_volume_outlasts_a_power_cut(rig, serve, folder, write_cache):
-    disk = rig.enter_context(closing(VolatileDisk(folder / "disk", 128 << 20)))
+def test_a_logical_volume_outlasts_a_power_cut(held, serve, folder, write_cache):
+    disk = held.enter_context(closing(VolatileDisk(folder / "disk", 128 << 20)))
     base = call("bdev_aio_create", name="base", filename=str(disk.image), block_size=4096)
     tables = on_bdev("store/disk", write_cache=write_cache, block_size=4096)
     target = serve(tables, settings=settings(folder, [base, *lvol(folder)[1:]]))

@@ -195,8 +195,10 @@ def test_a_name_that_returns_on_another_file_has_a_new_identity(written, attach)
 
 
 @pytest.mark.needs("root", "losetup")
-def test_disks_that_swap_names_are_not_served_as_each_other(rig, folder, serve, attach):
-    devices = [rig.enter_context(loop_device(sparse_file(folder / name, 4 * MIB))) for name in "ab"]
+def test_disks_that_swap_names_are_not_served_as_each_other(held, folder, serve, attach):
+    devices = [
+        held.enter_context(loop_device(sparse_file(folder / name, 4 * MIB))) for name in "ab"
+    ]
 
     def tables(first, second):
         return "".join(
@@ -223,10 +225,10 @@ def test_disks_that_swap_names_are_not_served_as_each_other(rig, folder, serve, 
 
 @pytest.mark.needs("root", "losetup", "mkfs.ext4", "mkfs.xfs")
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
-def test_a_file_is_known_by_its_filesystem_and_not_by_its_device(rig, folder, attach, kind):
+def test_a_file_is_known_by_its_filesystem_and_not_by_its_device(held, folder, attach, kind):
     images = [make_filesystem(sparse_file(folder / name, 300 * MIB), kind) for name in "ab"]
     target = Target(folder / "0", ON_FILE + TENANTS)
-    rig.callback(lambda: target.process and target.stop())
+    held.callback(lambda: target.process and target.stop())
     with mounted(images[0], target.folder / "disk"):
         assert attach(target.start()).io_queue().write(0, DATA) == 0
         before = found(attach, target)
@@ -240,9 +242,9 @@ def test_a_file_is_known_by_its_filesystem_and_not_by_its_device(rig, folder, at
 
 
 @pytest.mark.needs("root", "losetup", "blockdev", "mkfs.ext4")
-def test_a_disk_that_grows_or_turns_read_only_is_shown(rig, folder, serve):
-    device = rig.enter_context(loop_device(image := sparse_file(folder / "disk", 4 * MIB)))
-    rig.callback(run, "blockdev", "--setrw", device)
+def test_a_disk_that_grows_or_turns_read_only_is_shown(held, folder, serve):
+    device = held.enter_context(loop_device(image := sparse_file(folder / "disk", 4 * MIB)))
+    held.callback(run, "blockdev", "--setrw", device)
     target = serve(tables := volume(backend="file", size=None, path=str(device)))
     sparse_file(image, 8 * MIB)
     run("losetup", "--set-capacity", device)
@@ -255,7 +257,7 @@ def test_a_disk_that_grows_or_turns_read_only_is_shown(rig, folder, serve):
 
 
 def test_a_state_dir_without_records_keeps_its_identifiers_and_gets_no_new_file(
-    folder, rig, attach
+    folder, held, attach
 ):
     """The release that kept no records gave these for this identity."""
     target = Target(folder, volume("old", "file", size="4MiB") + volume("lost", "file") + TENANTS)
@@ -263,7 +265,7 @@ def test_a_state_dir_without_records_keeps_its_identifiers_and_gets_no_new_file(
     (folder / "state/identity").write_text("0f6e2d4c-8b1a-4c3d-9e5f-7a6b5c4d3e2f\n")
     (folder / "old.img").write_bytes(DATA)
     blocks = sparse_file(folder / "old.img", 4 * MIB).stat().st_blocks
-    rig.callback(target.start().stop)
+    held.callback(target.start().stop)
     controller = attach(target, "nqn.2026-12.io.laneway:0f6e2d4c8b1a4c3d9e5f7a6b5c4d3e2f:old")
     assert controller.identifiers() == (UUID("16d8a6e1-6682-5319-bb53-e37f2f2e9c44").bytes,) * 2
     assert controller.identify(1).data[4:24] == b"57b894e6e13c50ec90be"

@@ -32,8 +32,8 @@ FUA, WRITE_FAULT = 1 << 30, 0x280
 
 
 @pytest.fixture
-def disk(rig, folder):
-    return rig.enter_context(closing(VolatileDisk(folder / "disk")))
+def disk(held, folder):
+    return held.enter_context(closing(VolatileDisk(folder / "disk")))
 
 
 @pytest.fixture
@@ -81,28 +81,30 @@ def filesystem_on(disk, place):
     ],
 )
 def test_no_acknowledged_write_is_lost_by_default(
-    rig, folder, start, record_property, kind, write_cache, rounds
+    held, folder, start, record_property, kind, write_cache, rounds
 ):
     """With a cache, the same cuts must lose some, or they would show nothing."""
     keys = {"tenants": ADMITTED, "write_cache": write_cache}
     modes = {"direct": {}, "buffered": {"buffered": True}, "thin": {"thin": True}}
     if kind == "raw":
         del modes["thin"]
-        disks = [rig.enter_context(closing(VolatileDisk(folder / mode, 6 * MIB))) for mode in modes]
+        disks = [
+            held.enter_context(closing(VolatileDisk(folder / mode, 6 * MIB))) for mode in modes
+        ]
         tables = [
             disk.volume(mode, **modes[mode], **keys)
             for mode, disk in zip(modes, disks, strict=True)
         ]
     else:
         size_bytes = LEAST_XFS_BYTES if kind == "xfs" else 40 * MIB
-        disks = [rig.enter_context(closing(VolatileDisk(folder / "disk", size_bytes)))]
+        disks = [held.enter_context(closing(VolatileDisk(folder / "disk", size_bytes)))]
         make_filesystem(disks[0].image, kind)
         keys |= {"size": "6MiB", "block_size": BLOCK_BYTES}
         tables = [
             volume(mode, "file", path=f"{folder}/files/{mode}", **own, **keys)
             for mode, own in modes.items()
         ]
-    mount = rig.enter_context(ExitStack())
+    mount = held.enter_context(ExitStack())
 
     def power_up():
         if kind != "raw":

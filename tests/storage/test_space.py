@@ -53,8 +53,8 @@ def namespace_page(controller):
 
 
 @pytest.mark.parametrize(("kind", "size_bytes"), [("ext4", 128 * MIB), ("xfs", LEAST_XFS_BYTES)])
-def test_a_file_that_laneway_makes_stays_reserved(rig, folder, serve, kind, size_bytes):
-    place = rig.enter_context(small_filesystem(folder / "small", size_bytes, kind))
+def test_a_file_that_laneway_makes_stays_reserved(held, folder, serve, kind, size_bytes):
+    place = held.enter_context(small_filesystem(folder / "small", size_bytes, kind))
     target = serve(in_folder(place))
     for clearing in "discard", "write_zeroes", "discard":
         fill_up(place)
@@ -66,8 +66,8 @@ def test_a_file_that_laneway_makes_stays_reserved(rig, folder, serve, kind, size
         assert target.restart().volume()["space"] == "reserved"
 
 
-def test_a_thin_file_gives_space_back_and_a_full_disk_is_shown(rig, folder, serve, attach):
-    place = rig.enter_context(small_filesystem(folder / "small", 64 * MIB))
+def test_a_thin_file_gives_space_back_and_a_full_disk_is_shown(held, folder, serve, attach):
+    place = held.enter_context(small_filesystem(folder / "small", 64 * MIB))
     target = serve(in_folder(place, thin=True))
     controller = attach(target)
     assert namespace_page(controller)["dlfeat"] == 0b1001
@@ -84,8 +84,8 @@ def test_a_thin_file_gives_space_back_and_a_full_disk_is_shown(rig, folder, serv
     assert "has no space left" in target.shown()
 
 
-def test_a_lack_of_space_is_told_before_anything_is_served(rig, folder):
-    place = rig.enter_context(small_filesystem(folder / "small", 64 * MIB))
+def test_a_lack_of_space_is_told_before_anything_is_served(held, folder):
+    place = held.enter_context(small_filesystem(folder / "small", 64 * MIB))
     tables = in_folder(place) + volume("second", "file", path=f"{place}/second.img", size="32MiB")
     config = Target(folder / "0", tables + TENANTS).config
     for command in "check", "serve":
@@ -102,13 +102,13 @@ def test_a_file_that_laneway_did_not_make_stays_thin(folder, serve):
 
 
 @pytest.mark.needs("mkfs.btrfs")
-def test_a_filesystem_that_cannot_keep_a_reservation_says_so(rig, folder, serve):
-    place = rig.enter_context(small_filesystem(folder / "small", 128 * MIB, "btrfs"))
+def test_a_filesystem_that_cannot_keep_a_reservation_says_so(held, folder, serve):
+    place = held.enter_context(small_filesystem(folder / "small", 128 * MIB, "btrfs"))
     assert 'Volume "scratch" is not reserved' in serve(in_folder(place)).shown()
 
 
-def test_a_devices_discard_frees_its_space_and_promises_no_zeroes(rig, folder, serve, attach):
-    device = rig.enter_context(loop_device(image := sparse_file(folder / "disk", 32 * MIB)))
+def test_a_devices_discard_frees_its_space_and_promises_no_zeroes(held, folder, serve, attach):
+    device = held.enter_context(loop_device(image := sparse_file(folder / "disk", 32 * MIB)))
     target = serve(volume(backend="file", size=None, path=str(device)))
     assert namespace_page(attach(target))["dlfeat"] & 7 == 0
     with Session(target.url()) as session:
@@ -119,10 +119,10 @@ def test_a_devices_discard_frees_its_space_and_promises_no_zeroes(rig, folder, s
 
 
 def test_a_new_volume_takes_its_devices_block_size_and_an_old_one_keeps_its_own(
-    rig, folder, serve, attach
+    held, folder, serve, attach
 ):
     new, old, by_rpc = (
-        rig.enter_context(loop_device(sparse_file(folder / name, 4 * MIB), "--sector-size", 4096))
+        held.enter_context(loop_device(sparse_file(folder / name, 4 * MIB), "--sector-size", 4096))
         for name in "abc"
     )
     first, second = (
@@ -140,8 +140,8 @@ def test_a_new_volume_takes_its_devices_block_size_and_an_old_one_keeps_its_own(
     assert target.call("bdev_get_bdevs", name="theirs")[0]["block_size"] == 4096
 
 
-def test_a_device_is_not_locked_and_a_read_only_file_is_shared(rig, folder, serve):
-    device = rig.enter_context(loop_device(sparse_file(folder / "disk", 4 * MIB)))
+def test_a_device_is_not_locked_and_a_read_only_file_is_shared(held, folder, serve):
+    device = held.enter_context(loop_device(sparse_file(folder / "disk", 4 * MIB)))
     shared = volume(
         "shared", "file", size=None, path=str(sparse_file(folder / "image", MIB)), read_only=True
     )
