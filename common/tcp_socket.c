@@ -35,10 +35,10 @@ ssize_t tcp_socket_receive(int fd, const struct iovec plan[2])
     return result == 0 ? -ECONNRESET : outcome(result);
 }
 
-ssize_t tcp_socket_send(int fd, const struct iovec *pieces, unsigned count)
+ssize_t tcp_socket_send(int fd, const struct iovec *pieces, unsigned count, int flags)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
-    return outcome(sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+    return outcome(sendmsg(fd, &message, flags | MSG_DONTWAIT | MSG_NOSIGNAL));
 }
 
 /* Every option here is advice: the connection is correct without it. */

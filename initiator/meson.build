@@ -59,7 +59,6 @@ tool_library = static_library(
   dependencies: tool_dependencies,
 )
 tools = {
-  'laneway-load': ['tools/histogram.c', 'tools/load.c', 'tools/workload.c'],
   'laneway-copy': ['tools/copy.c'],
   'laneway-floor': ['tools/floor.c', 'tools/floor_ring.c', 'tools/floor_socket.c'],
 }
@@ -75,18 +74,23 @@ foreach name, sources : tools
   )
 endforeach
 
-# The load generator again, with the library's own code on another transport.
-executable(
-  'laneway-load-port',
-  tools['laneway-load'],
-  'tools/transport_port.c',
-  objects: liblaneway.extract_objects(library_sources),
-  c_args: '-DLOAD_ON_PORT',
-  dependencies: [tool_dependencies, library_dependencies, port_network],
-  link_with: tool_library,
-  install: true,
-  install_dir: program_dir,
-)
+# The load generator has the library's own code: it times its sockets, or uses another transport.
+foreach name, transport : {
+  'laneway-load': ['lib/transport_socket.c', [], []],
+  'laneway-load-port': ['tools/transport_port.c', '-DLOAD_ON_PORT', port_network],
+}
+  executable(
+    name,
+    files('tools/arrival.c', 'tools/histogram.c', 'tools/load.c', 'tools/workload.c', transport[0]),
+    objects: liblaneway.extract_objects(library_sources),
+    c_args: transport[1],
+    link_args: '-Wl,--wrap=tcp_socket_receive',
+    dependencies: [tool_dependencies, library_dependencies, transport[2]],
+    link_with: tool_library,
+    install: true,
+    install_dir: program_dir,
+  )
+endforeach
 
 executable('hello', 'examples/hello.c', dependencies: laneway)
 

@@ -1,7 +1,7 @@
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from laneway.lab.namespaces import Namespace
 from support import sanitizers
+from support.disks import LEAST_XFS_BYTES, VolatileDisk
 from support.local import local_tenant
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
@@ -62,6 +63,12 @@ def held(folder):
     """Holds disks and mounts, which outlast the test's targets."""
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def stalling_disk(folder, held):
+    """Large enough for any filesystem."""
+    return held.enter_context(closing(VolatileDisk(folder / "disk", LEAST_XFS_BYTES)))
 
 
 @pytest.fixture

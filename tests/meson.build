@@ -24,6 +24,12 @@ executable(
   dependencies: world,
 )
 executable('turns', 'programs/turns.c', dependencies: target)
+executable(
+  'ranges',
+  'programs/ranges.c',
+  objects: tool_library.extract_objects('tools/pattern.c'),
+  dependencies: target,
+)
 executable('frames', 'programs/frames.c', dependencies: target)
 executable(
   'tenants',

@@ -149,12 +149,9 @@ static void only_flush_stuck_volumes(void)
         if (!volume->device || !volume->device->load.command_count || volume->phase != VOLUME_OPEN)
             continue;
         list_remove(&volume->link);
-        if (volume->write_cache && volume->writable && !volume->backend->is_standby) {
-            stuck_flush_count++;
-            volume->changing.flush =
-                (struct backend_io){IO_FLUSH, .volume = volume, .done = stuck_flushed};
-            volume->backend->submit(&volume->changing.flush, backend_cores[0]);
-        }
+        stuck_flush_count++;
+        if (!volume_flush_cache(volume, stuck_flushed))
+            stuck_flush_count--;
     }
 }
 

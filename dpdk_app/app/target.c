@@ -4,6 +4,7 @@
 
 #include "dpdk_app/backend/plugin.h"
 #include "dpdk_app/control/spdk/spdk.h"
+#include "dpdk_app/nvme/attachments.h"
 #include "dpdk_app/nvme/readiness.h"
 #include "dpdk_app/pipeline/engine.h"
 #include "dpdk_app/pipeline/instances.h"
@@ -44,6 +45,8 @@ bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
     bool made = core_add(-1, why);
     for (unsigned i = 0; made && i < cpu_count; i++)
         made = core_add(cpus[i], why);
+    if (made)
+        core_add_poller(CONTROL_CORE, &attachments_poller);
     volume_lost_hook = readiness_drop_hosts;
     return made && dispatchers_create(why) && pipelines_create(core_pipelines, why) &&
            tcp_transport_start(why) && subsystem_create(NVME_DISCOVERY_NQN, "", "laneway", why);

@@ -17,6 +17,7 @@ enum io_operation {
 struct volume;
 struct backend_core;
 struct findings;
+struct line;
 
 struct backend_io {
     enum io_operation operation;
@@ -51,6 +52,8 @@ struct backend_io {
             struct backend_io *next;
             void (*resume)(struct backend_io *io, int error);
             int error;
+            const struct line *line;
+            struct list line_link;
         };
     };
 };
@@ -87,6 +90,9 @@ struct added_latency {
 
 struct delay_settings {
     uint64_t channels, read_ns, write_ns, channel_bytes_per_s;
+    uint64_t write_penalty_ns;              /* what each write under way adds to a read */
+    uint64_t limit_iops, limit_bytes_per_s; /* 0 for none */
+    uint64_t limit_period_ns;
 };
 
 /* Its strings must last until the volume has opened, or failed to. */

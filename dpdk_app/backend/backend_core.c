@@ -4,12 +4,19 @@
 
 struct backend_core *backend_cores[MAX_CORES];
 
-void backend_core_init(struct backend_core *self, struct core *core)
+bool backend_core_init(struct backend_core *self, struct core *core)
 {
     self->core = core;
     backend_cores[core->index] = self;
     list_init(&self->timed);
-    uring_init(&self->uring, core->wake_fd);
+    submitters_init(&self->submitters, core->cpu);
+    return aio_start(&self->aio);
+}
+
+void backend_core_destroy(struct backend_core *self)
+{
+    submitters_stop(&self->submitters);
+    aio_stop(&self->aio);
 }
 
 void backend_finish_at(struct backend_core *self, struct backend_io *io, uint64_t due_ns)
@@ -39,8 +46,8 @@ void backend_return(struct backend_io *io, void (*resume)(struct backend_io *, i
 
 bool backend_core_poll(struct backend_core *self)
 {
-    bool worked = uring_poll(&self->uring);
-    self->core->awaits_sync &= self->uring.in_flight != 0;
+    bool worked = aio_poll(&self->aio);
+    self->core->shares_cpu = self->submitters.running_count || self->aio.in_flight;
     struct backend_io *io;
     while ((io = LIST_FRONT(&self->timed, struct backend_io, link)) &&
            io->due_ns <= self->core->now_ns) {
@@ -60,7 +67,22 @@ bool backend_core_poll(struct backend_core *self)
     return true;
 }
 
-bool backend_core_doze(struct backend_core *self, bool dozing)
+static bool has_disk_io(const struct backend_core *self)
 {
-    return uring_doze(&self->uring, dozing) || !list_empty(&self->timed);
+    /* In the order in which an I/O passes them. */
+    return self->submitters.unclaimed_count || self->submitters.running_count ||
+           self->submitters.looking_count || self->aio.in_flight;
+}
+
+enum rest backend_core_rest(struct backend_core *self)
+{
+    if ((has_disk_io(self) && aio_doze(&self->aio, self->core, true)) || self->returned)
+        return REST_NOT;
+    return self->submitters.unclaimed_count || !list_empty(&self->timed) ? REST_BRIEFLY
+                                                                         : REST_FREELY;
+}
+
+void backend_core_rise(struct backend_core *self)
+{
+    aio_doze(&self->aio, self->core, false);
 }

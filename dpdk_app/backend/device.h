@@ -7,8 +7,9 @@ struct device {
     struct list link;
     char *name;
     unsigned volume_count;
-    struct workers *workers;   /* once it has a file volume */
-    struct delay_model *model; /* once it has a delay volume */
+    unsigned found_latency_tenant; /* while the control core looks for them */
+    struct workers *workers;       /* once it has a file volume */
+    struct delay_model *model;     /* once it has a delay volume */
 
     struct device_load load;
 };

@@ -9,10 +9,10 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "common/memory.h"
 #include "dpdk_app/backend/copy.h"
 #include "dpdk_app/runtime/core.h"
 
-#define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 /* From here the fence costs less than taking the buffer out of its reader's cache, line by line. */
 #define MIN_STREAMED_READ_BYTES (32 * KIB)
 
@@ -108,22 +108,6 @@ static bool machine_has_memory(uint64_t more_bytes, struct failure *why)
                 "lower size, or use the file backend");
 }
 
-static uint8_t *map_aligned(size_t bytes)
-{
-    bytes = roundup(bytes, (size_t)getpagesize());
-    uint8_t *mapping = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
-        return NULL;
-    size_t skipped_bytes = -(uintptr_t)mapping % HUGE_PAGE_BYTES;
-    (void)munmap(mapping, skipped_bytes);
-    mapping += skipped_bytes;
-    (void)munmap(mapping + bytes, HUGE_PAGE_BYTES - skipped_bytes);
-    (void)madvise(mapping, bytes, MADV_HUGEPAGE);
-    (void)madvise(mapping, bytes, MADV_DONTDUMP);
-    return mapping;
-}
-
 struct move {
     struct ram *ram;
     uint8_t *place;
@@ -150,7 +134,7 @@ bool ram_extend(struct volume *volume, uint64_t bytes, struct failure *why)
         return true;
     if (bytes > ram->mapped_bytes && !machine_has_memory(bytes - ram->mapped_bytes, why))
         return false;
-    struct move move = {ram, map_aligned(bytes), bytes};
+    struct move move = {ram, memory_reserve_huge(bytes), bytes};
     if (!move.place)
         return refuse_memory(why);
     stop_prefaulting(ram);
@@ -165,7 +149,7 @@ bool ram_attach(struct volume *volume, const struct volume_settings *settings, s
     if (!machine_has_memory(settings->bytes, why))
         return false;
     struct ram *ram = calloc(1, sizeof(*ram));
-    if (!ram || !(ram->bytes = map_aligned(settings->bytes))) {
+    if (!ram || !(ram->bytes = memory_reserve_huge(settings->bytes))) {
         free(ram);
         return refuse_memory(why);
     }

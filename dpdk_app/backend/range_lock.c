@@ -1,95 +1,101 @@
 #include "dpdk_app/backend/range_lock.h"
 
-#include "common/memory.h"
-#include "common/util.h"
+#define ALL_BUCKETS UINT64_MAX
+#define EACH_BUCKET(bucket, lock, bitmap)                                                        \
+    for (uint64_t rest = (bitmap); rest && ((bucket) = &(lock)->buckets[__builtin_ctzll(rest)]); \
+         rest &= rest - 1)
 
-enum { GRANULE_SHIFT = 12 };
-
-bool range_lock_init(struct range_lock *lock, uint32_t stripe_count, bool needed)
+void range_lock_init(struct range_lock *lock, bool needed)
 {
-    *lock = (struct range_lock){memory_reserve(stripe_count * sizeof(struct stripe)), stripe_count,
-                                needed};
-    return lock->stripes != NULL;
+    *lock = (struct range_lock){.needed = needed};
+    list_init(&lock->wide_places);
+    for (unsigned i = 0; i < RANGE_BUCKETS; i++)
+        list_init(&lock->buckets[i].places);
 }
 
-void range_lock_destroy(struct range_lock *lock)
+/* Locks them in order, so claims cannot deadlock, and have the same order in every bucket. */
+static uint64_t lock_buckets(const struct range_claim *claim)
 {
-    memory_release(lock->stripes, lock->stripe_count * sizeof(struct stripe));
+    uint64_t first = claim->start / MIB, last = (claim->end - 1) / MIB;
+    uint64_t bitmap = last - first > 1 ? ALL_BUCKETS
+                                       : UINT64_C(1) << first % RANGE_BUCKETS |
+                                             UINT64_C(1) << last % RANGE_BUCKETS;
+    struct range_bucket *bucket;
+    EACH_BUCKET (bucket, claim->lock, bitmap)
+        rte_spinlock_lock(&bucket->lock);
+    return bitmap;
 }
 
-struct range_claim range_claim(struct range_lock *lock, uint64_t offset, uint64_t bytes,
-                               bool writing)
+static void unlock_buckets(struct range_lock *lock, uint64_t bitmap)
 {
-    uint64_t first = offset >> GRANULE_SHIFT;
-    uint64_t count = bytes ? ((offset + bytes - 1) >> GRANULE_SHIFT) - first + 1 : 0;
-    return (struct range_claim){.lock = lock,
-                                .first = first & (lock->stripe_count - 1),
-                                .count = MIN(count, lock->stripe_count),
-                                .writing = writing};
+    struct range_bucket *bucket;
+    EACH_BUCKET (bucket, lock, bitmap)
+        rte_spinlock_unlock(&bucket->lock);
 }
 
-/* A claim's stripes in table order: any that wrap past the end come first. */
-static struct stripe *nth_stripe(const struct range_claim *claim, uint32_t n)
+/* Looks at those before the claim itself, and before the wide claim with that count. */
+static bool meets_earlier(const struct range_claim *claim, const struct list *places,
+                          uint64_t wide_count)
 {
-    uint32_t end = claim->first + claim->count;
-    uint32_t wrapped = end > claim->lock->stripe_count ? end - claim->lock->stripe_count : 0;
-    return &claim->lock->stripes[n < wrapped ? n : claim->first + n - wrapped];
+    LIST_EACH (place, places, struct range_place, link) {
+        const struct range_claim *other = place->claim;
+        if (other == claim || other->wide_count >= wide_count)
+            break;
+        if ((claim->writing || other->writing) && other->start < claim->end &&
+            claim->start < other->end)
+            return true;
+    }
+    return false;
 }
 
-bool range_acquire(struct range_claim *claim)
+static bool is_first(const struct range_claim *claim, uint64_t bitmap)
 {
-    if (!claim->lock->needed)
-        return true;
-    for (; claim->held_count < claim->count; claim->held_count++) {
-        struct stripe *stripe = nth_stripe(claim, claim->held_count);
-        if (!claim->has_ticket) {
-            claim->ticket = stripe->next_ticket++;
-            claim->has_ticket = true;
-        }
-        if ((claim->writing ? stripe->write_turn : stripe->read_turn) != claim->ticket)
+    struct range_bucket *bucket;
+    EACH_BUCKET (bucket, claim->lock, bitmap) {
+        if ((claim->writing || bucket->writer_count) &&
+            meets_earlier(claim, &bucket->places, claim->wide_count + (bitmap != ALL_BUCKETS)))
             return false;
-        if (!claim->writing)
-            stripe->read_turn++;
-        claim->has_ticket = false;
     }
-    return true;
+    return !meets_earlier(claim, &claim->lock->wide_places, claim->wide_count + 1);
 }
 
-bool range_try_read(struct range_claim *claim)
+bool range_enter(struct range_claim *claim)
 {
-    for (; claim->held_count < claim->count; claim->held_count++) {
-        struct stripe *stripe = nth_stripe(claim, claim->held_count);
-        unsigned turn = stripe->read_turn;
-        if (!atomic_compare_exchange_strong(&stripe->next_ticket, &turn, turn + 1)) {
-            range_release(claim);
-            return false;
+    struct range_lock *lock = claim->lock;
+    struct range_place *place = claim->places;
+    struct range_bucket *bucket;
+    uint64_t bitmap = lock_buckets(claim);
+    place[0] = place[1] = (struct range_place){.claim = claim};
+    if (bitmap == ALL_BUCKETS) {
+        lock->wide_count++;
+        list_append(&lock->wide_places, &place->link);
+    } else {
+        EACH_BUCKET (bucket, lock, bitmap) {
+            bucket->writer_count += claim->writing;
+            list_append(&bucket->places, &place++->link);
         }
-        stripe->read_turn++;
     }
-    return true;
+    claim->wide_count = lock->wide_count;
+    bool held = is_first(claim, bitmap);
+    unlock_buckets(lock, bitmap);
+    return held;
 }
 
-void range_release(struct range_claim *claim)
+bool range_is_held(const struct range_claim *claim)
 {
-    for (uint32_t n = 0; n < claim->held_count; n++) {
-        struct stripe *stripe = nth_stripe(claim, n);
-        if (claim->writing)
-            stripe->read_turn++;
-        stripe->write_turn++;
-    }
-    claim->held_count = 0;
+    uint64_t bitmap = lock_buckets(claim);
+    bool held = is_first(claim, bitmap);
+    unlock_buckets(claim->lock, bitmap);
+    return held;
 }
 
-uint64_t range_last_epoch(const struct range_claim *claim)
+void range_leave(struct range_claim *claim)
 {
-    uint64_t epoch = 0;
-    for (uint32_t n = 0; n < claim->count; n++)
-        epoch = MAX(epoch, nth_stripe(claim, n)->write_epoch);
-    return epoch;
-}
-
-void range_stamp(const struct range_claim *claim, uint64_t epoch)
-{
-    for (uint32_t n = 0; n < claim->count; n++)
-        nth_stripe(claim, n)->write_epoch = epoch;
+    struct range_bucket *bucket;
+    uint64_t bitmap = lock_buckets(claim);
+    list_remove(&claim->places[0].link);
+    list_remove(&claim->places[1].link);
+    EACH_BUCKET (bucket, claim->lock, bitmap == ALL_BUCKETS ? 0 : bitmap)
+        bucket->writer_count -= claim->writing;
+    unlock_buckets(claim->lock, bitmap);
 }

@@ -1,46 +1,64 @@
 /*
- * Keeps overlapping reads and writes apart, across cores, without ever blocking one. A volume's
- * 4 KiB granules map onto a table of stripes, each a first-come reader-writer ticket lock. A claim
- * takes its stripes in table order, so claims cannot deadlock.
+ * Keeps overlapping reads and writes apart, across cores, first come first served. Nobody blocks: a
+ * claim that has to wait is asked about again. Claims are listed under the megabytes that they
+ * touch.
  */
 #pragma once
 
+#include <rte_spinlock.h>
+#include <stdalign.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
-struct stripe {
-    atomic_uint next_ticket, read_turn, write_turn;
-    uint64_t write_epoch; /* see range_stamp */
-};
+#include "common/list.h"
+#include "dpdk_app/runtime/limits.h"
+
+enum { RANGE_BUCKETS = 64 };
 
 struct range_lock {
-    struct stripe *stripes;
-    uint32_t stripe_count; /* a power of two */
-    bool needed;           /* false when one core does every access at once */
+    bool needed; /* false when one core does every access at once */
+    struct range_bucket {
+        alignas(CACHE_LINE_BYTES) rte_spinlock_t lock;
+        unsigned writer_count;
+        struct list places;
+    } buckets[RANGE_BUCKETS];
+    /* Claims that touch more than two megabytes. Changing these takes every bucket's lock. */
+    struct list wide_places;
+    uint64_t wide_count; /* ever */
 };
 
 struct range_claim {
-    struct range_lock *lock;
-    uint32_t first, count, held_count;
-    uint32_t ticket;
-    bool has_ticket, writing;
+    struct range_lock *lock; /* NULL if it needs none */
+    uint64_t start, end;
+    uint64_t wide_count; /* the lock's, once this claim had come */
+    bool writing;
+    struct range_place {
+        struct list link;
+        const struct range_claim *claim;
+    } places[2];
 };
 
-bool range_lock_init(struct range_lock *lock, uint32_t stripe_count, bool needed);
-void range_lock_destroy(struct range_lock *lock);
+void range_lock_init(struct range_lock *lock, bool needed);
 
-struct range_claim range_claim(struct range_lock *lock, uint64_t offset, uint64_t bytes,
-                               bool writing);
+/* Within range_lock.c, apart so that a volume that needs no lock pays no call. */
+bool range_enter(struct range_claim *claim);
+void range_leave(struct range_claim *claim);
 
-/* Advances a claim; true once it is held. A claim that has begun must be held and released. */
-bool range_acquire(struct range_claim *claim);
+/* True if it is held at once. Held or not, the claim must stay where it is until it is released. */
+static inline bool range_claim(struct range_claim *claim, struct range_lock *lock, uint64_t offset,
+                               uint64_t bytes, bool writing)
+{
+    claim->lock = lock->needed && bytes ? lock : NULL;
+    claim->start = offset;
+    claim->end = offset + bytes;
+    claim->writing = writing;
+    return !claim->lock || range_enter(claim);
+}
 
-/* Holds a reading claim at once, or leaves nothing behind. */
-bool range_try_read(struct range_claim *claim);
+/* For one that had to wait. */
+bool range_is_held(const struct range_claim *claim);
 
-void range_release(struct range_claim *claim);
-
-/* For a held writing claim: the latest epoch in which any of its stripes was written. */
-uint64_t range_last_epoch(const struct range_claim *claim);
-void range_stamp(const struct range_claim *claim, uint64_t epoch);
+static inline void range_release(struct range_claim *claim)
+{
+    if (claim->lock)
+        range_leave(claim);
+}

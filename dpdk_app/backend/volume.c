@@ -8,8 +8,8 @@
 #include "dpdk_app/backend/backend_core.h"
 #include "dpdk_app/runtime/log.h"
 
-/* A device holds its stripes far longer than memory does, so chance collisions cost more. */
-enum { MEMORY_STRIPES = 4096, DEVICE_STRIPES = 65536 };
+/* For memory, the table must stay in the processor's cache. */
+enum { MEMORY_EPOCH_ENTRIES = 4096, DEVICE_EPOCH_ENTRIES = 65536 };
 
 #define VOLUME_OF(pointer, member) CONTAINER_OF(pointer, struct volume, changing.member)
 
@@ -130,8 +130,7 @@ static void forget_backend(struct volume *volume)
         volume->base->claimed = false;
         volume->base->stacked = NULL;
     }
-    range_lock_destroy(&volume->lock);
-    volume->lock = (struct range_lock){0};
+    write_epochs_destroy(&volume->epochs);
     volume->traits = (struct storage_traits){0};
     volume->backend = NULL;
     volume->device = NULL;
@@ -169,17 +168,22 @@ static void flushed(struct backend_io *io, int error)
     let_go(io->volume);
 }
 
+bool volume_flush_cache(struct volume *volume, void (*done)(struct backend_io *, int))
+{
+    /* A backend that has standbys has no cache. */
+    if (!volume->backend || !volume->path || !volume->writable || !volume->write_cache ||
+        volume->backend->is_standby)
+        return false;
+    volume->changing.flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = done};
+    volume->backend->submit(&volume->changing.flush, backend_cores[0]);
+    return true;
+}
+
 void volume_close(struct volume *volume, struct volume_change *change)
 {
     begin(volume, VOLUME_CLOSING, change);
-    /* A backend that has standbys has no cache. */
-    if (!volume->backend || !volume->path || !volume->writable || !volume->write_cache ||
-        volume->backend->is_standby) {
+    if (!volume_flush_cache(volume, flushed))
         let_go(volume);
-        return;
-    }
-    volume->changing.flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = flushed};
-    volume->backend->submit(&volume->changing.flush, backend_cores[0]);
 }
 
 /* The newest first, as it may stand on an older one. */
@@ -212,9 +216,10 @@ static bool attach(struct volume *volume, struct volume_settings *settings, stru
     if (!attached)
         return false;
     bool memory = volume_is_memory(volume);
+    range_lock_init(&volume->lock, !memory || core_count > 2);
     return ((memory || volume->device) && !volume->path == !settings->path &&
-            range_lock_init(&volume->lock, memory ? MEMORY_STRIPES : DEVICE_STRIPES,
-                            !memory || core_count > 2)) ||
+            write_epochs_init(&volume->epochs, memory ? MEMORY_EPOCH_ENTRIES : DEVICE_EPOCH_ENTRIES,
+                              core_count > 2)) ||
            FAIL(why, -ENOMEM, "no memory for volume \"%s\"", volume->name);
 }
 

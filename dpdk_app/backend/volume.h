@@ -8,6 +8,7 @@
 #include "dpdk_app/backend/device.h"
 #include "dpdk_app/backend/health.h"
 #include "dpdk_app/backend/range_lock.h"
+#include "dpdk_app/backend/write_epochs.h"
 #include "dpdk_app/runtime/counters.h"
 #include "dpdk_app/runtime/latency_histogram.h"
 #include "dpdk_app/runtime/owner.h"
@@ -41,8 +42,10 @@ struct volume {
     atomic_bool read_only;
     atomic_bool has_opened;
     atomic_bool write_cache; /* a write need not be durable until a flush */
+    struct write_epochs epochs;
+    struct device *device;           /* NULL for memory */
+    atomic_uint discard_piece_bytes; /* see io/piece.c */
     struct range_lock lock;
-    struct device *device; /* NULL for memory */
 
     struct list link;
     uint64_t serial; /* its first number */
@@ -97,6 +100,8 @@ void volume_open(struct volume *volume, const struct driver *driver,
 #define VOLUME_AS_IT_IS UINT64_MAX /* as large as its storage has become */
 void volume_extend(struct volume *volume, uint64_t bytes, struct volume_change *change);
 void volume_allow_writes(struct volume *volume, struct volume_change *change);
+/* Control core. False, and `done` is not called, if it has no cache. */
+bool volume_flush_cache(struct volume *volume, void (*done)(struct backend_io *, int));
 /* For one that is idle, and that no request names. It closes even if its last flush fails. */
 void volume_close(struct volume *volume, struct volume_change *change);
 

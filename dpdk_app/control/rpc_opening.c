@@ -121,19 +121,28 @@ static json_t *create_delay(json_t *params, struct failure *why)
 {
     struct volume_params given = {0};
     json_int_t channels = 8, read_us = 80, write_us = 200, bandwidth = (json_int_t)256 * MIB;
-    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "sI s?s s?I s?I s?I s?I}",
+    json_int_t penalty_us = 0, limit_iops = 0, limit_bandwidth = 0, period_us = 10000;
+    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "sI s?s s?I s?I s?I s?I s?I s?I s?I s?I}",
                     VOLUME_ARGUMENTS(given), "size", &given.bytes, "device", &given.settings.device,
                     "channels", &channels, "read_us", &read_us, "write_us", &write_us,
-                    "channel_bandwidth", &bandwidth))
+                    "channel_bandwidth", &bandwidth, "write_penalty_us", &penalty_us, "limit_iops",
+                    &limit_iops, "limit_bandwidth", &limit_bandwidth, "limit_period_us",
+                    &period_us))
         return NULL;
-    if (bandwidth < 1 || channels < 1 || channels > MAX_CHANNELS || MIN(read_us, write_us) < 0 ||
-        MAX(read_us, write_us) > MAX_SERVICE_US)
+    if (bandwidth < 1 || channels < 1 || channels > MAX_CHANNELS ||
+        MIN(MIN(read_us, write_us), penalty_us) < 0 ||
+        MAX(MAX(read_us, write_us), penalty_us) > MAX_SERVICE_US)
         return RPC_ERROR(
             why, RPC_INVALID_PARAMS,
             "channel_bandwidth must be positive, channels from 1 to %d, and a time from 0 to %d",
             MAX_CHANNELS, MAX_SERVICE_US);
-    given.settings.delay =
-        (struct delay_settings){channels, read_us * NS_PER_US, write_us * NS_PER_US, bandwidth};
+    if (MIN(limit_iops, limit_bandwidth) < 0 || period_us < 1 || period_us > MAX_SERVICE_US)
+        return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                         "a limit cannot be negative, and limit_period_us must be from 1 to %d",
+                         MAX_SERVICE_US);
+    given.settings.delay = (struct delay_settings){
+        channels,   read_us * NS_PER_US, write_us * NS_PER_US, bandwidth, penalty_us * NS_PER_US,
+        limit_iops, limit_bandwidth,     period_us * NS_PER_US};
     return opening_begin(&delay_driver, &given, params, why);
 }
 

@@ -32,19 +32,22 @@ static json_t *describe_tenant(const struct tenant *tenant, const struct p4_tota
 {
     uint64_t totals[IO_COUNTER_COUNT] = {0};
     unsigned queue_count = 0;
-    uint64_t fault_count = 0;
+    uint64_t fault_count = 0, lent_count = 0, copied_count = 0;
     for (unsigned core = 1; core < core_count; core++) {
         fault_count += tenant->on_core[core].region_faults;
+        lent_count += tenant->on_core[core].lent_sends[false];
+        copied_count += tenant->on_core[core].lent_sends[true];
         io_counters_add(totals, &tenant->on_core[core].counters);
         queue_count += tenant->on_core[core].queue_count;
     }
     struct caps caps = budget_caps(&tenant->budget);
     json_t *description = json_pack(
-        "{ss si ss si si so? si sI sI sI}", "name", tenant->name, "number", tenant->number, "lane",
-        lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues", queue_count,
-        "mediated", rpc_describe_mediation(tenant), "weight", tenant->standing.weight, "max_iops",
-        (json_int_t)caps.iops, "max_bandwidth", (json_int_t)caps.bytes_per_s, "region_faults",
-        (json_int_t)fault_count);
+        "{ss si ss si si so? si sI sI sI sI sI}", "name", tenant->name, "number", tenant->number,
+        "lane", lane_names[tenant->lane], "max_io_queues", tenant->max_io_queues, "io_queues",
+        queue_count, "mediated", rpc_describe_mediation(tenant), "weight", tenant->standing.weight,
+        "max_iops", (json_int_t)caps.iops, "max_bandwidth", (json_int_t)caps.bytes_per_s,
+        "region_faults", (json_int_t)fault_count, "zero_copy_sends", (json_int_t)lent_count,
+        "zero_copy_sends_copied", (json_int_t)copied_count);
     for (size_t i = 0; i < IO_COUNTER_COUNT; i++)
         json_object_set_new(description, io_counter_names[i], json_integer((json_int_t)totals[i]));
     for (size_t i = 0; i < ARRAY_LENGTH(p4_counter_names); i++)
@@ -101,8 +104,10 @@ static json_t *get_status(json_t *params, struct failure *why)
     json_t *core_list = json_array(), *controllers = json_array();
     for (unsigned i = 1; i < core_count; i++) {
         const unsigned *counts = core_loads[i].queue_counts;
-        json_array_append_new(core_list, json_pack("{si si}", "cpu", cores[i]->cpu, "io_queues",
-                                                   counts[LANE_LATENCY] + counts[LANE_THROUGHPUT]));
+        json_array_append_new(core_list,
+                              json_pack("{si sI si}", "cpu", cores[i]->cpu, "longest_turn_ns",
+                                        (json_int_t)core_longest_turn_ns(cores[i]), "io_queues",
+                                        counts[LANE_LATENCY] + counts[LANE_THROUGHPUT]));
     }
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (controller, &subsystem->controllers, struct controller, link) {

@@ -5,7 +5,6 @@
 bool buffer_pool_init(struct buffer_pool *pool)
 {
     *pool = (struct buffer_pool){.memory = memory_reserve(POOL_BYTES)};
-    list_init(&pool->waiters);
     return pool->memory != NULL;
 }
 

@@ -1,11 +1,10 @@
-/*
- * Staging buffers for one tenant in one lane of one core, so that nobody waits for memory that
- * another tenant, or the other lane, holds. Low addresses are reused first, which keeps a light
- * user's pool small and in cache.
+/* Memory for buffers. Low addresses are reused first, which keeps a light use small and in cache.
  */
 #pragma once
 
-#include "common/list.h"
+#include <stdbool.h>
+
+#include "common/util.h"
 #include "dpdk_app/io/data.h"
 
 enum {
@@ -16,7 +15,6 @@ enum {
 struct buffer_pool {
     uint8_t *memory;
     uint64_t used_units; /* a bitmap */
-    struct list waiters; /* lane queues, in order of asking */
 };
 
 bool buffer_pool_init(struct buffer_pool *pool);

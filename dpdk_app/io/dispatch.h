@@ -16,7 +16,8 @@ struct dispatcher {
     struct list leaving; /* queues on their way to another core */
     atomic_bool sweep_due;
     struct backend_core backends;
-    struct list range_waiters;
+    struct list awaited_devices, range_waiters;
+    struct buffer_arena arena;
     struct list throttled; /* lane queues */
     uint64_t next_tick_ns;
     uint64_t fault_count; /* the thread's, when a region was last charged */
@@ -35,11 +36,10 @@ struct lane_queue {
     enum lane lane;
     struct io_queue *owner;
     struct dispatcher *dispatcher;
-    struct buffer_pool *pool;
-    struct list pool_link;
     struct tenant *tenant;  /* NULL on an admin queue */
-    unsigned in_flight;     /* waiting for a range, or in a backend */
+    unsigned in_flight;     /* waiting for a device or a range, or in a backend */
     bool copy_in_flight;    /* one of those is for a memory volume */
+    bool buffers_due;       /* one of `needing_buffers` may get one now */
     size_t solicited_bytes; /* of buffers that wait for a host's data */
     struct device_user device_user;
     struct list throttle_link;
@@ -50,6 +50,7 @@ struct lane_queue {
     struct list runnable;
     struct list replies; /* R2Ts and completions */
     struct list sending; /* reads that have data to send */
+    struct buffer_account accounts[BUFFER_ACCOUNTS];
 };
 
 /* Gives every core its dispatcher. */
@@ -59,7 +60,6 @@ void dispatchers_destroy(void);
 /* Runs requests for about `budget_bytes`, and returns the cost. */
 size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes);
 bool lane_queue_can_run(const struct lane_queue *queue);
-bool lane_queue_can_take_buffer(const struct lane_queue *queue);
 
 /* Takes a parsed request. If it brings data, `data` is set when that came with the command. */
 void request_admit(struct request *request);
@@ -85,8 +85,19 @@ void throttle_admit(struct request *request);
 bool throttle_poll(struct dispatcher *dispatcher);
 void request_proceed(struct request *request);
 
-void request_release_buffer(struct request *request);
+/* Puts it first among those that can run. */
+void request_run_next(struct request *request);
+/* Ends backend I/O, with the status that it has. */
+void request_finish(struct request *request);
+bool request_next_extent(struct request *request);
+
+static inline void request_release_buffer(struct request *request)
+{
+    if (request->lease.pool)
+        buffers_give_back(request->lane_queue, &request->lease, &request->data);
+}
+
+/* After anything that may let a request have a buffer. */
+void lane_queue_offer_buffers(struct lane_queue *queue);
 /* For a queue that is leaving: stops waiting for turns and buffers. Returns `in_flight`. */
 unsigned lane_queue_withdraw(struct lane_queue *queue);
-/* Starts what has got its range. True if there was any. */
-bool dispatcher_poll_ranges(struct dispatcher *dispatcher);

@@ -17,11 +17,13 @@ static bool may_have_left(const struct io_queue *queue, uint64_t written_epoch)
            queue->ops->hung_up(queue) || (admin && admin->ops->hung_up(admin));
 }
 
-bool fence_admits(struct io_queue *queue, const struct range_claim *claim)
+bool fence_admits(struct io_queue *queue, const struct backend_io *io)
 {
     if (queue->cancelled || (queue->admin && queue->admin->cancelled))
         return false;
-    uint64_t written_epoch = range_last_epoch(claim);
+    struct write_epochs *epochs = &io->volume->epochs;
+    uint64_t end = io->offset + io->bytes,
+             written_epoch = write_epochs_last(epochs, io->offset, end);
     if (written_epoch >= MIN(queue->alive_epoch, queue->doubted_epoch ?: UINT64_MAX)) {
         queue->alive_epoch = ++epoch.now;
         if (may_have_left(queue, written_epoch)) {
@@ -29,7 +31,7 @@ bool fence_admits(struct io_queue *queue, const struct range_claim *claim)
             return false;
         }
     }
-    range_stamp(claim, epoch.now);
+    write_epochs_stamp(epochs, io->offset, end, epoch.now);
     return true;
 }
 

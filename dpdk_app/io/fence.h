@@ -4,7 +4,7 @@
 #include "dpdk_app/io/queue.h"
 
 /* The caller holds `claim`, and stores the data only if this is true. */
-bool fence_admits(struct io_queue *queue, const struct range_claim *claim);
+bool fence_admits(struct io_queue *queue, const struct backend_io *io);
 
 /* From any core: its host may have left without a word. It may replace nothing stored after this.
  */

@@ -1,5 +1,7 @@
 #include "dpdk_app/io/queue.h"
 
+#include "dpdk_app/io/piece.h"
+
 static void settle_lane(struct lane_queue *lane, struct dispatcher *dispatcher,
                         struct tenant *tenant)
 {
@@ -7,12 +9,13 @@ static void settle_lane(struct lane_queue *lane, struct dispatcher *dispatcher,
     unsigned number = tenant ? tenant->number : 0;
     lane->dispatcher = dispatcher;
     lane->tenant = tenant;
-    lane->pool = here ? &here->pools[lane->lane] : lane->owner->own_buffers;
-    lane->device_user = (struct device_user){&lane->entity, dispatcher->core, lane->lane, number};
     lane->entity.share = &dispatcher->scheduler.shares[number][lane->lane];
     lane->entity.share->account.times = here ? &here->times[lane->lane] : NULL;
     if (tenant)
         lane->entity.share->standing = &tenant->standing;
+    lane->device_user =
+        (struct device_user){dispatcher->core, lane->lane, number, lane->entity.share->standing,
+                             &dispatcher->awaited_devices};
 }
 
 static void settle(struct io_queue *queue, struct core *core)
@@ -76,6 +79,8 @@ void io_queue_close(struct io_queue *queue)
     queue->cancelled = queue->closing = true;
     if (queue->ops->stop)
         queue->ops->stop(queue);
+    for (unsigned i = 0; queue->pool.taken_count && i < queue->pool.made_count; i++)
+        piece_withdraw(&queue->pool.requests[i]);
     list_append(&dispatchers[queue->core->index]->leaving, &queue->core_link);
 }
 
@@ -134,19 +139,18 @@ void io_queues_drain(struct dispatcher *dispatcher)
 /* The request keeps its place in line, and ends at the next step that sees its status. */
 static bool evict(struct request *request, uint16_t status)
 {
-    if (request->state == REQUEST_NEEDS_RANGE) /* it cannot give up its turn for the range */
-        request->status = status;
-    if (request->state == REQUEST_NEEDS_RANGE || request->state == REQUEST_IN_BACKEND)
+    if (request->state == REQUEST_IN_BACKEND)
         return false;
+    piece_withdraw(request);
     request->io.volume = NULL;
     if (request->state == REQUEST_SENDING && !request_data(request))
         request_complete(request, status);
     else if (request->state < REQUEST_SENDING && request->command.nsid != NVME_NSID_ALL)
         request->status = status;
-    if (request->state == REQUEST_RUNNABLE) {
-        device_stop_waiting(&request->lane_queue->device_user);
+    if (request->state == REQUEST_RUNNABLE)
         entity_wake(&request->lane_queue->entity);
-    }
+    else if (request->state == REQUEST_NEEDS_BUFFER)
+        lane_queue_offer_buffers(request->lane_queue);
     return true;
 }
 

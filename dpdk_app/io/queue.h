@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "dpdk_app/io/dispatch.h"
 #include "dpdk_app/io/transport.h"
 
@@ -23,7 +25,7 @@ struct io_queue {
     struct tenant *tenant;            /* from when it has a data core until it has ended */
     const struct io_queue *admin;     /* of its controller, if that has one */
     const struct region_view *region; /* where its commands' data lies, or NULL */
-    struct buffer_pool *own_buffers;  /* for while it has no tenant */
+    struct buffer_pool *own_buffers;  /* see buffers.h. NULL if all data lies in its region */
 
     atomic_bool cancelled; /* no write of this queue may start any more */
     bool closing;          /* its core has noticed that */
@@ -61,8 +63,9 @@ static inline struct request *request_take(struct io_queue *queue)
     else
         return NULL;
     pool->taken_count++;
-    *request = (struct request){
-        .queue = queue, .slot = pool->slots + (request - pool->requests) * pool->slot_bytes};
+    memset(request, 0, offsetof(struct request, io.done));
+    request->queue = queue;
+    request->slot = pool->slots + (request - pool->requests) * pool->slot_bytes;
     request_set_state(request, REQUEST_ARRIVING);
     return request;
 }
@@ -71,8 +74,7 @@ static inline struct request *request_take(struct io_queue *queue)
 static inline void request_free(struct request *request)
 {
     struct request_pool *pool = &request->queue->pool;
-    if (request->pooled)
-        request_release_buffer(request);
+    request_release_buffer(request);
     request_set_state(request, REQUEST_FREE);
     pool->taken_count--;
     list_prepend(&pool->free, &request->link);

@@ -3,6 +3,7 @@
 
 #include "common/nvme.h"
 #include "dpdk_app/backend/volume.h"
+#include "dpdk_app/io/buffers.h"
 #include "dpdk_app/io/data.h"
 
 /* Each state names what the request waits for. */
@@ -11,10 +12,11 @@ enum request_state {
     REQUEST_ARRIVING,     /* the rest of its capsule */
     REQUEST_NEEDS_TAG,    /* an outside PDU engine */
     REQUEST_NEEDS_BUDGET, /* its tenant's cap */
-    REQUEST_NEEDS_BUFFER, /* room in its tenant's pool */
+    REQUEST_NEEDS_BUFFER, /* its queue to give one back */
     REQUEST_NEEDS_R2T,    /* its turn to ask for data */
     REQUEST_NEEDS_DATA,   /* the host */
-    REQUEST_RUNNABLE,     /* its turn, or room on the device */
+    REQUEST_RUNNABLE,     /* its turn */
+    REQUEST_NEEDS_DEVICE, /* room on the device */
     REQUEST_NEEDS_RANGE,  /* overlapping I/O to finish */
     REQUEST_IN_BACKEND,
     REQUEST_NEEDS_EVENT,     /* an asynchronous event */
@@ -56,7 +58,7 @@ struct request {
     uint16_t status;
     uint8_t ring; /* for a transport that has several */
     bool windowed, tagged_outside, prefetched;
-    bool pooled;    /* `data` is from the lane queue's pool */
+    bool lent;      /* the kernel may read `data` after the request has ended */
     bool in_region; /* `data` is the host's own buffer, so no transport carries it */
     bool needs_r2t; /* although it is in a region */
     struct io_queue *queue;
@@ -66,18 +68,20 @@ struct request {
     uint64_t result;
 
     struct io_data data;
-    uint8_t *slot; /* a page or more, that is this request's for life */
+    struct buffer_lease lease; /* if `data` is a staging buffer */
+    uint8_t *slot;             /* a page or more, that is this request's for life */
     uint32_t data_bytes;
     uint32_t moved_bytes; /* to or from the host, so far */
 
     uint32_t next_extent;
     uint64_t extent_offset, extent_bytes; /* what is left of the present one */
-    struct backend_io io;
-    struct range_claim claim;
-    struct device_command in_device;
 
     uint64_t arrived_ns, device_ns;
     uint64_t unread_ns; /* before it arrived, while other tenants had the core */
+
+    struct backend_io io; /* zeroed as far as its `done`. What follows is set before each use */
+    struct range_claim claim;
+    struct device_command in_device;
 };
 
 /* Refusals that a retry cannot mend. */

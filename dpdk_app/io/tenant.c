@@ -90,24 +90,3 @@ void tenant_check_backlog(struct tenant *tenant)
                  "give its hosts a lower --queue-size",
                  tenant->name, backlog_s);
 }
-
-bool tenant_add_queue(struct tenant *tenant, unsigned core_index)
-{
-    struct tenant_on_core *here = &tenant->on_core[core_index];
-    if (here->queue_count++ || (buffer_pool_init(&here->pools[LANE_LATENCY]) &&
-                                buffer_pool_init(&here->pools[LANE_THROUGHPUT]))) {
-        tenant_check_backlog(tenant);
-        return true;
-    }
-    tenant_remove_queue(tenant, core_index);
-    return false;
-}
-
-void tenant_remove_queue(struct tenant *tenant, unsigned core_index)
-{
-    struct tenant_on_core *here = &tenant->on_core[core_index];
-    if (--here->queue_count)
-        return;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
-        buffer_pool_destroy(&here->pools[lane]);
-}

@@ -3,7 +3,6 @@
 
 #include "common/extension.h"
 #include "common/failure.h"
-#include "dpdk_app/io/buffer_pool.h"
 #include "dpdk_app/runtime/counters.h"
 #include "dpdk_app/runtime/owner.h"
 #include "dpdk_app/sched/budget.h"
@@ -12,8 +11,9 @@
 struct tenant_on_core {
     struct io_counters counters;
     struct lane_times times[LANE_COUNT];
-    struct buffer_pool pools[LANE_COUNT]; /* mapped while it has queues there */
-    _Atomic uint64_t region_faults;       /* page faults that its local clients have paid for */
+    _Atomic uint64_t region_faults; /* page faults that its local clients have paid for */
+    _Atomic uint64_t
+        lent_sends[2]; /* zero-copy sends; and those that the kernel copied after all */
     unsigned queue_count;
 };
 
@@ -49,7 +49,3 @@ enum { MAX_BACKLOG_S = 25 };
 unsigned tenant_queue_limit(const struct tenant *tenant);
 /* Warns, once for each cap, if all its controllers together can queue more than that. */
 void tenant_check_backlog(struct tenant *tenant);
-
-/* Counts a queue on or off a core, mapping or releasing the pools there. */
-bool tenant_add_queue(struct tenant *tenant, unsigned core_index);
-void tenant_remove_queue(struct tenant *tenant, unsigned core_index);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dpdk_app/io/fence.h"
+#include "dpdk_app/nvme/attachments.h"
 #include "dpdk_app/nvme/connection_quota.h"
 #include "dpdk_app/nvme/local_session.h"
 #include "dpdk_app/runtime/log.h"
@@ -104,9 +105,10 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
         queue->io.ops->nearest_core ? queue->io.ops->nearest_core(&queue->io) : NULL;
     queue->placed_first = list_empty(&controller->io_queues);
     core = core ?: least_loaded_core(lane, queue->placed_first);
-    if (!quota_admits(controller->tenant, queue) ||
-        !tenant_add_queue(controller->tenant, core->index))
+    if (!quota_admits(controller->tenant, queue))
         return false;
+    controller->tenant->on_core[core->index].queue_count++;
+    tenant_check_backlog(controller->tenant);
     quota_take(controller->tenant, queue);
     if (controller->features.promised_queue_count)
         controller->features.promised_queue_count--;
@@ -121,6 +123,7 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
     queue->placed_lane = lane;
     queue->extension = controller->features.extension;
     list_append(&controller->io_queues, &queue->link);
+    attachments_changed();
     return true;
 }
 
@@ -199,8 +202,9 @@ void queue_closed(struct nvme_queue *queue)
     struct core_load *load = &core_loads[queue->io.home->index];
     load->queue_counts[queue->placed_lane]--;
     load->first_queue_counts[queue->placed_lane] -= queue->placed_first;
-    tenant_remove_queue(controller->tenant, queue->io.home->index);
+    controller->tenant->on_core[queue->io.home->index].queue_count--;
     queue->controller = NULL;
+    attachments_changed();
 }
 
 bool queue_release(struct nvme_queue *queue)

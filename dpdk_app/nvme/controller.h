@@ -109,7 +109,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
                                      struct nvme_queue *admin,
                                      const struct nvme_connect_data *host);
 
-/* Gives an I/O queue its core. False without memory or room. */
+/* Gives an I/O queue its core. False if its tenant has too many. */
 bool controller_add_queue(struct controller *controller, struct nvme_queue *queue);
 void controller_cancel_io_queues(struct controller *controller);
 void controller_cancel(struct controller *controller);

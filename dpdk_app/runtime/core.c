@@ -19,6 +19,7 @@
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define YIELD_FOR_DISK_NS (20 * NS_PER_US)
 #define MIN_SPIN_NS (500 * NS_PER_US)
+#define TURN_PERIOD_NS (60 * NS_PER_SECOND)
 #define MAX_SPIN_NS (20 * NS_PER_MS)
 enum { EVENTS_PER_POLL = 256, PROBES_PER_POLL = 8, CONTROL_SLEEP_MS = 100 };
 
@@ -212,11 +213,33 @@ static void fit_spin(struct core *core, uint64_t gap_ns)
         core->spin_ns = MIN(4 * gap_ns, MAX_SPIN_NS);
 }
 
+static void note_turn(struct core *core, uint64_t began_ns, uint64_t now_ns)
+{
+    uint64_t period = now_ns / TURN_PERIOD_NS;
+    __auto_type longest = &core->longest_turns[period % 2];
+    if (now_ns - began_ns > longest->ns || longest->period != period) {
+        longest->ns = now_ns - began_ns;
+        longest->period = period;
+    }
+}
+
+uint64_t core_longest_turn_ns(const struct core *core)
+{
+    uint64_t period = monotonic_ns() / TURN_PERIOD_NS, most_ns = 0;
+    for (unsigned i = 0; i < ARRAY_LENGTH(core->longest_turns); i++) {
+        if (core->longest_turns[i].period + 1 >= period)
+            most_ns = MAX(most_ns, core->longest_turns[i].ns);
+    }
+    return most_ns;
+}
+
 void core_run(struct core *core)
 {
-    uint64_t last_work_ns = 0;
+    uint64_t last_work_ns = 0, began_ns = monotonic_ns();
     for (unsigned probes = 0; !core->stopping;) {
         uint64_t now_ns = monotonic_ns();
+        note_turn(core, began_ns, now_ns);
+        began_ns = now_ns;
         bool worked = core_step(core, now_ns);
         if (worked) {
             fit_spin(core, now_ns - last_work_ns);
@@ -224,12 +247,13 @@ void core_run(struct core *core)
         }
         uint64_t idle_ns = now_ns - last_work_ns;
         if (!worked && (core == CONTROL_CORE || idle_ns > core->spin_ns)) {
+            note_turn(core, began_ns, monotonic_ns());
             sleep_for(core);
+            began_ns = monotonic_ns();
             continue;
         }
-        /* The host may need this very CPU, and so may the kernel thread that ends a synced write.
-         */
-        if (idle_ns > (core->awaits_sync ? YIELD_FOR_DISK_NS : YIELD_AFTER_IDLE_NS))
+        /* The host may need this very CPU, and so may a thread that the disk has woken. */
+        if (idle_ns > (core->shares_cpu ? YIELD_FOR_DISK_NS : YIELD_AFTER_IDLE_NS))
             sched_yield();
         if (!worked && idle_ns < YIELD_AFTER_IDLE_NS && core->probe &&
             mechanism_is_on(MECHANISM_ADAPTIVE_POLLING) && ++probes % PROBES_PER_POLL &&

@@ -39,7 +39,11 @@ struct core {
     int cpu; /* -1 for the control core, which is not pinned */
     uint64_t now_ns, last_step_ns;
     uint64_t spin_ns; /* how long it polls without work before it sleeps */
-    bool awaits_sync; /* a disk has durable writes of this core */
+    bool shares_cpu;  /* with threads that its disk I/O needs */
+    /* The longest that it has gone without looking for work, in each of the last two periods. */
+    struct {
+        _Atomic uint64_t period, ns;
+    } longest_turns[2];
     struct list pollers;
     struct poller *server; /* runs last in each step, and may unlink other pollers */
     /* Optional: looks for work by a quicker way than epoll. False if it has none just now. */
@@ -67,6 +71,9 @@ bool core_step(struct core *core, uint64_t now_ns);
 
 /* Polls while there is work and sleeps when there is none, until core_stop. */
 void core_run(struct core *core);
+
+/* From any core. It covers the last one to two minutes. */
+uint64_t core_longest_turn_ns(const struct core *core);
 
 bool core_watch(struct core *core, int fd, uint32_t epoll_events, struct watcher *watcher);
 void core_unwatch(struct core *core, int fd);

@@ -10,6 +10,8 @@ enum mechanism {
     MECHANISM_ADAPTIVE_CHUNKS,
     MECHANISM_ADAPTIVE_POLLING,
     MECHANISM_LOCK_FREE_SLOTS, /* off: a client on the shared path may ask for a lock */
+    MECHANISM_COPY_DETECTION,  /* off: zero-copy sends go on where the kernel copies them */
+    MECHANISM_DEVICE_PACE,
     MECHANISM_COUNT,
 };
 

@@ -71,13 +71,14 @@ static void charge(const struct scheduler *scheduler, struct share *share, uint6
     share->clock += weighted(cost_bytes, share->standing);
 }
 
-/* Small slices cost throughput, so they apply only while they shorten another entity's wait. */
-static size_t slice_bytes(const struct scheduler *scheduler, const struct sched_entity *entity,
-                          uint64_t now_ns)
+bool scheduler_has_rival(const struct scheduler *scheduler, const struct sched_entity *entity,
+                         uint64_t now_ns)
 {
+    unsigned tenant_number = (entity->share - scheduler->shares[0]) / LANE_COUNT;
     uint64_t others_until_ns = entity == scheduler->latest.entity ? scheduler->earlier.until_ns
                                                                   : scheduler->latest.until_ns;
-    return now_ns < others_until_ns ? SLICE_TIGHT_BYTES : SLICE_MAX_BYTES;
+    return now_ns < others_until_ns ||
+           latency_tenant_is_other(scheduler->latency_tenant, tenant_number);
 }
 
 static void note_latency_turn(struct scheduler *scheduler, const struct sched_entity *entity,
@@ -113,7 +114,10 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
 
     struct sched_entity *entity = CONTAINER_OF(share->entities.next, struct sched_entity, link);
     list_remove(&entity->link);
-    size_t cost_bytes = entity->serve(entity, slice_bytes(scheduler, entity, now_ns));
+    /* Small slices cost throughput, so they apply only where they shorten another's wait. */
+    size_t cost_bytes =
+        entity->serve(entity, scheduler_has_rival(scheduler, entity, now_ns) ? SLICE_TIGHT_BYTES
+                                                                             : SLICE_MAX_BYTES);
     turn_meter_finish(&scheduler->meter, cost_bytes != 0);
     if (urgent && cost_bytes && !entity->misplaced)
         note_latency_turn(scheduler, entity, now_ns);

@@ -66,9 +66,18 @@ struct sched_entity {
     bool misplaced; /* set by `serve` if what it found was another lane's work */
 };
 
+/* The latency tenant that is attached to something: its number, 0 for none, or this for several. */
+enum { SEVERAL_TENANTS = MAX_TENANTS + 1 };
+
+static inline bool latency_tenant_is_other(unsigned latency_tenant, unsigned tenant_number)
+{
+    return latency_tenant && latency_tenant != tenant_number;
+}
+
 struct scheduler {
     struct scheduler_lane lanes[LANE_COUNT];
-    bool has_peers;              /* other cores serve the same tenants */
+    bool has_peers; /* other cores serve the same tenants */
+    atomic_uint latency_tenant;
     size_t latency_streak_bytes; /* since the throughput lane's last turn */
     /* The last two entities served in the latency lane, and how long each counts as active. */
     struct latency_user {
@@ -86,6 +95,10 @@ void scheduler_init(struct scheduler *scheduler);
 
 /* Gives one entity one turn. False if none had work. */
 bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);
+
+/* Whether someone else's latency depends on how much this entity is given at a time. */
+bool scheduler_has_rival(const struct scheduler *scheduler, const struct sched_entity *entity,
+                         uint64_t now_ns);
 
 /* For an entity that is going. */
 void entity_withdraw(struct sched_entity *entity);

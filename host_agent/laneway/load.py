@@ -55,6 +55,7 @@ class Workload:
     once: bool = False  # one pass over the range, however long that takes
     lane: str | None = None
     rate: float | None = None  # I/Os fall due this often each second, however many are unfinished
+    wire_to_wire: bool = False  # at depth 1: also report the p99 until the kernel has each reply
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ ssize_t transport_receive(int handle, const struct iovec plan[2])
 
 ssize_t transport_send(int handle, const struct iovec *pieces, unsigned count)
 {
-    return tcp_socket_send(handle, pieces, count);
+    return tcp_socket_send(handle, pieces, count, 0);
 }
 
 void transport_mark(int handle, enum lane lane)

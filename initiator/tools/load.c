@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "initiator/tools/arrival.h"
 #include "initiator/tools/workload.h"
 
 /* A thread that also drives a depth-1 client keeps the others' turns this short. */
@@ -25,6 +26,7 @@ struct client {
     struct laneway_info info;
     unsigned depth;
     bool writes, sleeps, paced;
+    bool stamped; /* its latency is also taken from wire to wire */
     struct laneway_times times_before;
     size_t workload_count;
     struct workload *workloads;
@@ -57,13 +59,14 @@ static bool poll_client(struct client *client, int timeout_ms)
             laneway_submit(client->session);
     }
     const struct laneway_completion *completions[COMPLETIONS_PER_REAP];
+    arrival_listen(client->stamped);
     int count = laneway_reap(client->session, completions, COMPLETIONS_PER_REAP,
                              client->sleeps ? -1 : timeout_ms);
     if (count <= 0)
         return false;
     uint64_t now_ns = monotonic_ns();
     for (int i = 0; i < count; i++)
-        workload_complete(completions[i], now_ns);
+        workload_complete(completions[i], arrival_ns() ?: now_ns, now_ns);
     laneway_submit(client->session);
     return true;
 }
@@ -148,6 +151,7 @@ static void connect_driver(struct driver *driver, json_t *list, bool force)
     for (size_t i = 0; i < driver->client_count; i++) {
         struct client *client = &driver->clients[i];
         unsigned slice_bytes = has_shallow && client->depth > 1 ? SHARED_SLICE_BYTES : 0;
+        client->stamped = client->depth == 1 && client->workloads->wire_to_wire;
         client->session =
             open_session(client->connection, client->depth, slice_bytes, &client->info);
         for (size_t j = 0; j < client->workload_count; j++)

@@ -13,13 +13,14 @@ enum { MAX_ERROR_LINES = 3 };
 void workload_parse(struct workload *workload, json_t *description)
 {
     const char *lane = NULL;
-    int random, verify, once;
+    int random, verify, once, wire_to_wire = false;
     json_int_t io_bytes, offset, size;
-    unpack(description, "{ss sb si sI si sI sI si si sb sb s?s s?F}", "name", &workload->name,
+    unpack(description, "{ss sb si sI si sI sI si si sb sb s?s s?F s?b}", "name", &workload->name,
            "random", &random, "read_percent", &workload->read_percent, "io_bytes", &io_bytes,
            "depth", &workload->depth, "offset", &offset, "size", &size, "part", &workload->part,
            "part_count", &workload->part_count, "verify", &verify, "once", &once, "lane", &lane,
-           "rate", &workload->rate);
+           "rate", &workload->rate, "wire_to_wire", &wire_to_wire);
+    workload->wire_to_wire = wire_to_wire;
     if (io_bytes < 1 || offset < 0 || size < 0 || workload->depth < 1 || workload->part_count < 1)
         die("a size or a count is out of range");
     workload->random = random;
@@ -208,7 +209,8 @@ static void check_read(struct workload *workload, struct io *io)
         count_error(io, "the data differs from what was written");
 }
 
-void workload_complete(const struct laneway_completion *completion, uint64_t now_ns)
+void workload_complete(const struct laneway_completion *completion, uint64_t arrived_ns,
+                       uint64_t now_ns)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): user data is where pointers are kept */
     struct io *io = (struct io *)(uintptr_t)completion->user_data;
@@ -226,6 +228,9 @@ void workload_complete(const struct laneway_completion *completion, uint64_t now
         if (io->start_ns && now_ns >= workload->measure_from_ns &&
             now_ns <= workload->measure_until_ns) {
             histogram_add(&workload->tally.latency, now_ns - io->start_ns);
+            if (workload->wire_to_wire)
+                histogram_add(&workload->tally.wire_latency,
+                              arrived_ns - MIN(arrived_ns, io->start_ns + io->unsent_ns));
             workload->tally.unsent_ns += io->unsent_ns;
             workload->tally.bytes += workload->io_bytes;
             workload->last_measured_ns = now_ns;
@@ -244,20 +249,26 @@ void tally_merge(struct tally *into, const struct tally *from)
     into->verified += from->verified;
     into->unverified += from->unverified;
     histogram_merge(&into->latency, &from->latency);
+    histogram_merge(&into->wire_latency, &from->wire_latency);
 }
 
 json_t *tally_report(const struct tally *tally, double seconds)
 {
     const struct histogram *latency = &tally->latency;
     double count = (double)latency->count;
-    return json_pack("{sI sf sf sf sf sf sf sf sf sI sI sI sf}", "ios", (json_int_t)latency->count,
-                     "seconds", seconds, "iops", count / seconds, "mib_s",
-                     (double)tally->bytes / MIB / seconds, "mean_us",
-                     (double)latency->sum_ns / MAX(count, 1) / 1e3, "p50_us",
-                     (double)histogram_quantile_ns(latency, 0.5) / 1e3, "p99_us",
-                     (double)histogram_quantile_ns(latency, 0.99) / 1e3, "p9999_us",
-                     (double)histogram_quantile_ns(latency, 0.9999) / 1e3, "max_us",
-                     (double)latency->max_ns / 1e3, "errors", (json_int_t)tally->errors, "verified",
-                     (json_int_t)tally->verified, "unverified", (json_int_t)tally->unverified,
-                     "unsent_us", (double)tally->unsent_ns / MAX(count, 1) / 1e3);
+    json_t *report = json_pack(
+        "{sI sf sf sf sf sf sf sf sf sI sI sI sf}", "ios", (json_int_t)latency->count, "seconds",
+        seconds, "iops", count / seconds, "mib_s", (double)tally->bytes / MIB / seconds, "mean_us",
+        (double)latency->sum_ns / MAX(count, 1) / 1e3, "p50_us",
+        (double)histogram_quantile_ns(latency, 0.5) / 1e3, "p99_us",
+        (double)histogram_quantile_ns(latency, 0.99) / 1e3, "p9999_us",
+        (double)histogram_quantile_ns(latency, 0.9999) / 1e3, "max_us",
+        (double)latency->max_ns / 1e3, "errors", (json_int_t)tally->errors, "verified",
+        (json_int_t)tally->verified, "unverified", (json_int_t)tally->unverified, "unsent_us",
+        (double)tally->unsent_ns / MAX(count, 1) / 1e3);
+    if (tally->wire_latency.count)
+        json_object_set_new(
+            report, "wire_p99_us",
+            json_real((double)histogram_quantile_ns(&tally->wire_latency, 0.99) / 1e3));
+    return report;
 }

@@ -12,6 +12,7 @@ struct tally {
     uint64_t verified;   /* reads that matched the pattern */
     uint64_t unverified; /* reads of data that no verifying write put there */
     struct histogram latency;
+    struct histogram wire_latency; /* from when each was sent until its reply arrived */
 };
 
 struct io {
@@ -23,7 +24,7 @@ struct io {
 
 struct workload {
     const char *name;
-    bool random, verify;
+    bool random, verify, wire_to_wire;
     bool once; /* stop after one pass over the range, instead of at a time */
     int read_percent, depth;
     double rate; /* I/Os fall due this often each second; with 0, as soon as there is room */
@@ -51,7 +52,8 @@ void workload_start(struct workload *workload, uint64_t now_ns);
 /* Issues what has fallen due. True if there was any. */
 bool workload_pace(struct workload *workload, uint64_t now_ns);
 /* Accounts for a completion, and issues what follows it. */
-void workload_complete(const struct laneway_completion *completion, uint64_t now_ns);
+void workload_complete(const struct laneway_completion *completion, uint64_t arrived_ns,
+                       uint64_t now_ns);
 void workload_destroy(struct workload *workload);
 
 void tally_merge(struct tally *into, const struct tally *from);

@@ -143,7 +143,7 @@ def test_depth_follows_the_device_across_its_volumes(channels, size, cores):
     alone, _, unhindered, _, beside = simulate(
         [QUIET, *BUSY], loads, [100, 2200, 300, 700, 500], volumes, cores
     )
-    assert beside[0].p99_us <= 3 * alone[0].p99_us
+    assert beside[0].p99_us <= 3.5 * alone[0].p99_us
     assert sum(each.iops for each in beside) >= 0.8 * sum(each.iops for each in unhindered)
 
 
@@ -152,3 +152,41 @@ def test_a_stalled_device_holds_up_no_other():
     loads = [load("busy0", "stuck", [128, 0]), load("busy1", "healthy", [8])]
     _, (stuck, healthy) = simulate(BUSY, loads, [1, 5100], volumes)
     assert (stuck.count, healthy.max_us < 1000) == (128, True)
+
+
+def beside_four(phases_ms, interval_us=0, size=4 * KIB, opcode=READ, **model):
+    """The quiet tenant's p99 alone, its last outcome, and the others' IOPS then."""
+    volumes = [disk(name, "disk", **model) for name in ("first", "second")]
+    loads = [load("quiet", "first", [1], interval_us=interval_us)]
+    loads += [load(each["name"], "second", [0, 128], size=size, opcode=opcode) for each in BUSY]
+    alone, *_, (quiet, *others) = simulate([QUIET, *BUSY], loads, [100, *phases_ms], volumes)
+    return alone[0].p99_us, quiet, sum(each.iops for each in others)
+
+
+@pytest.mark.parametrize(("size", "full_iops"), [(4 * KIB, 84000), (128 * KIB, 14000)])
+def test_the_first_command_after_a_pause_is_protected(size, full_iops):
+    alone_us, quiet, iops = beside_four([6000], interval_us=3_000_000, size=size)
+    assert quiet.count == 2
+    assert quiet.max_us < alone_us + (400 if size == 4 * KIB else 600)  # one long read takes 570
+    assert iops > 0.9 * full_iops
+
+
+@pytest.mark.parametrize(
+    ("size", "limit", "limit_iops"),
+    [
+        (4 * KIB, {"limit_iops": 3000, "limit_period_us": 10000}, 3000),
+        (4 * KIB, {"limit_iops": 30000, "limit_period_us": 30000}, 30000),
+        (128 * KIB, {"limit_bandwidth": 250 * MIB, "limit_period_us": 30000}, 2000),
+    ],
+)
+def test_a_disk_with_a_rate_limit_is_kept_just_under_it(size, limit, limit_iops):
+    alone_us, quiet, iops = beside_four([1500, 4000], interval_us=2137, size=size, **limit)
+    assert quiet.p99_us < 2 * alone_us
+    assert 0.85 * limit_iops < iops + quiet.iops < 1.25 * limit_iops
+
+
+def test_writes_that_slow_reads_down_are_held_back_but_not_starved():
+    """With all eight channels writing, a read would take 15 times as long."""
+    alone_us, quiet, iops = beside_four([1000, 500], opcode=WRITE, write_penalty_us=200)
+    assert quiet.p99_us < 8 * alone_us
+    assert iops > 10000

@@ -13,7 +13,7 @@ import pytest
 from laneway.lab import veth
 from laneway.lab.namespaces import Namespace, run
 from support import guest as linux
-from support.guest_target import INSIDE, MODULES, serving
+from support.guest_target import INSIDE, MODULES, MOUNT_ROOT, serving
 from support.ports import NEEDS, port, verified_io
 from support.target import LANEWAY, TENANTS, Target, volume
 
@@ -39,12 +39,8 @@ def guest(tmp_path):
         guest.wait()
         run(f"ip link set {veth.INTERFACE} up")
         veth.give_address(hosts, veth.HOST)
-        guest.run(
-            "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
-            "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
-            "for each in run tmp; do mount -t tmpfs none /mnt/$each; done; "
-            "echo 256 >/proc/sys/vm/nr_hugepages"
-        )
+        guest.run(MOUNT_ROOT)
+        guest.run("echo 256 >/proc/sys/vm/nr_hugepages")
         yield guest
 
 

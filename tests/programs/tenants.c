@@ -28,7 +28,7 @@ static struct client {
     struct histogram *latency;
     struct region_header *header;
     uint32_t submitted, reaped, depth, free_count;
-    uint64_t block_count, started_ns[RING_ENTRIES];
+    uint64_t block_count, interval_ns, next_ns, started_ns[RING_ENTRIES];
     uint16_t free_cids[RING_ENTRIES];
 } clients[MAX_CLIENTS];
 static unsigned client_count;
@@ -76,7 +76,9 @@ static struct subsystem *add_volume(const json_t *given)
     struct volume_settings settings = {
         json_string_value(json_object_get(given, "nqn")), number(given, "size"), 4 * KIB,
         .delay = {number(given, "channels"), number(given, "service_us") * NS_PER_US,
-                  number(given, "service_us") * NS_PER_US, (uint64_t)256 * MIB},
+                  number(given, "service_us") * NS_PER_US, (uint64_t)256 * MIB,
+                  number(given, "write_penalty_us") * NS_PER_US, number(given, "limit_iops"),
+                  number(given, "limit_bandwidth"), number(given, "limit_period_us") * NS_PER_US},
         .device = json_string_value(json_object_get(given, "device"))};
     static const struct driver timed_driver = {attach_timed};
     struct volume *volume =
@@ -113,6 +115,7 @@ static void add_client(json_t *load, struct histogram *latency)
         mmap(NULL, REGION_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, region, 0);
     struct client *client = &clients[client_count++];
     *client = (struct client){load, latency, header};
+    client->interval_ns = number(load, "interval_us") * NS_PER_US;
     client->block_count = subsystem_namespace(terms.subsystem, 1)->volume->bytes / 4 / KIB;
     for (; client->free_count < RING_ENTRIES; client->free_count++)
         client->free_cids[client->free_count] = client->free_count;
@@ -158,8 +161,11 @@ static void run_client(struct client *client, uint64_t now_ns, bool refilling)
         client->free_cids[client->free_count++] = cid;
         client->reaped++;
     }
-    while (refilling && client->submitted - client->reaped < client->depth)
+    while (refilling && client->submitted - client->reaped < client->depth &&
+           now_ns >= client->next_ns) {
         submit(client, now_ns);
+        client->next_ns = now_ns + client->interval_ns;
+    }
 }
 
 static void run_until(uint64_t end_ns)
@@ -221,6 +227,7 @@ int main(void)
         clocks_ns[i] = now_ns;
         cores[i]->spin_ns = UINT64_MAX / 2;
     }
+    core_step(CONTROL_CORE, now_ns); /* it finds who is attached */
     json_array_foreach (json_object_get(scenario, "phases_ms"), index, item) {
         begin_phase(tenants, index);
         run_until(now_ns += json_integer_value(item) * NS_PER_MS);

@@ -141,7 +141,7 @@ def test_data_is_aligned_as_the_host_asked(target, attach):
 def test_a_shortened_file_gives_no_data(serve, attach):
     target = serve(volume(backend="file"))
     os.truncate(target.folder / "scratch.img", 1 << 20)
-    assert attach(target).io_queue().run(io(READ, 4096, 8)).status in (0x281, wire.NOT_READY)
+    assert attach(target).io_queue().run(io(READ, 4096, 8)).status == wire.NOT_READY
 
 
 @pytest.mark.needs("root", "losetup")

@@ -128,6 +128,7 @@ def test_fuzzed_rpc_reaches_no_file_or_listener_and_little_memory(folder):
         rpc.call("laneway_tenant_set_policy", name="nqn.sim:plain", policy={}),
     ]
     messages = [answer["error"]["message"] for answer in replies(folder, [small, *refused])[1:]]
-    assert [each for each in messages if not re.search("the fuzzer may not|size must", each)] == []
-    assert len(messages) == len(refused)
+    # A volume that is too large is given a size of 0.
+    causes = ["the fuzzer may not"] * 4 + ["size must"] * 3 + ["the fuzzer may not"]
+    assert [text for cause, text in zip(causes, messages, strict=True) if cause not in text] == []
     assert not (folder / "made").exists()

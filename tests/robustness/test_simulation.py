@@ -61,9 +61,9 @@ def test_a_seed_runs_the_same_whatever_ran_before_it():
     assert len(set(alone)) == len(alone)
 
 
-def test_a_device_is_kept_shallow_only_while_the_latency_lane_uses_it():
-    alone, urgent, beside, later = map(int, simulate(0, 1, "depths").stdout.split())
-    assert (alone, urgent > 4, beside <= 5, later) == (16, True, True, 16)
+def test_a_device_is_kept_shallow_only_while_a_latency_tenant_is_attached():
+    beside, urgent, alone = map(int, simulate(0, 1, "depths").stdout.split())
+    assert (beside <= 5, urgent > 4, alone) == (True, True, 16)
 
 
 def turns(*flows):

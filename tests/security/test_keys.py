@@ -35,14 +35,20 @@ SHARED_HOST = "nqn.2026-12.io.laneway:shared"
 
 
 def open_as(target, host, **options):
-    return Volume(target.url(), hostnqn=host.nqn, **host.files, **options)
+    """By NQN, because discovery would only show a refused host nothing."""
+    (nqn,) = (
+        each["nqn"]
+        for each in target.call("nvmf_get_subsystems")
+        if each["nqn"].endswith(":scratch")
+    )
+    return Volume(target.url(nqn), hostnqn=host.nqn, **host.files, **options)
 
 
 def gets_in(target, host, **options):
     try:
         with open_as(target, host, **options) as opened:
             return len(opened.read(512, 0)) == 512
-    except (PermissionError, FileNotFoundError):  # refused, or shown nothing in discovery
+    except PermissionError:
         return False
 
 
@@ -177,7 +183,7 @@ def test_no_key_appears_in_anything_that_laneway_says(keyed, alice, folder):
             keyed.call(method, **params)
         said.append(str(refusal.value))
     for mistake in {"dhchap": alice.ctrl}, {"ctrl": alice.dhchap}, {"psk": None}:
-        with pytest.raises(OSError, match="key") as refusal:
+        with pytest.raises(PermissionError) as refusal:
             open_as(keyed, replace(alice, **mistake))
         said.append(str(refusal.value))
 

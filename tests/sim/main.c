@@ -124,16 +124,23 @@ static void print_depth(struct host *host)
     drain();
 }
 
-/* A throughput tenant's depth, the latency tenant's, then the first's again, soon and late. */
+static void move_first_tenant(enum lane lane)
+{
+    tenant_by_number(1)->lane = lane;
+    world.now_ns += LATENCY_ACTIVE_NS;
+    drain();
+}
+
+/* A throughput tenant's depth beside a silent latency tenant; that one's; the first's without it.
+ */
 static void show_depths(uint64_t seed)
 {
     begin(seed, (struct world_shape){1, 4096, &sim_device_driver, ENGINE_INSIDE}, false);
     drain();
-    world.now_ns += LATENCY_ACTIVE_NS;
+    move_first_tenant(LANE_LATENCY);
     print_depth(&hosts[1]);
     print_depth(&hosts[0]);
-    print_depth(&hosts[1]);
-    world.now_ns += LATENCY_ACTIVE_NS;
+    move_first_tenant(LANE_THROUGHPUT);
     print_depth(&hosts[1]);
     end();
 }

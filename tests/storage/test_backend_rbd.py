@@ -21,7 +21,7 @@ from support.local import local_tenant
 from support.proxy import Proxy
 from support.storing import each_storing_test, noise, run_on
 from support.target import TENANTS, laneway, volume, wait_until
-from support.wire import BLOCK, DNR, READ, WRITE, WRITE_ZEROES, Queue, io
+from support.wire import BLOCK, CONTROLLER_BUSY, DNR, READ, WRITE, WRITE_ZEROES, Queue, io
 
 pytestmark = ceph.NEEDS
 DATA = noise(3 << 20)
@@ -32,7 +32,6 @@ IDENTIFIERS = {
     "nguid": "0b1e6f52c9a84d7e8f3a5c2d4e6b7a90",
     "serial": "SHARED01",
 }
-CONTROLLER_BUSY = 0x181
 PATIENCE_S = 120
 
 

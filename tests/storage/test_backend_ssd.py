@@ -8,7 +8,7 @@ import pytest
 from laneway.config.plugin_backends import is_built
 from support import guest as linux
 from support.bdevs import DATA, call, on_bdev, settings
-from support.guest_target import MODULES, serving
+from support.guest_target import MODULES, MOUNT_ROOT, serving
 from support.library import exercise
 from support.target import TENANTS, Target
 
@@ -39,10 +39,8 @@ def test_an_ssd_under_vfio_stores_what_hosts_write(folder, tmp_path):
         linux.Guest(tmp_path, {}, modules=[*MODULES, "overlay"], options=options)
     ) as guest:
         guest.wait()
+        guest.run(MOUNT_ROOT)
         guest.run(
-            "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
-            "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
-            "for each in run tmp; do mount -t tmpfs none /mnt/$each; done; "
             # SPDK makes a socket there while it reads its file.
             "mkdir /tmp/upper /tmp/work; mount -t overlay none /mnt/var/tmp "
             "-o lowerdir=/mnt/var/tmp,upperdir=/tmp/upper,workdir=/tmp/work; "

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from laneway.volume import Volume
 from support.library import exercise
 from support.target import BUILD, CPUS, ETL, LANEWAY, Target, laneway, perf, volume, wait_until
 
@@ -72,12 +73,17 @@ def test_the_number_of_workers_is_erlang_cs():
 
 
 def test_workers_come_with_load_and_go_with_it_unless_fixed(serve):
-    target = serve(volume(backend="file", buffered=True, device="disk"))
+    target = serve(volume(backend="file", write_cache=True, device="disk"))
     assert device(target, "disk")["workers"] == 1
-    command = [LANEWAY, "perf", target.url(), "--rw", "write", "--bs", "1M", "--iodepth", "16"]
-    with subprocess.Popen([*command, "--runtime", "20", "--hostnqn", ETL]) as busy:
-        wait_until(lambda: device(target, "disk")["workers"] > 1)
-        busy.kill()
+    with Volume(target.url(), hostnqn=ETL) as opened:
+
+        def more_have_come():
+            with opened.batch() as batch:
+                for number in range(1024):
+                    batch.write_zeroes(8192, number * 16384)
+            return device(target, "disk")["workers"] > 1
+
+        wait_until(more_have_come)
     wait_until(lambda: device(target, "disk")["workers"] == 1)
     for count in 32, 2:
         target.call("laneway_set_tuning", workers=count)

@@ -15,14 +15,19 @@ from support.ledger import Ledger
 from support.target import CPUS, TENANTS, Target, volume, wait_until
 from support.verified_io import EVERY_PATH_TENANT, ROUTES, connect, contents, prepare
 from support.wire import (
+    CAPACITY_EXCEEDED,
     CC,
     CSTS,
     DNR,
     ENABLE,
     FLUSH,
+    INTERNAL_ERROR,
     READ,
+    READ_ERROR,
     SET_FEATURES,
     WRITE,
+    WRITE_FAULT,
+    WRITE_PROTECTED,
     WRITE_ZEROES,
     entry,
     io,
@@ -34,8 +39,6 @@ ALL_NAMESPACES = 0xFFFFFFFF
 WRITE_CACHE = 6
 SHUT_DOWN = 1 << 14
 READY, FATAL, SHUTDOWN_COMPLETE = 1, 2, 8
-INTERNAL_ERROR, WRITE_PROTECTED, CAPACITY_EXCEEDED = 0x6, 0x20, 0x81
-WRITE_FAULT, READ_ERROR = 0x280, 0x281
 SUCCESS = 0, 0
 
 NQN = "nqn.2026-12.com.example:disks"

@@ -5,8 +5,10 @@ import fcntl
 import os
 import struct
 
+import psutil
 import pytest
 
+from laneway.volume import Volume
 from support.disks import (
     LEAST_XFS_BYTES,
     allocated_bytes,
@@ -16,7 +18,7 @@ from support.disks import (
 )
 from support.library import Session
 from support.storing import noise
-from support.target import TENANTS, Target, laneway, volume, wait_until
+from support.target import ETL, TENANTS, Target, laneway, volume, wait_until
 from support.wire import WRITE_ZEROES, io
 
 MIB = 1 << 20
@@ -151,3 +153,26 @@ def test_a_device_is_not_locked_and_a_read_only_file_is_shared(held, folder, ser
     assert serve(shared).volume("shared")["available"]
     for path, cause in (device, "is in use"), (folder / "image", "is locked"):
         assert cause in laneway("cp", target.url("shared"), path, "--force", check=False).stderr
+
+
+def wake_up_count(target):
+    """Of all its threads. A worker wakes for each piece of a discard."""
+    threads = target.child("laneway-target").threads()
+    return sum(psutil.Process(each.id).num_ctx_switches().voluntary for each in threads)
+
+
+@pytest.mark.parametrize("buffered", [False, True])
+def test_a_discard_of_terabytes_costs_only_what_it_finds(serve, buffered):
+    size_bytes = (16 << 40) - (1 << 30)  # ext4 allows no more
+    keys = {"size": size_bytes, "thin": True, "buffered": buffered, "write_cache": buffered}
+    target = serve(volume(backend="file", **keys))
+    offsets = [0, (1 << 30) - 4096, 5 << 40, size_bytes - 8192]
+    with Volume(target.url(), hostnqn=ETL) as opened:
+        for offset in offsets:
+            opened.write(b"\xff" * 8192, offset)
+        before = wake_up_count(target)
+        with opened.batch() as batch:
+            batch.discard(size_bytes, 0)
+        assert {opened.read(8192, offset) for offset in offsets} == {bytes(8192)}
+    assert allocated_bytes(target.folder / "scratch.img") < 8192
+    assert wake_up_count(target) - before < size_bytes // (64 << 20)

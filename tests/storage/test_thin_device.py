@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from support import guest as linux
-from support.guest_target import INSIDE, MODULES, serving
+from support.guest_target import INSIDE, MODULES, MOUNT_ROOT, serving
 from support.library import Session
 from support.storing import noise
 from support.target import TENANTS, Target, volume
@@ -32,10 +32,8 @@ def test_a_discard_frees_a_thin_volumes_space(folder, tmp_path):
     modules = [*MODULES, "brd", "dm-thin-pool"]
     with closing(linux.Guest(tmp_path, {}, modules=modules, options=OPTIONS.split())) as guest:
         guest.wait()
+        guest.run(MOUNT_ROOT)
         guest.run(
-            "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
-            "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
-            "for each in run tmp; do mount -t tmpfs none /mnt/$each; done; "
             f"{DMSETUP} create pool --table '0 16384 thin-pool /dev/ram0 /dev/ram1 128 0'; "
             f"{DMSETUP} message pool 0 'create_thin 0'; "
             f"{DMSETUP} create thin --table '0 8192 thin /dev/dm-0 0'"

@@ -6,10 +6,10 @@ from pathlib import Path
 RESIDENT_HEAP = re.compile(r"\[heap\]\n.*?^Anonymous: +(\d+)", re.MULTILINE | re.DOTALL)
 
 
-def is_own_thread(task):
-    """The kernel starts and ends io_uring's workers as it likes."""
+def is_lasting_thread(task):
+    """Submitters come and go with the disks' delays."""
     try:
-        return not (task / "comm").read_text().startswith("iou-")
+        return (task / "comm").read_text() != "submitter\n"
     except (FileNotFoundError, ProcessLookupError):
         return False
 
@@ -23,6 +23,6 @@ def footprint(pid):
         "reserved_kib": int(status["VmData"].split()[0]),
         "heap_kib": sum(map(int, RESIDENT_HEAP.findall((process / "smaps").read_text()))),
         "mappings": len((process / "maps").read_text().splitlines()),
-        "threads": sum(map(is_own_thread, (process / "task").iterdir())),
+        "threads": sum(map(is_lasting_thread, (process / "task").iterdir())),
         "descriptors": len(list((process / "fd").iterdir())),
     }

@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from support.target import LANEWAY
 
 MODULES = "9p", "9pnet_virtio", "vfio-pci", "vfio_iommu_type1"
-
-
+MOUNT_ROOT = (
+    "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /mnt; "
+    "for each in proc sys dev; do mount --bind /$each /mnt/$each; done; "
+    "for each in run tmp; do mount -t tmpfs none /mnt/$each; done"
+)
 INSIDE = "LANEWAY_RUN_DIR=/run/laneway PATH=/usr/sbin:/usr/bin /bin/chroot /mnt"
 
 

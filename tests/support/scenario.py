@@ -23,14 +23,20 @@ def tenant(name, lane=THROUGHPUT, weight=1, max_iops=(0,), max_bandwidth=(0,)):
     return locals()
 
 
-def disk(name, device=None, channels=8, service_us=80):
+def disk(name, device=None, channels=8, service_us=80, **model):
     """Memory, or with a device the delay backend."""
-    keys = {"device": device, "channels": channels, "service_us": service_us}
+    keys = {"device": device, "channels": channels, "service_us": service_us} | model
     return {"nqn": f"nqn.{name}", "size": 64 << 20 if device else 1 << 30} | keys
 
 
-def load(tenant, volume="memory", depths=(128,), queues=1, size=4096, opcode=2):
-    keys = {"depths": depths, "queues": queues, "bytes": size, "opcode": opcode}
+def load(tenant, volume="memory", depths=(128,), queues=1, size=4096, opcode=2, interval_us=0):
+    keys = {
+        "depths": depths,
+        "queues": queues,
+        "bytes": size,
+        "opcode": opcode,
+        "interval_us": interval_us,
+    }
     return {"tenant": tenant, "nqn": f"nqn.{volume}"} | keys
 
 

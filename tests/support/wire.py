@@ -1,7 +1,9 @@
 """A host that says exactly what a test tells it to. It shares no code with the product."""
 
+import select
 import socket
 import struct
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -17,6 +19,7 @@ VALID, LATENCY, WINDOWED, DRAIN = 1, 2, 4, 8
 DNR = 0x4000
 INVALID_NAMESPACE, WRITE_PROTECTED, CAPACITY_EXCEEDED, NOT_READY = 0x0B, 0x20, 0x81, 0x82
 CONTROLLER_BUSY, INVALID_HOST = 0x181, 0x184
+INTERNAL_ERROR, WRITE_FAULT, READ_ERROR = 0x6, 0x280, 0x281
 CC, CSTS = 0x14, 0x1C
 ENABLE = 0x460001
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
@@ -131,6 +134,23 @@ class Queue:
 
     def capsule(self, command, data=b""):
         return pdu(COMMAND, command, data, digests=self.digests)
+
+    def post(self, commands):
+        """Sends commands that have no data in their capsules, and waits for nothing."""
+        self.send(b"".join(map(self.capsule, commands)))
+
+    def is_silent(self):
+        return not select.select([self.socket], [], [], 0)[0]
+
+    def gather(self, count):
+        """The statuses and data of so many commands, by CID."""
+        statuses, data = {}, defaultdict(bytes)
+        while len(statuses) < count:
+            if (got := self.receive()).kind == RESPONSE:
+                statuses[Reply.parse(got).cid] = Reply.parse(got).status
+            else:
+                data[struct.unpack_from("<H", got.header)[0]] += got.data
+        return {cid: (status, data[cid]) for cid, status in statuses.items()}
 
     def data_pdu(self, cid, tag, offset, data, flags=LAST):
         header = struct.pack("<HHII4x", cid, tag, offset, len(data))

@@ -1,136 +1,131 @@
-/* The file backend's I/O: through io_uring where the kernel never copies, and else by workers. */
+/* The file backend's I/O. Whatever may sleep goes to the core's submitters or the disk's workers.
+ */
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "dpdk_app/backend/file/file.h"
 #include "dpdk_app/backend/workers.h"
-#include "dpdk_app/runtime/core.h"
 
-#ifndef BLKDISCARD
-#define BLKDISCARD _IO(0x12, 119)
-#endif
-
-enum stage { CHECKING, TRANSFERRING, AWAITING_SYNC, SYNCING_ITSELF };
-
-static struct iovec next_transfer(const struct backend_io *io)
+static bool moves_data(const struct backend_io *io)
 {
-    bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
-    return (struct iovec){moves_data ? io->buffer + io->done_bytes : (uint8_t *)volume_zeroes(),
-                          MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES)};
+    return io->operation == IO_READ || io->operation == IO_WRITE;
 }
 
-/* Takes a count of bytes or a negative errno. Returns an error, or else the bytes still to go. */
+/* Takes a count of bytes or a negative errno. Returns an error, or else whether more is to go. */
 static int transferred(struct backend_io *io, int result)
 {
     if (result <= 0)
-        return result ?: -EIO; /* 0: someone shortened the file */
+        return result ?: -ESTALE; /* 0: someone shortened the file */
     io->done_bytes += (uint32_t)result;
-    return (int)(io->bytes - io->done_bytes);
+    return io->done_bytes < io->bytes;
 }
 
-static void finish(struct backend_io *io, int error)
-{
-    if (io->stage == TRANSFERRING)
-        io->done(io, error);
-    else
-        sync_end_write(io, io->stage == SYNCING_ITSELF, error);
-}
-
-/* ---- Through io_uring ---- */
-
-static void start_direct(struct backend_io *io, int unused);
-
-static void continue_direct(struct backend_io *io, int result)
-{
-    /* Some kernels pass EAGAIN up, and expect the entry again. */
-    bool again = result == -EINTR || result == -EAGAIN;
-    if (again || (result = transferred(io, result)) > 0)
-        backend_return(io, start_direct, 0);
-    else
-        finish(io, result);
-}
-
-static void start_direct(struct backend_io *io, int unused)
+int file_transfer(struct backend_io *io, int flags)
 {
     const struct file_state *file = io->volume->state;
-    struct io_uring_sqe *entry = uring_entry(&io->origin->uring);
-    if (!entry) {
-        backend_return(io, start_direct, unused);
-        return;
-    }
-    struct iovec piece = next_transfer(io);
-    io_uring_prep_rw(io->operation == IO_READ ? IORING_OP_READ : IORING_OP_WRITE, entry, file->fd,
-                     piece.iov_base, piece.iov_len, io->offset + io->done_bytes);
-    entry->rw_flags = io->stage == SYNCING_ITSELF ? RWF_DSYNC : 0;
-    io->origin->core->awaits_sync |= io->stage != TRANSFERRING;
-    io_uring_sqe_set_data(entry, io);
-    io->resume = continue_direct;
-}
-
-/* ---- By a worker ---- */
-
-static int transfer(struct backend_io *io, int fd)
-{
     int result;
     do {
-        struct iovec piece = next_transfer(io);
+        struct iovec piece = {moves_data(io) ? io->buffer + io->done_bytes
+                                             : (uint8_t *)volume_zeroes(),
+                              MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES)};
         off_t offset = (off_t)(io->offset + io->done_bytes);
         ssize_t count = TEMP_FAILURE_RETRY(
-            (io->operation == IO_READ ? preadv : pwritev)(fd, &piece, 1, offset));
+            (io->operation == IO_READ ? preadv2 : pwritev2)(file->fd, &piece, 1, offset, flags));
         result = transferred(io, count < 0 ? -errno : (int)count);
     } while (result > 0);
     return result;
 }
 
-/* A device can discard without being able to write zeroes, which is all that fallocate asks of it.
- */
-static int discard_sectors(const struct backend_io *io, const struct file_state *file)
+static void finish(struct backend_io *io, int result)
 {
-    uint64_t start = roundup(io->offset, file->sector_bytes), end = io->offset + io->bytes;
-    end -= end % file->sector_bytes;
-    if (start >= end || ioctl(file->fd, BLKDISCARD, (uint64_t[]){start, end - start}) == 0)
-        return 0;
-    return errno == EOPNOTSUPP ? 0 : -errno;
+    struct file_state *file = io->volume->state;
+    if (!moves_data(io))
+        file->clearing_count--;
+    if (io->stage == TRANSFERRING)
+        io->done(io, MIN(result, 0));
+    else
+        sync_end_write(io, false, result);
 }
 
-static int clear(struct backend_io *io, const struct file_state *file)
+static void give_to_workers(struct backend_io *io, int unused)
 {
-    const struct storage_traits *traits = &file->traits;
-    bool discards = io->operation == IO_DISCARD;
-    if (discards && file->is_device)
-        return traits->keeps_blocks ? 0 : discard_sectors(io, file);
-    if (!traits->keeps_blocks && (!traits->reserved || file->zeroes_in_place)) {
-        bool punch = (discards || io->deallocate) && !traits->reserved;
-        int mode = FALLOC_FL_KEEP_SIZE | (punch ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE);
-        if (TEMP_FAILURE_RETRY(fallocate(file->fd, mode, (off_t)io->offset, io->bytes)) == 0)
-            return 0;
-        /* Splitting an extent can need a block, although the data's own are reserved. */
-        if (errno != EOPNOTSUPP && errno != EINVAL && !(errno == ENOSPC && traits->reserved))
-            return -errno;
-    }
-    return discards && !traits->discard_zeroes ? 0 : transfer(io, file->fd);
+    (void)unused;
+    workers_submit(io->volume->device->workers, io);
 }
+
+/* ---- On a submitter ---- */
+
+/* The workers do the rest of a short transfer, and all for which the kernel has no room. */
+static void aio_finished(struct backend_io *io, int result)
+{
+    if (result == -EINTR || result == -EAGAIN || (result = transferred(io, result)) > 0)
+        give_to_workers(io, 0);
+    else
+        finish(io, result);
+}
+
+static void submit_direct(struct backend_io **batch, unsigned count)
+{
+    struct iocb blocks[MAX_SUBMITTED_BATCH], *pointers[MAX_SUBMITTED_BATCH];
+    for (unsigned i = 0; i < count; i++) {
+        struct backend_io *io = batch[i];
+        io->resume = aio_finished;
+        blocks[i] = (struct iocb){.aio_data = (uintptr_t)io,
+                                  .aio_lio_opcode =
+                                      io->operation == IO_READ ? IOCB_CMD_PREAD : IOCB_CMD_PWRITE,
+                                  .aio_fildes = ((const struct file_state *)io->volume->state)->fd,
+                                  .aio_buf = (uintptr_t)io->buffer,
+                                  .aio_nbytes = io->bytes,
+                                  .aio_offset = (int64_t)io->offset};
+        pointers[i] = &blocks[i];
+    }
+    for (unsigned done = 0; done < count;) {
+        int taken = aio_submit(&batch[done]->origin->aio, pointers + done, count - done);
+        if (taken < 0)
+            backend_return(batch[done], aio_finished, taken);
+        done += MAX(taken, 1);
+    }
+}
+
+static void run_through_cache(struct backend_io *io)
+{
+    struct file_state *file = io->volume->state;
+    bool waits = io->operation == IO_WRITE || file->routes[IO_READ] == ON_CORE;
+    int error = file_transfer(io, waits ? 0 : RWF_NOWAIT);
+    if (!waits && error == -EOPNOTSUPP)
+        file->routes[IO_READ] = BY_WORKERS;
+    backend_return(io, !waits && error ? give_to_workers : finish, error);
+}
+
+static void run_line(struct backend_io **batch, unsigned count)
+{
+    const struct file_state *file = batch[0]->volume->state;
+    if (file->routes[batch[0]->operation] == BY_AIO) {
+        submit_direct(batch, count);
+        return;
+    }
+    for (unsigned i = 0; i < count; i++)
+        run_through_cache(batch[i]);
+}
+
+/* ---- On a worker ---- */
 
 int file_run_blocking(struct backend_io *io)
 {
-    const struct file_state *file = io->volume->state;
     if (io->stage == CHECKING)
         return file_check_presence(io->volume->base ?: io->volume, &(struct stat){0}) >=
                        CONDITION_CLOSED
                    ? -ESTALE
                    : 0;
-    return io->operation == IO_READ || io->operation == IO_WRITE ? transfer(io, file->fd)
-                                                                 : clear(io, file);
+    return moves_data(io) ? file_transfer(io, 0) : file_clear(io);
 }
 
 /* ---- On the I/O's core ---- */
 
 static void start(struct backend_io *io)
 {
-    const struct file_state *file = io->volume->state;
+    struct file_state *file = io->volume->state;
     if (io->operation == IO_FLUSH) {
         if (io->volume->write_cache && file->has_cache)
             sync_flush(io);
@@ -141,15 +136,24 @@ static void start(struct backend_io *io)
     io->stage = TRANSFERRING;
     if (io->durable && file->has_cache)
         io->stage = sync_begin_write(io) ? SYNCING_ITSELF : AWAITING_SYNC;
-    if (file->traits.direct && (io->operation == IO_READ || io->operation == IO_WRITE))
-        start_direct(io, 0);
+    if (!moves_data(io))
+        file->clearing_count++;
+    enum route route = moves_data(io) ? file->routes[io->operation] : BY_WORKERS;
+    if (io->stage == SYNCING_ITSELF)
+        submitters_add(&io->origin->submitters, &file->sync_line, io);
+    else if (route == BY_WORKERS)
+        give_to_workers(io, 0);
+    else if (route == ON_CORE && !file->clearing_count) /* a worker may hold the file's locks */
+        finish(io, file_transfer(io, 0));
     else
-        workers_submit(io->volume->device->workers, io);
+        submitters_add(&io->origin->submitters, &file->lines[io->operation], io);
 }
 
 void file_resume(struct backend_io *io, int error)
 {
-    if (io->stage != CHECKING)
+    if (error == -EAGAIN)
+        give_to_workers(io, 0);
+    else if (io->stage != CHECKING)
         finish(io, error);
     else if (error)
         io->done(io, error);
@@ -168,7 +172,13 @@ void file_submit(struct backend_io *io, struct backend_core *core)
     if (file->cut_short)
         io->done(io, -ESTALE);
     else if (!file->is_device && (io->operation == IO_FLUSH || reaches_end))
-        workers_submit(io->volume->device->workers, io);
+        give_to_workers(io, 0);
     else
         start(io);
+}
+
+void file_init_lines(struct file_state *file)
+{
+    file->lines[IO_READ].run = file->lines[IO_WRITE].run = run_line;
+    file->sync_line.run = sync_run;
 }

@@ -121,6 +121,19 @@ static void describe_device(struct file_state *file, dev_t disk)
     file->syncs_own_write = file->traits.direct;
     (void)ioctl(file->fd, BLKPBSZGET, &file->traits.physical_bytes);
     file->traits.atomic_physical = file->traits.direct;
+    file->routes[IO_READ] = file->routes[IO_WRITE] = file->traits.direct ? BY_AIO : THROUGH_CACHE;
+}
+
+static enum route choose_route(unsigned type, bool direct, enum io_operation operation)
+{
+    if (type == TMPFS_MAGIC)
+        return ON_CORE;
+    if (direct)
+        return type == ZFS_MAGIC ? BY_WORKERS : BY_AIO;
+    /* These write into the cache, and do not wait for the disk. */
+    bool writes_back =
+        type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
+    return operation == IO_READ || writes_back ? THROUGH_CACHE : BY_WORKERS;
 }
 
 static void describe_file(struct file_state *file, const struct statx *facts)
@@ -131,6 +144,8 @@ static void describe_file(struct file_state *file, const struct statx *facts)
     bool journals = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC;
     bool copies_on_write = type == BTRFS_SUPER_MAGIC || type == ZFS_MAGIC;
     file->traits.is_file = true;
+    file->routes[IO_READ] = choose_route(type, file->traits.direct, IO_READ);
+    file->routes[IO_WRITE] = choose_route(type, file->traits.direct, IO_WRITE);
     file->has_cache = type != TMPFS_MAGIC;
     file->syncs_own_write = file->traits.direct && (journals || type == BTRFS_SUPER_MAGIC);
     file->zeroes_in_place = type == EXT4_SUPER_MAGIC;
@@ -246,12 +261,6 @@ static bool open_path(struct file_state *file, const struct volume_settings *set
 
 static bool load(struct volume_settings *settings, struct failure *why)
 {
-    for (unsigned i = 0; i < core_count; i++) {
-        int error = backend_cores[i]->uring.error;
-        if (error)
-            return FAIL(why, error, "the file backend needs io_uring, which is refused here: %s",
-                        strerror(-error));
-    }
     struct file_state *file = settings->loaded = calloc(1, sizeof(*file));
     if (!file)
         return FAIL(why, -ENOMEM, "no memory for the volume");
@@ -294,8 +303,11 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
     struct device *device = volume->device = device_by_name(settings->device ?: file->device);
     if (device && !device->workers)
         device->workers = workers_create(file_run_blocking, file_resume);
-    return (device && device->workers) ||
-           FAIL(why, -ENOMEM, "cannot start a worker for %s", settings->path);
+    file_init_lines(file);
+    bool started = device && device->workers;
+    for (unsigned i = 0; started && i < core_count; i++)
+        started = submitters_start(&backend_cores[i]->submitters);
+    return started || FAIL(why, -ENOMEM, "cannot start a thread for %s", settings->path);
 }
 
 const struct driver file_driver = {attach, load};

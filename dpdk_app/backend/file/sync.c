@@ -3,6 +3,8 @@
  * runs at a time: Linux reports a loss once, so of two that overlapped, one could succeed.
  */
 #include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "dpdk_app/backend/file/file.h"
 
@@ -60,15 +62,28 @@ static void synced(struct backend_io *first, int error)
 
 static void start_sync(struct backend_io *first, int unused)
 {
-    struct io_uring_sqe *entry = uring_entry(&first->origin->uring);
-    if (!entry) {
-        backend_return(first, start_sync, unused);
-        return;
-    }
-    io_uring_prep_fsync(entry, ((struct file_state *)first->volume->state)->fd,
-                        IORING_FSYNC_DATASYNC);
-    io_uring_sqe_set_data(entry, first);
-    first->resume = synced;
+    (void)unused;
+    submitters_add(&first->origin->submitters,
+                   &((struct file_state *)first->volume->state)->sync_line, first);
+}
+
+static void wrote_through(struct backend_io *io, int error)
+{
+    if (error == -EAGAIN)
+        start_sync(io, 0);
+    else
+        sync_end_write(io, true, error);
+}
+
+void sync_run(struct backend_io **batch, unsigned count)
+{
+    assert(count == 1);
+    struct backend_io *io = batch[count - 1];
+    const struct file_state *file = io->volume->state;
+    if (io->stage == SYNCING_ITSELF)
+        backend_return(io, wrote_through, file_transfer(io, RWF_DSYNC));
+    else
+        backend_return(io, synced, fdatasync(file->fd) == 0 ? 0 : -errno);
 }
 
 void sync_flush(struct backend_io *io)
@@ -89,18 +104,18 @@ bool sync_begin_write(struct backend_io *io)
            !atomic_exchange(&file->syncing, true);
 }
 
-void sync_end_write(struct backend_io *io, bool synced_itself, int error)
+void sync_end_write(struct backend_io *io, bool synced_itself, int result)
 {
     struct file_state *file = io->volume->state;
     file->writing_count--;
     if (synced_itself) {
         /* This may be a failed flush of the disk's cache, which a loop device reports only once. */
-        if (error == -EIO)
-            note_loss(io, error);
+        if (result == -EIO)
+            note_loss(io, result);
         pass_on(file);
     }
-    if (error || synced_itself)
-        io->done(io, error);
+    if (result || synced_itself)
+        io->done(io, MIN(result, 0));
     else
         sync_flush(io);
 }

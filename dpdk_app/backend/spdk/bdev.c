@@ -181,6 +181,7 @@ static bool open_descriptor(struct opening *opening)
                     error == -EPERM ? "another bdev is built on it; name that one"
                                     : strerror(-error));
     state->needs_own_memory = !takes_any_memory(bdev);
+    state->reads_nothing = is_of(bdev, "null");
     state->alignment_mask = spdk_bdev_get_buf_align(bdev) - 1;
     state->can_discard = spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_UNMAP);
     uint64_t bytes = spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev);

@@ -10,6 +10,7 @@ struct bdev_state {
     struct spdk_bdev_desc *descriptor;
     bool needs_own_memory; /* it may use DMA, which reaches only what SPDK has registered */
     bool can_discard;
+    bool reads_nothing; /* it leaves a buffer as it was, which may be with another tenant's data */
     /* What a flush goes to: the bdev, or the disk of its store of logical volumes. NULL for none.
      */
     struct spdk_bdev_desc *flushed;

@@ -150,6 +150,8 @@ void bdev_submit(struct backend_io *io, struct backend_core *core)
     const struct bdev_state *state = io->volume->state;
     io->origin = core;
     if (io->operation == IO_READ || io->operation == IO_WRITE) {
+        if (state->reads_nothing && io->operation == IO_READ)
+            memset(io->buffer, 0, io->bytes);
         io->done_bytes = 0;
         io->bounce = NULL;
         runner_of(io)->in_flight++;

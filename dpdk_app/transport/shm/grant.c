@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/memory.h"
-#include "dpdk_app/backend/held_sockets.h"
 #include "dpdk_app/nvme/access.h"
 #include "dpdk_app/nvme/readiness.h"
 #include "dpdk_app/transport/shm/client.h"
@@ -100,8 +100,6 @@ static bool take_region(struct grant *grant, const int *descriptors, uint64_t li
     grant->session.region.bytes = facts.st_size;
     grant->doorbell_fd = fcntl(descriptors[GRANT_DOORBELL], F_DUPFD_CLOEXEC, 0);
     grant->socket_fd = fcntl(descriptors[GRANT_SOCKET], F_DUPFD_CLOEXEC, 0);
-    if (grant->socket_fd >= 0 && !held_sockets_add(grant->socket_fd, why))
-        return false;
     return (grant->doorbell_fd >= 0 &&
             core_watch(CONTROL_CORE, grant->socket_fd, EPOLLET, &grant->hang_up)) ||
            FAIL(why, -EMFILE, "the target has too many open files");
@@ -115,10 +113,13 @@ static void destroy(struct grant *grant)
     memory_release(grant->session.region.header, grant->session.region.bytes);
     if (grant->doorbell_fd >= 0)
         close(grant->doorbell_fd);
-    /* The client may take this to mean that nothing touches its buffers any more. */
+    /*
+     * The client may take this to mean that nothing touches its buffers any more. That holds for a
+     * killed target too: Linux waits for a process's asynchronous I/O before it closes its files.
+     */
     if (grant->socket_fd >= 0) {
         core_unwatch(CONTROL_CORE, grant->socket_fd);
-        held_sockets_remove(grant->socket_fd);
+        (void)shutdown(grant->socket_fd, SHUT_RDWR);
         close(grant->socket_fd);
     }
     free(grant);

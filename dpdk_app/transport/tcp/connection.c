@@ -40,8 +40,7 @@ static bool has_output(const struct connection *connection, const struct lane_qu
 static bool has_work(const struct connection *connection, const struct lane_queue *queue)
 {
     return (connection->readable && queue->lane == connection->steering.stream_lane) ||
-           (connection->writable && has_output(connection, queue)) || lane_queue_can_run(queue) ||
-           lane_queue_can_take_buffer(queue);
+           (connection->writable && has_output(connection, queue)) || lane_queue_can_run(queue);
 }
 
 static void schedule(struct connection *connection)
@@ -76,10 +75,8 @@ static size_t run(struct lane_queue *queue, size_t budget_bytes)
     if (!region || !queue->tenant)
         return lane_queue_run(queue, budget_bytes);
     /* It never waits: the client may keep the lock for ever. */
-    if (region->locked && atomic_exchange(&region->header->slot_lock, 1)) {
-        device_stop_waiting(&queue->device_user);
+    if (region->locked && atomic_exchange(&region->header->slot_lock, 1))
         return 0;
-    }
     size_t cost_bytes = lane_queue_run(queue, MIN(budget_bytes, SHARED_BATCH_BYTES));
     if (region->locked)
         region->header->slot_lock = 0;
@@ -251,6 +248,7 @@ static void leave(struct io_queue *queue)
     struct connection *connection = connection_of(queue);
     stop_probing(connection);
     list_remove(&connection->pace.link);
+    lender_stop(connection);
     connection->stream->ops->detach(connection->stream, queue->core);
     if (connection->steering.stage.pipeline)
         pdu_stage_unbind(&connection->steering.stage);

@@ -64,6 +64,24 @@ struct sender {
     bool behind; /* its last turn left data unsent, so reading more can wait */
 };
 
+/* connection_lend.c */
+/* For a shorter piece, pinning its pages and hearing of them costs more than the copy. */
+enum { MIN_LENT_BYTES = 32 * KIB, MAX_LOANS = 64, MAX_LENT_SENDS = 256 };
+struct lender {
+    enum { LENDING_UNTRIED, LENDING_PAYS, LENDING_IS_COPIED } verdict;
+    uint32_t sent_count, returned_count; /* of zero-copy sends, which the kernel numbers */
+    unsigned first_loan, loan_count, offer_count;
+    const void *offers[FREIGHT_MAX_PAYLOAD_BYTES / MIN_LENT_BYTES]; /* pieces of the next freight */
+    bool is_returned[MAX_LENT_SENDS];
+    struct loan {
+        struct lane_queue *queue;
+        struct buffer_lease lease;
+        struct iovec buffer;
+        bool is_sent;
+        uint32_t sent_count; /* it ends once as many have returned */
+    } loans[MAX_LOANS];
+};
+
 /* connection_pace.c */
 struct pace {
     struct list link; /* in its core's list, while the throughput lane's output waits */
@@ -112,6 +130,7 @@ struct connection {
     struct receiver receiver;
     struct admission admission;
     struct securing securing;
+    struct lender lender;
 
     struct request requests[MAX_REQUESTS];
     alignas(NVME_PAGE_BYTES) uint8_t slots[MAX_REQUESTS][MAX_CAPSULE_DATA_BYTES];
@@ -126,6 +145,10 @@ void tcp_transport_stop(void);
 struct connection *connection_open(struct stream *stream, const struct listener *listener);
 void connection_ready(struct connection *connection, bool readable, bool writable,
                       bool peer_closed);
+
+/* The kernel no longer reads the data of those zero-copy sends. */
+void connection_note_returned(struct connection *connection, uint32_t first, uint32_t last,
+                              bool copied);
 
 /* Control core. An unassociated connection is of no tenant: in its handshake, or for discovery. */
 void connections_drop_one_unassociated(void);
@@ -167,6 +190,14 @@ void connection_keep_borrowed_data(struct connection *connection);
 void connection_send_now(struct connection *connection, const void *header, const void *payload,
                          uint32_t payload_bytes);
 void connection_close(struct connection *connection, const char *reason);
+
+/* For a piece that is being loaded. If it may be lent, its request is marked. */
+void lender_offer(struct connection *connection, struct request *request, struct iovec piece);
+/* Takes over the buffer of a marked request that is ending. */
+void lender_keep(struct connection *connection, struct request *request);
+freight_send_fn lender_write;                         /* for a freight that has offers */
+void lender_note_sent(struct connection *connection); /* after every freight */
+void lender_stop(struct connection *connection);
 
 void pace_init(struct pace *pace);
 /* True if the lane's output should wait for more. */

@@ -90,7 +90,7 @@ static bool sends_in_bursts(const struct connection *connection, const struct la
 {
     const struct core *core = connection->queue.io.core;
     return queue->lane == LANE_THROUGHPUT &&
-           core->now_ns < queue->dispatcher->scheduler.latest.until_ns &&
+           scheduler_has_rival(&queue->dispatcher->scheduler, &queue->entity, core->now_ns) &&
            mechanism_is_on(MECHANISM_ADAPTIVE_CHUNKS);
 }
 

@@ -32,7 +32,10 @@ static void send_freight(struct connection *connection)
     /* The kernel copies scattered blocks one TLB miss at a time; back to back, these overlap. */
     for (unsigned i = 1; i < freight->piece_count; i += 2)
         __builtin_prefetch(freight->pieces[i].iov_base, 0, 2);
-    int error = freight_send(freight, &connection->sender.remainder, connection_write, connection);
+    int error =
+        freight_send(freight, &connection->sender.remainder,
+                     connection->lender.offer_count ? lender_write : connection_write, connection);
+    lender_note_sent(connection);
     dispatcher_return_borrowed(connection->queue.io.lanes->dispatcher);
     if (error)
         connection_close(connection, NULL);
@@ -112,9 +115,13 @@ static uint32_t load_data(struct connection *connection, struct request *request
                                .offset = request->moved_bytes,
                                .length = bytes};
     load(connection, &pdu, data.iov_base, bytes);
+    if (request->lease.pool)
+        lender_offer(connection, request, data);
     request->moved_bytes += bytes;
     if (last && !implied)
         load_response(connection, request);
+    if (last && request->lent)
+        lender_keep(connection, request);
     if (last)
         retire(request);
     return bytes;

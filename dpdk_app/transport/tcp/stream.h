@@ -28,6 +28,12 @@ struct stream_ops {
     bool (*is_unacknowledged)(const struct stream *stream);
     /* Optional: the data core that hears it best, or NULL. */
     struct core *(*nearest_core)(const struct stream *stream);
+    /*
+     * Optional: as `send`, with `more` if another call follows. If `lends` is set, and stays so, it
+     * reads the pieces until it calls connection_note_returned.
+     */
+    ssize_t (*lend)(struct stream *stream, const struct iovec *pieces, unsigned count, bool *lends,
+                    bool more);
 };
 
 struct stream {

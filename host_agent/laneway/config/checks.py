@@ -315,15 +315,8 @@ def check_models(config: Config) -> Iterator[Problem]:
         if volume.backend == "delay":
             other = first.setdefault(device := volume.device or volume.name, volume)
             for key, default in DELAY_DEFAULTS.items():
-                if (
-                    len(
-                        {
-                            default if (value := getattr(each, key)) is None else value
-                            for each in (volume, other)
-                        }
-                    )
-                    > 1
-                ):
+                ours, theirs = (getattr(each, key) for each in (volume, other))
+                if (default if ours is None else ours) != (default if theirs is None else theirs):
                     yield (
                         key_of(volume, key),
                         f'volumes on device "{device}" must have the same {key}',

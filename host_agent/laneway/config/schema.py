@@ -36,7 +36,16 @@ MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
 MAX_TABLE_KEYS = 64
 KERNEL_DRIVERS = ("af_packet", "af_xdp")
-DELAY_DEFAULTS = {"channels": 8, "read_us": 80, "write_us": 200, "channel_bandwidth": 256 << 20}
+DELAY_DEFAULTS = {
+    "channels": 8,
+    "read_us": 80,
+    "write_us": 200,
+    "channel_bandwidth": 256 << 20,
+    "write_penalty_us": 0,
+    "limit_iops": None,
+    "limit_bandwidth": None,
+    "limit_period_us": 10000,
+}
 DELAY_KEYS = tuple(DELAY_DEFAULTS)
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -371,6 +380,10 @@ class Volume(Table):
     read_us: Microseconds | None = None
     write_us: Microseconds | None = None
     channel_bandwidth: Rate | None = None
+    write_penalty_us: Microseconds | None = None
+    limit_iops: Annotated[StrictInt, Field(ge=1, le=10**9)] | None = None
+    limit_bandwidth: Rate | None = None
+    limit_period_us: Annotated[Microseconds, Field(gt=0)] | None = None
     bdev: Name | None = None
     image: Annotated[Name, AfterValidator(check_image)] | None = None
     ceph_config: FilePath | None = None

@@ -121,6 +121,12 @@ def page(status: Facts, metrics: Facts) -> Lines:
     yield from numbers("laneway_controllers", "Hosts and local clients attached.", attached)
     refused = ((labels(cause=cause), n) for cause, n in metrics["refused_connects"].items())
     yield from numbers("laneway_refused_connects_total", "Connects that were refused.", refused)
+    turns = (
+        (labels(cpu=str(core["cpu"])), core["longest_turn_ns"] / NS_PER_S)
+        for core in status["cores"]
+    )
+    text = "The longest that a data core went without looking for work, in the last minute or two."
+    yield from numbers("laneway_core_longest_turn_seconds", text, turns)
     bounds_s = [bound_us / 1e6 for bound_us in metrics["bucket_bounds_us"]]
     yield from tenant_metrics(status)
     yield from lane_metrics(metrics["tenants"], status["cores"], bounds_s)

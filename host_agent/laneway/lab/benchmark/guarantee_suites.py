@@ -9,7 +9,7 @@ from pathlib import Path
 
 from laneway.lab import sandbox, veth
 from laneway.lab.benchmark import measures as m
-from laneway.lab.benchmark import peers, readiness, sharing
+from laneway.lab.benchmark import peers, readiness, sharing, stalls
 from laneway.lab.benchmark.measures import Measure, busy
 from laneway.lab.benchmark.peers import LANEWAY, SMALL_VOLUME_BYTES, VOLUME_BYTES, Peer, Peers
 from laneway.lab.benchmark.rows import KIB, Bound, Row, Suite, ours
@@ -19,6 +19,7 @@ from laneway.rpc import Rpc
 from laneway.volume import Batch
 
 STALL_S = 5
+SPARSE_BYTES = (16 << 40) - (1 << 30)  # ext4 allows no more
 Promise = tuple[str, dict[str, Measure], list[Bound]]  # a row's name, entries and bounds
 
 
@@ -34,11 +35,37 @@ def guarantee_rig() -> Iterator[Peers]:
             {"name": "file", "backend": "file", "path": folder / "file", **large},
             {"name": "model", "backend": "delay", **small},
             {"name": "stalled", "backend": "delay", **small, **stall},
+            {
+                "name": "slow-writes",
+                "backend": "delay",
+                "size": 2 * stalls.FAR_BYTES,
+                "write_us": 250_000,
+            },
+            {
+                "name": "sparse",
+                "backend": "file",
+                "path": folder / "sparse",
+                "size": SPARSE_BYTES,
+                "thin": True,
+            },
         ]
         server, url = stack.enter_context(sandbox.running_target(VOLUME_BYTES, volumes))
         rpc = stack.enter_context(Rpc(server.config.run_dir))
         peer = readiness.PeerWithAgent(server.target.pid, url, rpc, agent_pid=server.agent.pid)
         yield peers.fill({LANEWAY: peer}, "lab", "small", "spare", "model")
+
+
+@contextmanager
+def filesystem_rig() -> Iterator[Peers]:
+    """A volume on a filesystem of its own."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        image, top = folder / "image", folder / "top"
+        m.output_of("mkfs.ext4", "-q", image, "32M")
+        m.output_of("mount", "--mkdir", "-o", "loop", image, top)
+        stack.callback(m.output_of, "umount", top)
+        frozen = {"name": "frozen", "backend": "file", "path": top / "file", "size": 8 << 20}
+        yield peers.start_targets(stack, [frozen], sandbox.LOOPBACK, False)
 
 
 @contextmanager
@@ -111,11 +138,21 @@ def sharing_promises() -> Iterator[Promise]:
         },
         [tail_holds],
     )
+
+
+def stall_promises() -> Iterator[Promise]:
+    prompt = [Bound(sharing.SLOWEST, "under", 50)]
+    stuck, other = sandbox.BUSY_TENANTS[:2]
     yield (
         "beside a stalled device",
-        {LANEWAY: sharing.beside_stall(STALL_S)},
-        [Bound(sharing.SLOWEST, "under", 50)],
+        {
+            "another tenant": stalls.beside_stall(STALL_S, other, 4 * KIB),
+            "the same tenant, 1 MiB": stalls.beside_stall(STALL_S, stuck, 1024 * KIB),
+        },
+        prompt,
     )
+    yield "beside a slow write elsewhere", {LANEWAY: stalls.beside_far_write}, prompt
+    yield "after a pause", {LANEWAY: stalls.after_pauses}, [Bound(stalls.EXTRA, "at most", 400)]
 
 
 def readiness_promises() -> Iterator[Promise]:
@@ -128,6 +165,7 @@ def readiness_promises() -> Iterator[Promise]:
         },
         [in_five_seconds],
     )
+    yield "a discard of 16 TiB", {LANEWAY: readiness.whole_discard("sparse", 0)}, [in_five_seconds]
     yield "a burst of long writes", {LANEWAY: readiness.burst_of_writes}, [in_five_seconds]
     idle_figures = readiness.CPU_BEFORE, readiness.CPU_SOON, readiness.CPU_AFTER
     yield (
@@ -158,12 +196,27 @@ def readiness_promises() -> Iterator[Promise]:
 def guarantee_suites() -> list[Suite]:
     rows: dict[str, Row] = {}
     bounds = {}
-    for name, entries, row_bounds in (*sharing_promises(), *readiness_promises()):
+    for name, entries, row_bounds in (
+        *sharing_promises(),
+        *stall_promises(),
+        *readiness_promises(),
+    ):
         bounds[name] = row_bounds
         rows[name] = {label: ours(measure) for label, measure in entries.items()}
+    frozen = "beside a frozen filesystem"
     switched = "connecting through the wire stage"
     return [
         Suite("guarantees", "What laneway promises", rows, rig=guarantee_rig, bounds=bounds),
+        Suite(
+            "guarantees-disk",
+            "What it promises when a call on a file sleeps",
+            {frozen: {LANEWAY: ours(stalls.beside_freeze)}},
+            rig=filesystem_rig,
+            lacks=[]
+            if os.geteuid() == 0 and shutil.which("mkfs.ext4")
+            else ["root, and mkfs.ext4"],
+            bounds={frozen: [Bound(sharing.SLOWEST, "under", 50)]},
+        ),
         Suite(
             "guarantees-wire",
             "What it promises behind its software switch",

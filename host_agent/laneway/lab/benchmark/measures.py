@@ -21,7 +21,9 @@ Measure = Callable[[Peer, float], Figures]  # for so many seconds
 WARMUP_SHARE = 0.25
 MAX_WARMUP_S = 1
 PATIENCE_S = 120
+REMEMBERED_S = 0.25
 QUIET = Workload("quiet", lane="latency")
+QUIET_TAIL, WIRE_TAIL = "quiet p99 µs", "quiet p99 µs, wire to wire"
 
 
 def output_of(*command: object, timeout_s: float | None = PATIENCE_S) -> str:
@@ -115,11 +117,15 @@ def beside(
     quiet, others = sandbox.QUIET_TENANTS[:quiet_count], sandbox.THROUGHPUT_TENANTS[:busy_count]
 
     def measure(peer: Peer, seconds: float) -> Figures:
-        clients = [stock(peer, name, QUIET, volumes[0]) for name in quiet]
+        stamped = replace(QUIET, wire_to_wire=True)
+        clients = [stock(peer, name, stamped, volumes[0]) for name in quiet]
         clients += [stock(peer, name, workload, volumes[1]) for name in others]
         got = drive(peer, clients, seconds)["workloads"]
-        tails = [got[name]["p99_us"] if got[name]["ios"] else seconds * 1e6 for name in quiet]
-        figures = {"quiet p99 µs": max(tails)} if quiet else {}
+        figures = {
+            figure: max(got[name][key] if got[name]["ios"] else seconds * 1e6 for name in quiet)
+            for figure, key in [(WIRE_TAIL, "wire_p99_us"), (QUIET_TAIL, "p99_us")]
+            if quiet
+        }
         iops = sum(got[name]["iops"] for name in others)
         return figures | (rate_figure(workload, iops) if others else {})
 
@@ -135,7 +141,7 @@ def both_lanes(workload: Workload) -> Measure:
             [QUIET, workload],
         )
         got = drive(peer, [client], seconds)["workloads"]
-        return {"quiet p99 µs": got["quiet"]["p99_us"]} | rate_figure(workload, got["busy"]["iops"])
+        return {QUIET_TAIL: got["quiet"]["p99_us"]} | rate_figure(workload, got["busy"]["iops"])
 
     return measure
 
@@ -200,10 +206,10 @@ def having(
 
 
 def rested(inner: Measure) -> Measure:
-    """A device remembers its users for 2 s."""
+    """A device remembers its users for a moment."""
 
     def measure(peer: Peer, seconds: float) -> Figures:
-        time.sleep(2)
+        time.sleep(REMEMBERED_S)
         return inner(peer, seconds)
 
     return measure
@@ -314,10 +320,9 @@ def load_step(rates: Sequence[int]) -> Measure:
     """Open-loop reads that miss the page cache, at one rate after another."""
 
     def measure(peer: Peer, seconds: float) -> Figures:
-        (volume,) = peer.rpc.call("bdev_get_bdevs", name="cached")
         figures: Figures = {}
         for number, rate in enumerate(rates, start=1):
-            with Path(volume["driver_specific"]["laneway"]["filename"]).open("rb") as file:
+            with peer.path_of("cached").open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             counts: list[int] = []
 

@@ -42,8 +42,13 @@ class Peer:
     def volume_url(self, name: str) -> str:
         return f"{self.url.rpartition('/')[0]}/{sandbox.volume_nqn(name)}"
 
+    def path_of(self, volume: str) -> Path:
+        (described,) = self.rpc.call("bdev_get_bdevs", name=volume)
+        return Path(described["driver_specific"]["laneway"]["filename"])
+
 
 Peers = dict[str, Peer]
+Bdevs = Mapping[str, Mapping[str, object]]  # their parameters, by SPDK's module
 
 
 @contextmanager
@@ -69,18 +74,23 @@ def running_spdk(*options: str) -> Iterator[tuple[int, Rpc]]:
                 process.kill()
 
 
-def configure_spdk(rpc: Rpc, host: str, port: int) -> None:
+def configure_spdk(rpc: Rpc, host: str, port: int, files: Bdevs | None = None) -> None:
+    """It serves memory, unless it is given bdevs on files."""
     # Its TLS sockets would have 4 KiB, which stalls long reads. The others have this much.
     buffers = dict.fromkeys(("recv_buf_size", "send_buf_size"), SPDK_SOCKET_BUFFER_BYTES)
     rpc.call("sock_impl_set_options", impl_name="ssl", **buffers)
     rpc.call("framework_start_init")
     # A queue holds one command fewer than its depth.
-    settings = {"zcopy": True, "in_capsule_data_size": 8192, "max_queue_depth": 129}
+    settings = {"zcopy": not files, "in_capsule_data_size": 8192, "max_queue_depth": 129}
     rpc.call("nvmf_create_transport", trtype="TCP", **settings)
     place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": host, "trsvcid": str(port)}
-    for name, size in ("lab", VOLUME_BYTES), ("small", SMALL_VOLUME_BYTES):
+    sizes = {"lab": VOLUME_BYTES, "small": SMALL_VOLUME_BYTES}
+    for name in files or sizes:
         nqn = sandbox.volume_nqn(name)
-        rpc.call("bdev_malloc_create", name=name, num_blocks=size // 512, block_size=512)
+        if files:
+            rpc.call(f"bdev_{name}_create", name=name, **files[name])
+        else:
+            rpc.call("bdev_malloc_create", name=name, num_blocks=sizes[name] // 512, block_size=512)
         rpc.call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True)
         rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": name})
         rpc.call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=place)
@@ -105,10 +115,10 @@ def describe_spdk() -> str:
 
 
 @contextmanager
-def spdk_peer(host: str) -> Iterator[Peer]:
+def spdk_peer(host: str, files: Bdevs | None = None) -> Iterator[Peer]:
     port, pages = sandbox.free_tcp_port(), "--huge-unlink" if spdk_has_hugepages() else "--no-huge"
     with running_spdk("-s", str(SPDK_MEMORY_MIB), pages, "--wait-for-rpc") as (pid, rpc):
-        configure_spdk(rpc, host, port)
+        configure_spdk(rpc, host, port, files)
         yield Peer(pid, sandbox.url(port, host), rpc)
 
 

@@ -208,18 +208,3 @@ def beside_flood(add_request: Callable[[Batch, int, int], None]) -> Measure:
         return tail_figures(peer, seconds, quiet, bulk_iops)
 
     return measure
-
-
-def beside_stall(stall_s: float) -> Measure:
-    """Reads of the volume "stalled" take that long, and they fill its queue."""
-
-    def measure(peer: Peer, _: float) -> Figures:
-        stalled = replace(busy(), size=128 * 4096, random=False, once=True)
-        clients = [m.stock(peer, sandbox.BUSY_TENANTS[0], stalled, "stalled")]
-        clients += [m.stock(peer, sandbox.BUSY_TENANTS[1], busy(depth=8), "model")]
-        got = m.drive(peer, clients, stall_s, warm=False)["workloads"]
-        stuck, healthy = (got[name] for name in sandbox.BUSY_TENANTS[:2])
-        slowest_us = healthy["max_us"] if healthy["ios"] else stall_s * 1e6
-        return {SLOWEST: slowest_us / 1e3, "the stall, s": stuck["max_us"] / 1e6}
-
-    return measure

@@ -10,6 +10,7 @@ from laneway.lab.benchmark import measures as m
 from laneway.lab.benchmark import peers
 from laneway.lab.benchmark.application_suites import application_suites
 from laneway.lab.benchmark.bdev_suite import bdev_suite
+from laneway.lab.benchmark.disk_suites import disk_suites
 from laneway.lab.benchmark.durable_suite import durable_suite
 from laneway.lab.benchmark.guarantee_suites import guarantee_suites
 from laneway.lab.benchmark.measures import busy
@@ -284,6 +285,7 @@ def all_suites() -> list[Suite]:
         device_suite("model", "Two volumes on the modelled device"),
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
+        *disk_suites(),
         durable_suite(),
         scale_suite(),
         bdev_suite(),

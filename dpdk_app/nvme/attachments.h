@@ -1,0 +1,12 @@
+/*
+ * Tells each core and device which latency tenants are attached to it. So they protect the first
+ * command after any pause, and not only those that follow others.
+ */
+#pragma once
+
+#include "dpdk_app/runtime/core.h"
+
+/* For the control core. */
+extern struct poller attachments_poller;
+/* Has it look in its next step. It finds every other change by itself, a little later. */
+void attachments_changed(void);
