@@ -46,7 +46,7 @@ bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
     for (unsigned i = 0; made && i < cpu_count; i++)
         made = core_add(cpus[i], why);
     if (made)
-        core_add_poller(CONTROL_CORE, &attachments_poller);
+        attachments_start();
     volume_lost_hook = readiness_drop_hosts;
     return made && dispatchers_create(why) && pipelines_create(core_pipelines, why) &&
            tcp_transport_start(why) && subsystem_create(NVME_DISCOVERY_NQN, "", "laneway", why);

@@ -49,7 +49,7 @@ static struct aio_context *reserve(struct aio *aio, unsigned count)
 {
     for (unsigned i = 0; i < aio->context_count || add_context(aio, i); i++) {
         struct aio_context *context = &aio->contexts[i];
-        if ((context->used_count += count) <= CONTEXT_EVENTS)
+        if (atomic_fetch_add(&context->used_count, count) + count <= CONTEXT_EVENTS)
             return context;
         context->used_count -= count;
     }

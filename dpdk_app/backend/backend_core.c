@@ -67,16 +67,9 @@ bool backend_core_poll(struct backend_core *self)
     return true;
 }
 
-static bool has_disk_io(const struct backend_core *self)
-{
-    /* In the order in which an I/O passes them. */
-    return self->submitters.unclaimed_count || self->submitters.running_count ||
-           self->submitters.looking_count || self->aio.in_flight;
-}
-
 enum rest backend_core_rest(struct backend_core *self)
 {
-    if ((has_disk_io(self) && aio_doze(&self->aio, self->core, true)) || self->returned)
+    if ((self->submitters.started && aio_doze(&self->aio, self->core, true)) || self->returned)
         return REST_NOT;
     return self->submitters.unclaimed_count || !list_empty(&self->timed) ? REST_BRIEFLY
                                                                          : REST_FREELY;

@@ -15,7 +15,6 @@
 enum { RANGE_BUCKETS = 64 };
 
 struct range_lock {
-    bool needed; /* false when one core does every access at once */
     struct range_bucket {
         alignas(CACHE_LINE_BYTES) rte_spinlock_t lock;
         unsigned writer_count;
@@ -24,6 +23,7 @@ struct range_lock {
     /* Claims that touch more than two megabytes. Changing these takes every bucket's lock. */
     struct list wide_places;
     uint64_t wide_count; /* ever */
+    bool needed;         /* false when one core does every access at once */
 };
 
 struct range_claim {

@@ -22,7 +22,7 @@ struct line {
 /* One core's. */
 struct submitters {
     int cpu; /* or -1 */
-    bool started;
+    atomic_bool started;
     io_stack handed;
     atomic_uint unclaimed_count;                          /* of I/Os that no thread has taken */
     atomic_uint looking_count, idle_count, running_count; /* of threads */

@@ -45,7 +45,6 @@ struct volume {
     struct write_epochs epochs;
     struct device *device;           /* NULL for memory */
     atomic_uint discard_piece_bytes; /* see io/piece.c */
-    struct range_lock lock;
 
     struct list link;
     uint64_t serial; /* its first number */
@@ -72,6 +71,7 @@ struct volume {
         struct backend_io flush;
     } changing;
 
+    struct range_lock lock;
     struct volume_times times[MAX_CORES];
     struct io_counters counters[MAX_CORES];
     struct latency_histogram latency[MAX_CORES];

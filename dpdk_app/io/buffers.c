@@ -71,6 +71,16 @@ static void book(struct lane_queue *queue, const struct buffer_lease *lease, int
     }
 }
 
+void buffers_await(struct request *request)
+{
+    struct lane_queue *queue = request->lane_queue;
+    const struct request *first = CONTAINER_OF(queue->needing_buffers.next, struct request, link);
+    queue->waiters_differ =
+        first != request && (queue->waiters_differ || first->kind != request->kind ||
+                             first->io.volume != request->io.volume);
+    queue->buffers_due = true;
+}
+
 void buffers_take(struct lane_queue *queue, void (*taken)(struct request *request))
 {
     unsigned refused =
@@ -79,15 +89,17 @@ void buffers_take(struct lane_queue *queue, void (*taken)(struct request *reques
     LIST_EACH (request, &queue->needing_buffers, struct request, link) {
         struct buffer_account *account = account_for(queue, request);
         bool solicits = request->kind->direction == NVME_DATA_TO_CONTROLLER;
-        if (!account || refused >> (account - queue->accounts) & 1 ||
-            (solicits && queue->solicited_bytes >= MAX_SOLICITED_BYTES))
-            continue;
+        unsigned bit = account ? 1U << (account - queue->accounts) : 0;
         uint32_t bytes = roundup(request->data_bytes, POOL_UNIT_BYTES);
-        struct buffer_pool *pool = choose_pool(queue, request, account, bytes);
-        if (!pool) {
-            refused |= 1U << (account - queue->accounts);
-            continue;
+        struct buffer_pool *pool = NULL;
+        if ((bit & ~refused) && !(solicits && queue->solicited_bytes >= MAX_SOLICITED_BYTES)) {
+            pool = choose_pool(queue, request, account, bytes);
+            refused |= pool ? 0 : bit;
         }
+        if (!pool && !queue->waiters_differ)
+            return;
+        if (!pool)
+            continue;
         request->lease = (struct buffer_lease){pool, account, bytes};
         request->data = buffer_pool_take(pool, request->data_bytes, (struct iovec *)request->slot);
         book(queue, &request->lease, 1);

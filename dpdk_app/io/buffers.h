@@ -40,6 +40,8 @@ static inline bool buffer_arena_holds(const struct buffer_arena *arena, const vo
     return (uintptr_t)bytes - (uintptr_t)arena->pools->memory < ARENA_BYTES;
 }
 
+/* For a request that has just joined `needing_buffers`. */
+void buffers_await(struct request *request);
 /* Gives buffers to those of `needing_buffers` that may have one, and calls `taken` for each. */
 void buffers_take(struct lane_queue *queue, void (*taken)(struct request *request));
 void buffers_give_back(struct lane_queue *queue, struct buffer_lease *lease,

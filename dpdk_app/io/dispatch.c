@@ -82,7 +82,7 @@ void request_proceed(struct request *request)
         buffer_taken(request);
     } else {
         enqueue(request, REQUEST_NEEDS_BUFFER, &queue->needing_buffers);
-        queue->buffers_due = true;
+        buffers_await(request);
     }
 }
 

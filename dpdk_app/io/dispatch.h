@@ -39,6 +39,7 @@ struct lane_queue {
     struct tenant *tenant;  /* NULL on an admin queue */
     unsigned in_flight;     /* waiting for a device or a range, or in a backend */
     bool copy_in_flight;    /* one of those is for a memory volume */
+    bool waiters_differ;    /* so a refusal of the first says nothing of the others */
     bool buffers_due;       /* one of `needing_buffers` may get one now */
     size_t solicited_bytes; /* of buffers that wait for a host's data */
     struct device_user device_user;

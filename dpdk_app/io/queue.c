@@ -149,8 +149,10 @@ static bool evict(struct request *request, uint16_t status)
         request->status = status;
     if (request->state == REQUEST_RUNNABLE)
         entity_wake(&request->lane_queue->entity);
-    else if (request->state == REQUEST_NEEDS_BUFFER)
+    if (request->state == REQUEST_NEEDS_BUFFER) {
+        request->lane_queue->waiters_differ = true;
         lane_queue_offer_buffers(request->lane_queue);
+    }
     return true;
 }
 

@@ -57,4 +57,10 @@ static bool look(struct poller *poller, struct core *core)
     return false;
 }
 
-struct poller attachments_poller = {.poll = look};
+void attachments_start(void)
+{
+    static struct poller poller = {.poll = look};
+    looked_ns = 0;
+    changed = false;
+    core_add_poller(CONTROL_CORE, &poller);
+}

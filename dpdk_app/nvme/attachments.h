@@ -4,9 +4,6 @@
  */
 #pragma once
 
-#include "dpdk_app/runtime/core.h"
-
-/* For the control core. */
-extern struct poller attachments_poller;
+void attachments_start(void);
 /* Has it look in its next step. It finds every other change by itself, a little later. */
 void attachments_changed(void);

@@ -135,7 +135,8 @@ static void advance_trial(struct depth_trial *trial, uint64_t cost_bytes, bool q
 {
     if (queued)
         trial->queued_bytes += cost_bytes;
-    if ((trial->span_bytes += cost_bytes) < DEPTHS_PER_SPAN * MAX(depth_bytes, cost_bytes))
+    if (atomic_fetch_add(&trial->span_bytes, cost_bytes) + cost_bytes <
+        DEPTHS_PER_SPAN * MAX(depth_bytes, cost_bytes))
         return;
     uint64_t took_ns = now_ns - MIN(now_ns, atomic_exchange(&trial->span_began_ns, now_ns));
     uint64_t bytes = atomic_exchange(&trial->span_bytes, 0),

@@ -64,7 +64,8 @@ static void admit(struct device_on_core *state, struct device_command *command)
     struct device_tenant *tenant = &state->tenants[user->tenant_number];
     command->urgent = is_urgent(state, user);
     command->ahead_bytes = device->cost_bytes;
-    command->entered_bytes = device->entered_bytes += device_cost_bytes(command);
+    device->entered_bytes += device_cost_bytes(command);
+    command->entered_bytes = device->entered_bytes;
     struct device_pace *pace = device_pace_in_force(device, user->core->now_ns);
     if (pace)
         device_pace_charge(pace, device_cost_bytes(command), command->urgent, user->core->now_ns);

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.disks import frozen, loop_device, make_filesystem, mounted, small_filesystem
+from support.footprint import footprint
 from support.target import CPUS, DB, ETL, freeze, volume, wait_until
 from support.wire import (
     BLOCK,
@@ -185,3 +186,20 @@ def test_a_removal_does_not_leave_a_command_behind_a_stalled_one(stalling_disk, 
         removal = pool.submit(target.call, "nvmf_subsystem_remove_ns", nqn=target.nqn(), nsid=1)
         assert writer.reply().status == INVALID_NAMESPACE | DNR
     assert (removal.result(), reader.reply().status) == (True, 0)
+
+
+def test_many_stuck_tenants_stay_within_fixed_memory(serve, attach):
+    """Each asks for 8 MiB, and reads none of it."""
+    hosts = {f"t{number}": f"nqn.2026-12.com.example:t{number}" for number in range(100)}
+    tenants = "".join(
+        f'[[tenant]]\nname = "{name}"\nhosts = ["{nqn}"]\n' for name, nqn in hosts.items()
+    )
+    target = serve(volume(backend="file", tenants=list(hosts)) + tenants, cores=CPUS[:1])
+    pid = target.child("laneway-target").pid
+    before_kib = footprint(pid)["resident_kib"]
+    for host in hosts.values():
+        queue = attach(target, host=host).io_queue()
+        queue.post(io(READ, 0, MIB // BLOCK, cid=n) for n in range(8))
+        wait_until(lambda queue=queue: not queue.is_silent())
+    # The arena, and for each a megabyte of its own and a send that its socket did not take.
+    assert footprint(pid)["resident_kib"] - before_kib < 64 * KIB + len(hosts) * 1700

@@ -127,8 +127,11 @@ static void print_depth(struct host *host)
 static void move_first_tenant(enum lane lane)
 {
     tenant_by_number(1)->lane = lane;
-    world.now_ns += LATENCY_ACTIVE_NS;
-    drain();
+    for (unsigned i = 0; i < 2; i++) { /* once to be noticed, and once to be forgotten */
+        world.now_ns += LATENCY_ACTIVE_NS;
+        for (unsigned step = 0; step < QUIET_STEPS; step++)
+            world_step();
+    }
 }
 
 /* A throughput tenant's depth beside a silent latency tenant; that one's; the first's without it.

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from laneway.volume import Volume
 from support.library import exercise
 from support.target import BUILD, CPUS, ETL, LANEWAY, Target, laneway, perf, volume, wait_until
+from support.wire import WRITE_ZEROES, io
 
 DATA = random.Random(0).randbytes(3 << 20)
 
@@ -72,18 +72,17 @@ def test_the_number_of_workers_is_erlang_cs():
     assert list(map(int, output.split())) == [*wanted, 32]
 
 
-def test_workers_come_with_load_and_go_with_it_unless_fixed(serve):
-    target = serve(volume(backend="file", write_cache=True, device="disk"))
+def test_workers_come_with_load_and_go_with_it_unless_fixed(stalling_disk, serve, attach):
+    target = serve(
+        volume(backend="file", buffered=True, device="disk")
+        + stalling_disk.volume("slow", device="disk")
+    )
     assert device(target, "disk")["workers"] == 1
-    with Volume(target.url(), hostnqn=ETL) as opened:
-
-        def more_have_come():
-            with opened.batch() as batch:
-                for number in range(1024):
-                    batch.write_zeroes(8192, number * 16384)
-            return device(target, "disk")["workers"] > 1
-
-        wait_until(more_have_come)
+    queue = attach(target, "slow").io_queue()
+    with stalling_disk.stalling("allocate"):
+        queue.post(io(WRITE_ZEROES, block, 1, cid=block) for block in range(16))
+        wait_until(lambda: device(target, "disk")["workers"] > 1)
+    assert set(queue.gather(16).values()) == {(0, b"")}
     wait_until(lambda: device(target, "disk")["workers"] == 1)
     for count in 32, 2:
         target.call("laneway_set_tuning", workers=count)

@@ -17,6 +17,7 @@ RUNTIME = f"{SANITIZED_BUILD}/asan-runtime.so {SANITIZED_BUILD}/asan-first.so"
 LEFT_OUT = {
     "test_serve.py::*under_256_mib": "it bounds memory, and ASan takes its own",
     "test_port_abuse.py::*within_fixed_memory": "it bounds memory, and ASan delays frees",
+    "test_stalls.py::*within_fixed_memory": "it bounds memory, and ASan takes its own",
     "test_soak.py::*": "it bounds memory, and ASan delays frees",
     "test_library.py::test_the_example_builds*": "gcc cannot link clang's sanitizers",
     "test_local.py::test_a_container*": "its reports would stay inside its container",

@@ -14,13 +14,6 @@ enum route {
     ON_CORE,       /* no disk lies under it */
 };
 
-enum stage {
-    CHECKING,
-    TRANSFERRING,
-    AWAITING_SYNC,
-    SYNCING_ITSELF,
-};
-
 struct file_state {
     atomic_int fd;
     int locked_fd;   /* the one that it first opened, which keeps others out */
@@ -68,7 +61,7 @@ void file_examine(const struct volume *volume, struct findings *findings);
 /* These bracket a durable write. True if it may carry RWF_DSYNC, and so be its own sync. */
 bool sync_begin_write(struct backend_io *io);
 void sync_end_write(struct backend_io *io, bool synced_itself, int result);
-/* For the sync line: its I/O is a write that is its own sync, or else the first of a batch. */
+/* What the sync line runs. */
 void sync_run(struct backend_io **batch, unsigned count);
 /* Finishes a flush, once all that has been written is durable. */
 void sync_flush(struct backend_io *io);

@@ -7,9 +7,16 @@
 #include "dpdk_app/backend/file/file.h"
 #include "dpdk_app/backend/workers.h"
 
+enum stage { CHECKING, TRANSFERRING, AWAITING_SYNC, SYNCING_ITSELF };
+
 static bool moves_data(const struct backend_io *io)
 {
     return io->operation == IO_READ || io->operation == IO_WRITE;
+}
+
+static int flags_of(const struct backend_io *io)
+{
+    return io->stage == SYNCING_ITSELF ? RWF_DSYNC : 0;
 }
 
 /* Takes a count of bytes or a negative errno. Returns an error, or else whether more is to go. */
@@ -45,7 +52,7 @@ static void finish(struct backend_io *io, int result)
     if (io->stage == TRANSFERRING)
         io->done(io, MIN(result, 0));
     else
-        sync_end_write(io, false, result);
+        sync_end_write(io, io->stage == SYNCING_ITSELF, result);
 }
 
 static void give_to_workers(struct backend_io *io, int unused)
@@ -77,7 +84,8 @@ static void submit_direct(struct backend_io **batch, unsigned count)
                                   .aio_fildes = ((const struct file_state *)io->volume->state)->fd,
                                   .aio_buf = (uintptr_t)io->buffer,
                                   .aio_nbytes = io->bytes,
-                                  .aio_offset = (int64_t)io->offset};
+                                  .aio_offset = (int64_t)io->offset,
+                                  .aio_rw_flags = flags_of(io)};
         pointers[i] = &blocks[i];
     }
     for (unsigned done = 0; done < count;) {
@@ -118,7 +126,7 @@ int file_run_blocking(struct backend_io *io)
                        CONDITION_CLOSED
                    ? -ESTALE
                    : 0;
-    return moves_data(io) ? file_transfer(io, 0) : file_clear(io);
+    return moves_data(io) ? file_transfer(io, flags_of(io)) : file_clear(io);
 }
 
 /* ---- On the I/O's core ---- */
@@ -139,9 +147,7 @@ static void start(struct backend_io *io)
     if (!moves_data(io))
         file->clearing_count++;
     enum route route = moves_data(io) ? file->routes[io->operation] : BY_WORKERS;
-    if (io->stage == SYNCING_ITSELF)
-        submitters_add(&io->origin->submitters, &file->sync_line, io);
-    else if (route == BY_WORKERS)
+    if (route == BY_WORKERS)
         give_to_workers(io, 0);
     else if (route == ON_CORE && !file->clearing_count) /* a worker may hold the file's locks */
         finish(io, file_transfer(io, 0));

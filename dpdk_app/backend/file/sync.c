@@ -3,7 +3,6 @@
  * runs at a time: Linux reports a loss once, so of two that overlapped, one could succeed.
  */
 #include <errno.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "dpdk_app/backend/file/file.h"
@@ -67,23 +66,12 @@ static void start_sync(struct backend_io *first, int unused)
                    &((struct file_state *)first->volume->state)->sync_line, first);
 }
 
-static void wrote_through(struct backend_io *io, int error)
-{
-    if (error == -EAGAIN)
-        start_sync(io, 0);
-    else
-        sync_end_write(io, true, error);
-}
-
 void sync_run(struct backend_io **batch, unsigned count)
 {
-    assert(count == 1);
-    struct backend_io *io = batch[count - 1];
-    const struct file_state *file = io->volume->state;
-    if (io->stage == SYNCING_ITSELF)
-        backend_return(io, wrote_through, file_transfer(io, RWF_DSYNC));
-    else
-        backend_return(io, synced, fdatasync(file->fd) == 0 ? 0 : -errno);
+    for (unsigned i = 0; i < count; i++) {
+        const struct file_state *file = batch[i]->volume->state;
+        backend_return(batch[i], synced, fdatasync(file->fd) == 0 ? 0 : -errno);
+    }
 }
 
 void sync_flush(struct backend_io *io)

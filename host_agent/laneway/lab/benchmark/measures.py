@@ -316,14 +316,18 @@ def trickle(path: str, iops: float) -> Measure:
     return measure
 
 
+def empty_cache(peer: Peer, volume: str) -> None:
+    with peer.path_of(volume).open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def load_step(rates: Sequence[int]) -> Measure:
     """Open-loop reads that miss the page cache, at one rate after another."""
 
     def measure(peer: Peer, seconds: float) -> Figures:
         figures: Figures = {}
         for number, rate in enumerate(rates, start=1):
-            with peer.path_of("cached").open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            empty_cache(peer, "cached")
             counts: list[int] = []
 
             def count(_: Report, counts: list[int] = counts) -> None:

@@ -192,8 +192,11 @@ def device_rig() -> Iterator[Peers]:
 
 
 @contextmanager
-def link_rig(gigabits: int, qdisc: str) -> Iterator[Peers]:
-    """A veth pair, shaped both ways, with `qdisc` as the queue in front of the shaper."""
+def link_rig(
+    gigabits: int, qdisc: str, volumes: Sequence[Mapping[str, object]] = ()
+) -> Iterator[Peers]:
+    """A veth pair, shaped both ways, with `qdisc` as the queue in front of the shaper. Given
+    volumes, it has only laneway."""
     with ExitStack() as stack:
         targets, hosts = (stack.enter_context(closing(namespaces.Namespace())) for _ in range(2))
         with targets.entered():
@@ -206,6 +209,10 @@ def link_rig(gigabits: int, qdisc: str) -> Iterator[Peers]:
                 namespaces.run(f"tc qdisc add dev lab root handle 1: {shaper}")
                 namespaces.run(f"tc qdisc add dev lab parent 1:1 {qdisc}")
         with targets.entered():
-            peers = fill(start_targets(stack, [], veth.TARGET, True), "lab")
+            peers = fill(
+                start_targets(stack, volumes, veth.TARGET, not volumes),
+                "lab",
+                *(str(each["name"]) for each in volumes),
+            )
         with hosts.entered():
             yield peers

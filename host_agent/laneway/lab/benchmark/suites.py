@@ -14,6 +14,7 @@ from laneway.lab.benchmark.disk_suites import disk_suites
 from laneway.lab.benchmark.durable_suite import durable_suite
 from laneway.lab.benchmark.guarantee_suites import guarantee_suites
 from laneway.lab.benchmark.measures import busy
+from laneway.lab.benchmark.paper_suite import paper_suite
 from laneway.lab.benchmark.peers import LANEWAY, SPDK
 from laneway.lab.benchmark.port_suites import port_suites
 from laneway.lab.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
@@ -286,6 +287,7 @@ def all_suites() -> list[Suite]:
         device_suite("file", "Two files on one disk, with O_DIRECT"),
         workers_suite(),
         *disk_suites(),
+        paper_suite(),
         durable_suite(),
         scale_suite(),
         bdev_suite(),
