@@ -87,11 +87,11 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
                                             controller->tenant ? controller->tenant->name : NULL,
                                             "listener", listener ? (int)listener->index : -1));
     }
-    json_t *description =
-        json_pack("{ss ss so sb sb so so}", "owner", owner_name(subsystem->owner), "serial",
-                  subsystem->serial, "tenants", describe_set(subsystem->tenants), "guests",
-                  subsystem->wants_guests, "admits_anyone", subsystem->guest != NULL, "namespaces",
-                  namespaces, "attached", attached);
+    json_t *description = json_pack(
+        "{ss ss ss so sb sb so so}", "owner", owner_name(subsystem->owner), "model",
+        subsystem->model, "serial", subsystem->serial, "tenants", describe_set(subsystem->tenants),
+        "guests", subsystem->wants_guests, "admits_anyone", subsystem->guest != NULL, "namespaces",
+        namespaces, "attached", attached);
     describe_rpc_rights(subsystem, description);
     return description;
 }

@@ -17,6 +17,7 @@ from support.library import exercise
 from support.linux_host import (
     DIGESTS,
     DISK,
+    HOST_ID,
     assert_kernel_is_content,
     checksums,
     connect,
@@ -24,7 +25,7 @@ from support.linux_host import (
     guest_checksums,
     place,
 )
-from support.target import CPUS, TENANTS, UNLISTED, laneway, perf, volume, wait_until
+from support.target import CPUS, TENANTS, UNLISTED, Target, laneway, perf, volume, wait_until
 from support.wire import DISCOVERY
 
 pytestmark = NEEDS
@@ -300,3 +301,72 @@ def test_liblaneway_works_against_nvmet(guest, folder):
     refused = laneway("perf", url, *replace(alice, dhchap=alice.ctrl).options, check=False)
     # nvmet may reset the connection before its refusal has been read.
     assert re.search("did not accept the DH-HMAC-CHAP key|reset by peer", refused.stderr)
+
+
+def saved_by_nvmetcli(guest, nqn, host):
+    """What nvmetcli would save: each attribute GROUP_NAME becomes NAME in the table GROUP."""
+
+    def group(folder, name):
+        lines = guest.run(
+            f"cd /sys/kernel/config/nvmet/{folder}; grep -s . {name}_* || true"
+        ).splitlines()
+        return {name: dict(line.removeprefix(f"{name}_").split(":", 1) for line in lines)}
+
+    space = {"nsid": 3, "enable": 1} | group(f"subsystems/{nqn}/namespaces/3", "device")
+    return {
+        "subsystems": [
+            {"nqn": nqn, "allowed_hosts": [host], "namespaces": [space]}
+            | group(f"subsystems/{nqn}", "attr")
+        ],
+        "ports": [{"portid": 2, "subsystems": [nqn]} | group("ports/2", "addr")],
+        "hosts": [{"nqn": host} | group(f"hosts/{host}", "dhchap")],
+    }
+
+
+def test_a_host_finds_the_same_disk_after_an_import_from_nvmet(guest, folder):
+    nqn, carol = "nqn.2026-12.com.example:moved", make_host(folder, "carol", "dhchap")
+    data = random.Random(3).randbytes(4096) * 256
+    (disk := folder / "disk").write_bytes(data)
+    guest.run(
+        f"truncate -s {len(data)} /tmp/moved; cd /sys/kernel/config/nvmet; "
+        f"mkdir subsystems/{nqn} ports/2 hosts/{carol.nqn}; "
+        f"echo {carol.dhchap.text} >hosts/{carol.nqn}/dhchap_key; "
+        f"ln -s $PWD/hosts/{carol.nqn} subsystems/{nqn}/allowed_hosts/{carol.nqn}; "
+        f"echo 'Old Array' >subsystems/{nqn}/attr_model; mkdir subsystems/{nqn}/namespaces/3; "
+        f"cd subsystems/{nqn}/namespaces/3; echo -n /tmp/moved >device_path; echo 1 >buffered_io; "
+        "cat /proc/sys/kernel/random/uuid >device_nguid; echo 1 >enable; "
+        f"cd /sys/kernel/config/nvmet/ports/2; echo {OWN_ADDRESS} >addr_traddr; "
+        "echo tcp >addr_trtype; echo 4421 >addr_trsvcid; echo ipv4 >addr_adrfam; "
+        f"ln -s ../../subsystems/{nqn} subsystems/{nqn}"
+    )
+
+    def seen_at(address, tcp_port):
+        guest.run(
+            f"nvme connect -t tcp -a {address} -s {tcp_port} -n {nqn} "
+            f"-q {carol.nqn} {HOST_ID[:-1]}d -S {carol.dhchap.text}"
+        )
+        guest.wait_until(f"[ -b {DISK} ]")
+        facts = guest.run(
+            "cd /sys/block/nvme0n1; cat wwid uuid nguid nsid size queue/logical_block_size "
+            f"device/model device/serial device/subsysnqn; sha256sum {DISK}"
+        )
+        guest.run("nvme disconnect-all")
+        guest.wait_until(f"[ ! -b {DISK} ]")
+        *identity, digest = facts.splitlines()
+        return identity, digest.split()[0]
+
+    before, _ = seen_at(OWN_ADDRESS, 4421)
+    saved = saved_by_nvmetcli(guest, nqn, carol.nqn)
+    # The disk and the address move from the guest to this machine.
+    target = Target(folder / "moved", "", hosts=())
+    saved["subsystems"][0]["namespaces"][0]["device"]["path"] = str(disk)
+    saved["ports"][0]["addr"] |= {"traddr": "127.0.0.1", "trsvcid": str(target.port)}
+    (folder / "nvmet.json").write_text(json.dumps(saved))
+    laneway("import", "nvmet", folder / "nvmet.json", "--output", target.folder / "imported.toml")
+    target.configure((target.folder / "imported.toml").read_text())
+    target.start()
+    try:
+        assert seen_at(HOST_LOOPBACK, target.port) == (before, hashlib.sha256(data).hexdigest())
+    finally:
+        target.stop()
+    assert "Old Array" in before[6]

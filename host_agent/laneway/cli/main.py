@@ -13,7 +13,7 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.cli import hdf5, key, p4, status, vm, volume
+from laneway.cli import hdf5, importing, key, p4, status, vm, volume
 from laneway.config import loading
 from laneway.config.schema import Port
 from laneway.daemon import reload, startup
@@ -37,6 +37,7 @@ app = typer.Typer(
 app.add_typer(hdf5.app, name="hdf5")
 app.add_typer(p4.app, name="p4")
 app.add_typer(vm.app, name="vm")
+app.add_typer(importing.app, name="import")
 app.add_typer(key.app, name="key")
 app.add_typer(volume.app, name="volume")
 

@@ -15,6 +15,7 @@ from laneway.config.schema import (
     DELAY_DEFAULTS,
     DELAY_KEYS,
     GUEST,
+    SUBSYSTEM_LABELS,
     Address,
     Config,
     Port,
@@ -178,13 +179,14 @@ def check_shared_subsystem(volumes: list[Volume]) -> Iterator[Problem]:
             yield key_of(volume, "tenants"), f'must be those of "{first.name}", whose nqn it shares'
     for volume, other in repeats(volumes, lambda volume: volume.nsid):
         yield key_of(volume, "nsid"), f'is that of "{other.name}", whose nqn it shares; change one'
-    serials = [volume for volume in volumes if volume.serial]
-    for volume in serials:
-        if volume.serial != serials[0].serial:
-            yield (
-                key_of(volume, "serial"),
-                f'must be that of "{serials[0].name}", whose nqn it shares',
-            )
+    for key in SUBSYSTEM_LABELS:
+        labelled = [volume for volume in volumes if getattr(volume, key)]
+        for volume in labelled:
+            if getattr(volume, key) != getattr(labelled[0], key):
+                yield (
+                    key_of(volume, key),
+                    f'must be that of "{labelled[0].name}", whose nqn it shares',
+                )
 
 
 def check_classifiers(config: Config) -> Iterator[Problem]:

@@ -46,6 +46,7 @@ DELAY_DEFAULTS = {
     "limit_bandwidth": None,
     "limit_period_us": 10000,
 }
+SUBSYSTEM_LABELS = "serial", "model"
 DELAY_KEYS = tuple(DELAY_DEFAULTS)
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -230,10 +231,10 @@ def check_image(image: str) -> str:
     return image
 
 
-def check_serial(serial: str) -> str:
-    if not re.fullmatch(r"[ -~]{1,20}", serial):
-        raise ValueError("must be 1 to 20 ASCII characters")
-    return serial
+def check_ascii(text: str, most: int) -> str:
+    if not re.fullmatch(r"[ -~]+", text) or len(text) > most:
+        raise ValueError(f"must be 1 to {most} ASCII characters")
+    return text
 
 
 def check_block_size(size: int) -> int:
@@ -373,7 +374,8 @@ class Volume(Table):
     nsid: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     uuid: Identifier | None = None
     nguid: Identifier | None = None
-    serial: Annotated[Text, AfterValidator(check_serial)] | None = None
+    serial: Annotated[Text, AfterValidator(lambda text: check_ascii(text, 20))] | None = None
+    model: Annotated[Text, AfterValidator(lambda text: check_ascii(text, 40))] | None = None
     device: Name | None = None
     buffered: StrictBool | None = None
     channels: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
@@ -381,7 +383,7 @@ class Volume(Table):
     write_us: Microseconds | None = None
     channel_bandwidth: Rate | None = None
     write_penalty_us: Microseconds | None = None
-    limit_iops: Annotated[StrictInt, Field(ge=1, le=10**9)] | None = None
+    limit_iops: Iops | None = None
     limit_bandwidth: Rate | None = None
     limit_period_us: Annotated[Microseconds, Field(gt=0)] | None = None
     bdev: Name | None = None

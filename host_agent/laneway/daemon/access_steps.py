@@ -119,7 +119,7 @@ class AccessSteps:
                 name for name in facts["namespaces"] if self.observed.volumes[name]["owner"] != FILE
             ]
             subsystem = self.desired.subsystems.get(nqn)
-            if not others and (not subsystem or subsystem.serial != facts["serial"]):
+            if not others and (not subsystem or subsystem.changed_labels(facts)):
                 del self.admitted[nqn]
                 yield Step("nvmf_delete_subsystem", {"nqn": nqn}, f"subsystem {nqn}")
             else:

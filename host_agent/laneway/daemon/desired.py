@@ -11,7 +11,17 @@ from pydantic import BaseModel
 
 from laneway.config import keys
 from laneway.config.loading import read_text, spdk_calls
-from laneway.config.schema import ANYONE, GUEST, Config, Host, Listener, Tenant, Volume, uid_of
+from laneway.config.schema import (
+    ANYONE,
+    GUEST,
+    SUBSYSTEM_LABELS,
+    Config,
+    Host,
+    Listener,
+    Tenant,
+    Volume,
+    uid_of,
+)
 from laneway.state import identity, notes
 
 Params = dict[str, Any]
@@ -26,10 +36,13 @@ TENANT_DEFAULTS = {
 
 @dataclass
 class Subsystem:
-    serial: str
+    labels: dict[str, str]  # its serial and model
     tenants: set[str]
     guests: bool
     volumes: list[Volume] = field(default_factory=list)
+
+    def changed_labels(self, facts: Params) -> list[str]:
+        return [key for key, text in self.labels.items() if text != facts[key]]
 
 
 def settings_of(tenant: Tenant) -> Params:
@@ -115,11 +128,13 @@ class Desired(BaseModel):
         for volume in self.config.volume:
             nqn = identity.nqn_of(volume, self.identity)
             if nqn not in by_nqn:
-                serial = identity.serial_of(nqn, self.identity)
+                labels = {"serial": identity.serial_of(nqn, self.identity), "model": "laneway"}
                 by_nqn[nqn] = Subsystem(
-                    serial, set(volume.tenants) - {ANYONE}, ANYONE in volume.tenants
+                    labels, set(volume.tenants) - {ANYONE}, ANYONE in volume.tenants
                 )
-            by_nqn[nqn].serial = volume.serial or by_nqn[nqn].serial
+            by_nqn[nqn].labels |= {
+                key: text for key in SUBSYSTEM_LABELS if (text := getattr(volume, key))
+            }
             by_nqn[nqn].volumes.append(volume)
         return by_nqn
 

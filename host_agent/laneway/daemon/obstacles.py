@@ -35,21 +35,17 @@ def restarts(old: Desired, new: Desired, observed: Observed) -> Iterator[Problem
     if new.config.spdk_config == old.config.spdk_config and new.saved_digest != old.saved_digest:
         yield "spdk_config", RESTART
     for nqn, subsystem in new.subsystems.items():
-        serial = owned_serial(observed, nqn)
+        served = observed.subsystems.get(nqn)
+        labels = subsystem.changed_labels(served) if served and served["owner"] == FILE else []
         for volume in subsystem.volumes:
             facts = observed.volumes.get(volume.name)
             if facts and facts["owner"] == FILE and facts["available"]:
                 keys = [
                     *creation.changed_keys(volume, new.config, facts),
                     *changed_identifiers(volume, new, observed),
+                    *labels,
                 ]
-                keys += ["serial"] * (serial not in (None, subsystem.serial))
                 yield from ((key_of(volume, key), RESTART) for key in keys)
-
-
-def owned_serial(observed: Observed, nqn: str) -> str | None:
-    facts = observed.subsystems.get(nqn)
-    return str(facts["serial"]) if facts and facts["owner"] == FILE else None
 
 
 def clashes(new: Desired, observed: Observed) -> Iterator[Problem]:

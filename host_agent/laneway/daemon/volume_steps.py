@@ -223,7 +223,8 @@ class VolumeSteps:
                 if nqn not in present_nqns and nqn not in ready_nqns:
                     yield Step(
                         "nvmf_create_subsystem",
-                        {"nqn": nqn, "serial_number": subsystem.serial},
+                        {"nqn": nqn}
+                        | {f"{key}_number": text for key, text in subsystem.labels.items()},
                         key_of(volume, "nqn"),
                         subject=nqn,
                     )
