@@ -130,8 +130,11 @@ int main(int argc, char **argv)
     core_unwatch(CONTROL_CORE, stop_fd);
     rpc_server_close();
     enum stop_outcome outcome = target_stop_serving();
-    if (outcome == STOPPED_STUCK)
+    if (outcome == STOPPED_STUCK) {
+        /* Linux keeps us until the disk answers. Only local clients need to wait for that. */
+        descriptors_close_all_but_local();
         _exit(EXIT_UNFLUSHED);
+    }
     for (unsigned i = 1; i < core_count; i++)
         core_stop(cores[i]);
     rte_eal_mp_wait_lcore();

@@ -3,11 +3,12 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { RETRY_DELAY_US = 1000 };
+enum { RETRY_DELAY_US = 1000, MOST_USED_FDS = 1 << 20 };
 
 static int spare_fd = -1;
 
@@ -45,4 +46,15 @@ void descriptors_turn_away(int listening_fd, const char *farewell)
         usleep(RETRY_DELAY_US); /* another thread took the spare one */
     }
     spare_fd = eventfd(0, EFD_CLOEXEC);
+}
+
+void descriptors_close_all_but_local(void)
+{
+    for (int fd = STDERR_FILENO + 1, limit = (int)MIN(descriptors_limit(), MOST_USED_FDS);
+         fd < limit; fd++) {
+        int family = AF_UNSPEC;
+        (void)getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof(family)});
+        if (family != AF_UNIX)
+            close(fd);
+    }
 }

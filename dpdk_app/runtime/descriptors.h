@@ -15,3 +15,6 @@ bool descriptors_ran_out(int error);
  * is NULL, and hangs up. Left waiting, it would learn nothing, and keep the socket ready for ever.
  */
 void descriptors_turn_away(int listening_fd, const char *farewell);
+
+/* For a process that is about to exit: closes all but the standard three and Unix sockets. */
+void descriptors_close_all_but_local(void);

@@ -197,12 +197,15 @@ def test_a_disk_that_never_answers_is_named_and_the_others_are_flushed(disks, on
             wait_until(stuck.stalled_count)
             target.process.terminate()
             wait_until(lambda: "did not finish its I/O in 20 s" in target.log(), 60)
-            wait_until(lambda: not psutil.pid_exists(process.pid))
+            assert target.stop() == 1
             assert not has_hung_up(client)
+            assert stored_after_a_power_cut(disks["buffered"]).startswith(DATA)
+            # Its successor serves the rest meanwhile.
+            assert write(attach(target.start(), "buffered").io_queue(), DATA) == 0
+            assert not target.volume("direct")["available"]
         wait_until(lambda: has_hung_up(client))
-    assert target.stop() == 1
+    assert f"process {process.pid} cannot end until its disk answers" in target.log()
     assert 'the device of volume "direct" still has commands' in target.log()
-    assert stored_after_a_power_cut(disks["buffered"]).startswith(DATA)
 
 
 def test_a_failed_flush_is_named_fails_the_exit_and_spares_the_other_volumes(

@@ -27,10 +27,11 @@ def test_the_arm64_target_passes_verified_io_on_a_socket_and_a_port(serve, folde
         (folder / name).chmod(0o755)
     (folder / "laneway-load").symlink_to(paths.program("laneway-load"))
     monkeypatch.setenv("LANEWAY_PROGRAM_DIR", str(folder))
-    target = serve(volume() + port("memif:memif.sock"), hosts=[TARGET, "127.0.0.1"], cores=CPUS)
+    # qemu-user cannot ask whose a socket is, so this needs a listener that trusts names.
+    target = serve(volume() + port("memif:memif.sock"), hosts=[TARGET, "127.0.0.2"], cores=CPUS)
     assert target.child("qemu-aarch64")
     on_port = "--port", f"memif:{target.folder}/memif.sock", "--source", f"{HOST}/24"
-    for url, options in (target.url().replace(TARGET, "127.0.0.1"), ()), (target.url(), on_port):
+    for url, options in (target.url().replace(TARGET, "127.0.0.2"), ()), (target.url(), on_port):
         verified_io(url, *options, size="4k", runtime=2)
         verified_io(url, *options, "--digests", "--stock", size="256k", runtime=2)
     assert target.tenant("etl")["coalesced_commands"] > 0

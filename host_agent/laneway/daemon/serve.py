@@ -27,6 +27,8 @@ from laneway.state import claims, notes
 from laneway.state.records import open_records
 
 AGENT_RESTART_DELAY_S = 0.5
+EXIT_PATIENCE_S = 3
+PF_EXITING = 4  # among the kernel's flags of a process
 AGENT_STOP_TIMEOUT_S = 3
 TARGET_EXIT_UNFLUSHED = 3
 
@@ -51,6 +53,11 @@ def claim_run_dir(path: Path, run_dir: Path) -> Iterator[int]:
         yield folder
     finally:
         os.close(folder)
+
+
+def is_exiting(pid: int) -> bool:
+    flags = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[6]
+    return bool(int(flags) & PF_EXITING)
 
 
 class Server:
@@ -115,8 +122,17 @@ class Server:
         )
 
     def _stop_target(self) -> None:
+        """A target whose disk hangs cannot finish exiting, and must not keep us from it."""
         self.target.terminate()
-        self.target.wait()
+        was_exiting = False
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                self.target.wait(EXIT_PATIENCE_S)
+                return
+            if was_exiting:
+                log(f"process {self.target.pid} cannot end until its disk answers")
+                return
+            was_exiting = is_exiting(self.target.pid)
 
     def _spawn_agent(self) -> subprocess.Popen[str]:
         # Ours, so that a client waits out a change of agents, and the claims outlast one.
@@ -207,7 +223,7 @@ def serve(path: Path, config: Config, force: bool) -> None:
             -signal.SIGINT,
         ):
             return  # it had not started
-    if server.target.returncode == TARGET_EXIT_UNFLUSHED:
+    if server.target.returncode in (None, TARGET_EXIT_UNFLUSHED):
         raise LanewayError("the target stopped without flushing every volume; its log names them")
     if server.target.returncode:
         raise LanewayError(f"the target ended with status {server.target.returncode}")
