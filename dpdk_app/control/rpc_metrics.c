@@ -97,9 +97,12 @@ static json_t *get_metrics(json_t *params, struct failure *why)
     for (unsigned cause = NOT_REFUSED + 1; cause < REFUSAL_CAUSE_COUNT; cause++)
         json_object_set_new(by_cause, refusal_texts[cause].name,
                             json_integer((json_int_t)refusals.totals[cause]));
-    return json_pack("{sI so so so so}", "now_ns", (json_int_t)monotonic_ns(), "bucket_bounds_us",
-                     bounds, "tenants", describe_tenants(), "volumes", by_volume,
-                     "refused_connects", by_cause);
+    json_t *turns = json_array();
+    for (unsigned core = 1; core < core_count; core++)
+        json_array_append_new(turns, json_integer((json_int_t)core_longest_turn_ns(cores[core])));
+    return json_pack("{sI so so so so so}", "now_ns", (json_int_t)monotonic_ns(),
+                     "longest_turns_ns", turns, "bucket_bounds_us", bounds, "tenants",
+                     describe_tenants(), "volumes", by_volume, "refused_connects", by_cause);
 }
 
 json_t *rpc_describe_refusals(void)

@@ -104,10 +104,8 @@ static json_t *get_status(json_t *params, struct failure *why)
     json_t *core_list = json_array(), *controllers = json_array();
     for (unsigned i = 1; i < core_count; i++) {
         const unsigned *counts = core_loads[i].queue_counts;
-        json_array_append_new(core_list,
-                              json_pack("{si sI si}", "cpu", cores[i]->cpu, "longest_turn_ns",
-                                        (json_int_t)core_longest_turn_ns(cores[i]), "io_queues",
-                                        counts[LANE_LATENCY] + counts[LANE_THROUGHPUT]));
+        json_array_append_new(core_list, json_pack("{si si}", "cpu", cores[i]->cpu, "io_queues",
+                                                   counts[LANE_LATENCY] + counts[LANE_THROUGHPUT]));
     }
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (controller, &subsystem->controllers, struct controller, link) {

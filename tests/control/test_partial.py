@@ -106,10 +106,9 @@ def test_removing_a_volume_leaves_a_host_its_others(held, folder, serve, attach)
             lambda: target.call("laneway_get_pending") and not target.call("bdev_get_bdevs")[1:]
         )
         queue.send(queue.data_pdu(cid, tag, 0, DATA))
-        assert queue.reply().status == INVALID_NAMESPACE | DNR
+        assert queue.gather(2) == dict.fromkeys((2, 3), (INVALID_NAMESPACE | DNR, b""))
         assert queue.write(0, DATA, nsid=2) == 0
-    replies = [queue.reply(), queue.reply()]
-    assert {each.cid: each.status for each in replies} == {1: 0, 2: INVALID_NAMESPACE | DNR}
+    assert queue.gather(1) == {1: (0, bytes(BLOCK_BYTES))}
     assert reloading.result().stdout == 'remove volume "a"\n'
     assert queue.read(0, 8, nsid=2) == DATA
 

@@ -328,7 +328,7 @@ def test_a_host_finds_the_same_disk_after_an_import_from_nvmet(guest, folder):
     data = random.Random(3).randbytes(4096) * 256
     (disk := folder / "disk").write_bytes(data)
     guest.run(
-        f"truncate -s {len(data)} /tmp/moved; cd /sys/kernel/config/nvmet; "
+        f"ip link set lo up; truncate -s {len(data)} /tmp/moved; cd /sys/kernel/config/nvmet; "
         f"mkdir subsystems/{nqn} ports/2 hosts/{carol.nqn}; "
         f"echo {carol.dhchap.text} >hosts/{carol.nqn}/dhchap_key; "
         f"ln -s $PWD/hosts/{carol.nqn} subsystems/{nqn}/allowed_hosts/{carol.nqn}; "

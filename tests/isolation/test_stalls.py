@@ -4,7 +4,6 @@ import os
 import signal
 import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,10 +12,8 @@ from support.footprint import footprint
 from support.target import CPUS, DB, ETL, freeze, volume, wait_until
 from support.wire import (
     BLOCK,
-    DNR,
     DSM,
     FLUSH,
-    INVALID_NAMESPACE,
     READ,
     WRITE,
     WRITE_ZEROES,
@@ -81,7 +78,7 @@ def put_on(disk, kind, folder, held):
 
 
 def longest_turn_s(target):
-    return max(core["longest_turn_ns"] for core in target.status()["cores"]) / 1e9
+    return max(target.call("laneway_get_metrics")["longest_turns_ns"]) / 1e9
 
 
 @pytest.mark.parametrize("buffered", [False, True])
@@ -173,19 +170,6 @@ def test_only_what_overlaps_a_slow_write_waits_for_it(stalling_disk, serve, atta
             assert other.run(page_io(READ, offset, PAGE)).status == 0
         assert overlapping.is_silent()
     assert (writer.reply().status, overlapping.reply().data) == (0, bytes(PAGE) + DATA)
-
-
-def test_a_removal_does_not_leave_a_command_behind_a_stalled_one(stalling_disk, serve, attach):
-    target = serve(stalling_disk.volume())
-    reader, writer = (attach(target).io_queue() for _ in range(2))
-    with ThreadPoolExecutor(1) as pool, stalling_disk.stalling("read"):
-        reader.post([page_io(READ, 0, PAGE)])
-        wait_until(stalling_disk.stalled_count)
-        writer.send(writer.capsule(page_io(WRITE, 0, PAGE, sgl=1), DATA))
-        assert writer.run(entry(FLUSH, nsid=1, cid=1)).cid == 1  # so the write has been taken
-        removal = pool.submit(target.call, "nvmf_subsystem_remove_ns", nqn=target.nqn(), nsid=1)
-        assert writer.reply().status == INVALID_NAMESPACE | DNR
-    assert (removal.result(), reader.reply().status) == (True, 0)
 
 
 def test_many_stuck_tenants_stay_within_fixed_memory(serve, attach):

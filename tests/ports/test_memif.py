@@ -68,6 +68,6 @@ def test_without_the_stack_only_a_port_with_addresses_is_refused(folder, command
 
 
 def test_liblaneway_links_no_dpdk():
-    libraries = subprocess.check_output(["ldd", paths.program("laneway-load")], text=True)
+    libraries = subprocess.check_output(["ldd", paths.program("laneway-copy")], text=True)
     assert "liblaneway.so" in libraries
     assert "librte" not in libraries

@@ -4,7 +4,6 @@ No session reconnects, so a lost connection is an error.
 SOAK_SECONDS sets the length of the long form. Run it with -s to see the figures.
 """
 
-import ctypes as c
 import os
 import random
 import socket
@@ -139,11 +138,11 @@ class Soak:
             wait_until(lambda: agent.num_threads() <= idle_count + len(callers))
 
     def go_round_the_workers_rings(self):
-        buffer = c.create_string_buffer(BLOCK_BYTES)
-        with connect(self.target, "buffered", "direct") as session:
+        """Only the workers discard, and this range is empty after the first time."""
+        with connect(self.target, churn.VOLUMES[1], "direct") as session:
             for _ in range(WORKER_COUNT * WORKER_RING_SLOTS // 128):
                 for _ in range(128):
-                    assert session.prepare("read", buffer, BLOCK_BYTES, 0)
+                    assert session.prepare("discard", BLOCK_BYTES, 0)
                 assert not any(result for _, result, _ in session.finish())
 
     def warm_up(self, seconds):

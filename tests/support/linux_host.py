@@ -43,4 +43,4 @@ def guest_checksums(guest):
 
 def assert_kernel_is_content(guest):
     complaints = guest.attempt("dmesg | grep -iE 'error|fail|timeout|invalid|bad|warn'")[1]
-    assert not complaints
+    assert not complaints, complaints

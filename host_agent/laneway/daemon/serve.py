@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -215,8 +216,9 @@ def serve(path: Path, config: Config, force: bool) -> None:
         with server:
             announce(config.run_dir)
             systemd.notify_ready()
-            while server.target.poll() is None:
-                attend(server, signals.recv(4096))
+            while server.target.poll() is None and not is_exiting(server.target.pid):
+                if select.select([signals], [], [], EXIT_PATIENCE_S)[0]:
+                    attend(server, signals.recv(4096))
     except StopRequested:
         if not hasattr(server, "agent") or server.target.returncode in (
             -signal.SIGTERM,

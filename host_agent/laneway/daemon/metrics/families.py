@@ -122,8 +122,8 @@ def page(status: Facts, metrics: Facts) -> Lines:
     refused = ((labels(cause=cause), n) for cause, n in metrics["refused_connects"].items())
     yield from numbers("laneway_refused_connects_total", "Connects that were refused.", refused)
     turns = (
-        (labels(cpu=str(core["cpu"])), core["longest_turn_ns"] / NS_PER_S)
-        for core in status["cores"]
+        (labels(cpu=str(core["cpu"])), turn_ns / NS_PER_S)
+        for core, turn_ns in zip(status["cores"], metrics["longest_turns_ns"], strict=True)
     )
     text = "The longest that a data core went without looking for work, in the last minute or two."
     yield from numbers("laneway_core_longest_turn_seconds", text, turns)

@@ -54,8 +54,8 @@ def beside_freeze(peer: Peer, _: float) -> Figures:
         finally:
             m.output_of("fsfreeze", "--unfreeze", mount_point)
         write.result()
-    (core,) = peer.rpc.call("laneway_get_status")["cores"]
-    return {SLOWEST: slowest_ms(quiet["total"]), "longest turn, ms": core["longest_turn_ns"] / 1e6}
+    (turn_ns,) = peer.rpc.call("laneway_get_metrics")["longest_turns_ns"]
+    return {SLOWEST: slowest_ms(quiet["total"]), "longest turn, ms": turn_ns / 1e6}
 
 
 def beside_far_write(peer: Peer, _: float) -> Figures:
