@@ -179,7 +179,7 @@ def beside_bulk(peer: Peer, seconds: float) -> Figures:
     makes it do so when they are alone too, so that the two loads are the same."""
     tenant = sandbox.BUSY_TENANTS[0]
     silent = m.stock(peer, sandbox.BUSY_TENANTS[1], replace(m.QUIET, rate=0.001))
-    uncut_iops = m.drive(peer, bulk_writers(peer), seconds / 4)["total"]["iops"]
+    uncut_iops = m.drive(peer, bulk_writers(peer), max(seconds / 4, 0.2))["total"]["iops"]
     alone_iops = iops_of(tenant, m.drive(peer, [silent, *bulk_writers(peer)], seconds))
     report = m.drive(peer, [quiet_writer(peer), *bulk_writers(peer)], seconds)
     quiet, iops = report["workloads"][sandbox.QUIET_TENANT], iops_of(tenant, report)
