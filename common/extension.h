@@ -26,6 +26,12 @@ enum {
 
 enum lane { LANE_LATENCY, LANE_THROUGHPUT, LANE_COUNT };
 
+/* What a tenant's commands claim in the tag's one byte. Hosts take 0 for "no extension". */
+static inline uint8_t tenant_mark(unsigned number)
+{
+    return (number - 1) % UINT8_MAX + 1;
+}
+
 /* Sums over a controller's completed I/O commands. */
 struct command_times {
     _Atomic uint64_t count, queue_ns, device_ns;

@@ -23,6 +23,11 @@ static ssize_t outcome(ssize_t result)
     return errno == EAGAIN || errno == EINTR ? 0 : -errno;
 }
 
+ssize_t tcp_socket_received(ssize_t result)
+{
+    return result == 0 ? -ECONNRESET : outcome(result);
+}
+
 ssize_t tcp_socket_receive(int fd, const struct iovec plan[2])
 {
     ssize_t result;
@@ -32,7 +37,7 @@ ssize_t tcp_socket_receive(int fd, const struct iovec plan[2])
     } else {
         result = recv(fd, plan[1].iov_base, plan[1].iov_len, MSG_DONTWAIT);
     }
-    return result == 0 ? -ECONNRESET : outcome(result);
+    return tcp_socket_received(result);
 }
 
 ssize_t tcp_socket_send(int fd, const struct iovec *pieces, unsigned count, int flags)

@@ -8,6 +8,7 @@
 
 /* Each returns the bytes moved, 0 if it would block, or a negative errno (ECONNRESET at EOF). */
 ssize_t tcp_socket_receive(int fd, const struct iovec plan[2]);
+ssize_t tcp_socket_received(ssize_t result); /* from what recvmsg returned */
 ssize_t tcp_socket_send(int fd, const struct iovec *pieces, unsigned count, int flags);
 
 /* No Nagle delay, a short unsent backlog, and probes that find a vanished peer. */

@@ -49,9 +49,9 @@ const bit<8> ROLE_PDUS = 3;
 #define PORT_THROUGHPUT 2
 
 #define MAX_PORTS 512
-#define MAX_QUEUES 4096
-#define MAX_RULES 1024
-#define MAX_TENANTS 256
+#define MAX_QUEUES 16384
+#define MAX_RULES 4096
+#define MAX_TENANTS 4097 // with 0, for none
 #define WINDOWS_PER_QUEUE 32
 
 header ethernet_t {
@@ -154,11 +154,12 @@ struct metadata_t {
     bit<16> port; // on which the frame came
     bit<8> role;
     bit<8> verdict;
-    bit<8> tenant;
+    bit<16> tenant;
     port_t egress_port;
     queue_t egress_queue;
 
     // The PDU stage's.
+    bit<8> mark;      // what the tenant's commands claim in their one byte
     bit<8> extension; // 1 once the queue's controller has enabled it
     bit<8> best_lane; // TAG_LATENCY or 0
     bit<8> coalesce;

@@ -17,8 +17,9 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
     @name(".coalesced_responses") COUNTER(MAX_TENANTS) coalesced_responses;
 
     @name(".bind")
-    action bind(bit<8> tenant, bit<8> extension) {
+    action bind(bit<16> tenant, bit<8> mark, bit<8> extension) {
         meta.tenant = tenant;
+        meta.mark = mark;
         meta.extension = extension;
     }
     @name(".queue_tenant")
@@ -78,6 +79,7 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         bool bound = queue_tenant.apply().hit;
         if (hdr.shim.event == EVENT_PROBE && hdr.response.isValid()) {
             hdr.response.dw0 = (bit<32>)meta.tenant << 24;
+            hdr.response.dw0 = hdr.response.dw0 | ((bit<32>)(meta.tenant & 0xFF00) << 8);
             hdr.response.dw1 = (bit<32>)meta.extension << 24;
             meta.verdict = VERDICT_HOST;
             return;
@@ -108,7 +110,7 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
             bit<8> tag = TAG_VALID | meta.best_lane;
             if (meta.extension == 1 && (hdr.command.tag & TAG_VALID) != 0) {
                 // A tag is a claim: the tenant and its best lane are the tables' to say.
-                if (hdr.command.tenant != meta.tenant) {
+                if (hdr.command.tenant != meta.mark) {
                     forged_tenants.count(tenant_index);
                 }
                 if ((hdr.command.tag & TAG_LATENCY) > meta.best_lane) {
@@ -126,7 +128,7 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
                     }
                 }
             }
-            hdr.command.tenant = meta.tenant;
+            hdr.command.tenant = meta.mark;
             hdr.command.tag = tag;
             if ((tag & TAG_LATENCY) != 0) {
                 latency_commands.count(tenant_index);

@@ -3,7 +3,7 @@
 
 control Classify(in headers_t hdr, inout metadata_t meta) {
     @name(".classify")
-    action classify(bit<8> tenant, bit<8> lane) {
+    action classify(bit<16> tenant, bit<8> lane) {
         meta.tenant = tenant;
         meta.lane = lane;
     }

@@ -11,6 +11,7 @@ from laneway.lab.namespaces import Namespace
 from support import sanitizers
 from support.disks import LEAST_XFS_BYTES, VolatileDisk
 from support.local import local_tenant
+from support.pools import Api, pool_table
 from support.target import TENANTS, Target, volume
 from support.wire import Controller
 
@@ -89,6 +90,21 @@ def serve(folder, held):
 @pytest.fixture
 def target(serve):
     return serve()
+
+
+@pytest.fixture
+def serve_pools(serve, folder, held):
+    """Starts a target with a pool of each name and kind, in `folder`. Returns it and its API."""
+
+    def start(more="", size_bytes=LEAST_XFS_BYTES, settings="", cores=None, **kinds):
+        pools = (
+            pool_table(folder, held, *each, size_bytes)
+            for each in (kinds or {"fast": "folder"}).items()
+        )
+        target = serve("".join(pools) + more, settings=settings, cores=cores)
+        return target, Api(target)
+
+    return start
 
 
 @pytest.fixture

@@ -119,8 +119,8 @@ int main(int argc, char **argv)
     }
     if (rpc_is_rehearsal)
         listeners_only_pretend();
-    else if (quota_capacity() < MAX_CONNECTIONS)
-        log_line("the limit on open files allows %u connections, not %d; raise it to 16384",
+    else if (quota_capacity() < MAX_CONNECTIONS / 4)
+        log_line("the limit on open files allows %u connections, not %d; raise it to 65536",
                  quota_capacity(), MAX_CONNECTIONS);
 
     for (unsigned i = 1; i < core_count; i++)

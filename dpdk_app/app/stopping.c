@@ -148,7 +148,7 @@ static void only_flush_stuck_volumes(void)
     LIST_EACH (volume, &volumes, struct volume, link) {
         if (!volume->device || !volume->device->load.command_count || volume->phase != VOLUME_OPEN)
             continue;
-        list_remove(&volume->link);
+        volume_withdraw(volume);
         stuck_flush_count++;
         if (!volume_flush_cache(volume, stuck_flushed))
             stuck_flush_count--;

@@ -7,8 +7,8 @@
 static void submit(struct backend_io *io, struct backend_core *core)
 {
     const struct volume *volume = io->volume;
-    bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
-    uint64_t added_ns = moves_data ? volume->added.ns[io->operation][rte_rand_max(100) == 0] : 0;
+    uint64_t added_ns =
+        io_moves_data(io) ? volume->added.ns[io->operation][rte_rand_max(100) == 0] : 0;
     backend_start_at(core, io, core->core->now_ns + added_ns);
 }
 
@@ -24,6 +24,7 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
     volume->added = settings->added;
     volume->traits = base->traits;
     volume->writable = base->writable;
+    volume->is_capped = base->is_capped;
     volume->base = base;
     base->stacked = volume;
     volume->backend = &backend;

@@ -16,6 +16,7 @@ enum io_operation {
 
 struct volume;
 struct backend_core;
+struct dirty_map;
 struct findings;
 struct line;
 
@@ -36,7 +37,8 @@ struct backend_io {
 
     /* The backend's own. */
     uint32_t done_bytes;
-    unsigned stage;
+    uint8_t stage, retry_count;
+    bool is_charged; /* see file/headroom.h */
     union {
         void *bounce;
         uint64_t losses_before;
@@ -58,6 +60,11 @@ struct backend_io {
     };
 };
 
+static inline bool io_moves_data(const struct backend_io *io)
+{
+    return io->operation == IO_READ || io->operation == IO_WRITE;
+}
+
 struct backend {
     const char *name;
     /* Never sleeps. */
@@ -68,7 +75,7 @@ struct backend {
      */
     const uint8_t *(*locate)(const struct volume *volume, uint64_t offset);
 
-    /* All that follow are optional. These four run in the background, and may sleep. */
+    /* All that follow are optional. These five run in the background, and may sleep. */
     void (*close)(struct volume *volume);
     /*
      * Has storage for that many bytes, and gives up any that an earlier call added. For a volume
@@ -77,6 +84,8 @@ struct backend {
     bool (*extend)(struct volume *volume, uint64_t bytes, struct failure *why);
     bool (*allow_writes)(struct volume *volume, struct failure *why);
     void (*examine)(const struct volume *volume, struct findings *findings);
+    /* Marks all that may not be zeroes. */
+    void (*map_data)(const struct volume *volume, struct dirty_map *map);
 
     void (*detach)(struct volume *volume); /* on the control core, before `close` */
     /* Set by backends whose data another target may own. */
@@ -105,7 +114,7 @@ struct volume_settings {
     const char *path;   /* of a file, a bdev or an image */
     const char *device; /* overrides the disk that was detected */
 
-    bool buffered, may_create, keeps_blocks;
+    bool buffered, may_create, may_grow, keeps_blocks;
     enum { RESERVE_IF_NEW, RESERVE_ALWAYS, RESERVE_NEVER } reserve;
     const char *backing; /* what the path must lead to, or NULL */
     struct delay_settings delay;

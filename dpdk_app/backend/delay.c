@@ -14,17 +14,12 @@ struct delay_model {
     } channels[];
 };
 
-static bool moves_data(const struct backend_io *io)
-{
-    return io->operation == IO_READ || io->operation == IO_WRITE;
-}
-
 /* An allowance comes at the start of each period. Returns when the command has had its part. */
 static uint64_t pass_limit(struct delay_model *model, const struct backend_io *io, uint64_t now_ns)
 {
     const struct delay_settings *settings = &model->settings;
     uint64_t cost_ns = settings->limit_iops ? NS_PER_SECOND / settings->limit_iops : 0;
-    if (settings->limit_bytes_per_s && moves_data(io))
+    if (settings->limit_bytes_per_s && io_moves_data(io))
         cost_ns = MAX(cost_ns, io->bytes * NS_PER_SECOND / settings->limit_bytes_per_s);
     if (!cost_ns)
         return now_ns;
@@ -39,7 +34,7 @@ static uint64_t service_ns(const struct delay_model *model, const struct backend
                            uint64_t start_ns)
 {
     const struct delay_settings *settings = &model->settings;
-    uint64_t ns = moves_data(io) ? io->bytes * NS_PER_SECOND / settings->channel_bytes_per_s : 0;
+    uint64_t ns = io_moves_data(io) ? io->bytes * NS_PER_SECOND / settings->channel_bytes_per_s : 0;
     if (io->operation != IO_READ)
         return ns + settings->write_ns;
     for (unsigned i = 0; settings->write_penalty_ns && i < settings->channels; i++)

@@ -25,7 +25,7 @@ static const struct {
     [CONDITION_CUT_SHORT] = {"cut_short", "has been cut short"},
 };
 
-uint64_t health_change_count;
+uint64_t health_news_count;
 
 const char *condition_name(enum condition condition)
 {
@@ -40,7 +40,6 @@ void volume_note_error(struct volume *volume, int error)
 
 static void set_condition(struct volume *volume, enum condition condition, const char *reason)
 {
-    health_change_count++;
     for (; volume; volume = volume->stacked) {
         volume->health.condition = condition;
         (void)snprintf(volume->health.reason, sizeof(volume->health.reason), "%s", reason);
@@ -82,6 +81,7 @@ static void judge(struct volume *volume)
         log_vital("volume \"%s\": %s", volume->name, reason);
     else if (health->condition != CONDITION_GROWN)
         log_vital("volume \"%s\" is healthy again", volume->name);
+    health_news_count++;
     set_condition(volume, condition, reason);
 }
 

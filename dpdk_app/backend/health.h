@@ -41,8 +41,8 @@ struct health {
     uint64_t recent_until_ns;
 };
 
-/* How often any volume's condition has changed. */
-extern uint64_t health_change_count;
+/* How often a volume's condition has been found changed. */
+extern uint64_t health_news_count;
 
 const char *condition_name(enum condition condition);
 

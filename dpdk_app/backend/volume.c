@@ -15,6 +15,8 @@ enum { MEMORY_EPOCH_ENTRIES = 4096, DEVICE_EPOCH_ENTRIES = 65536 };
 
 struct list volumes = {&volumes, &volumes};
 void (*volume_lost_hook)(const struct volume *volume);
+atomic_uint hold_generation;
+static struct name_index by_name;
 
 const uint8_t *volume_zeroes(void)
 {
@@ -24,11 +26,7 @@ const uint8_t *volume_zeroes(void)
 
 struct volume *volume_by_name(const char *name)
 {
-    LIST_EACH (volume, &volumes, struct volume, link) {
-        if (strcmp(volume->name, name) == 0)
-            return volume;
-    }
-    return NULL;
+    return NAME_INDEX_FIND(&by_name, name, struct volume, indexed);
 }
 
 static bool check_shape(const struct volume_settings *settings, struct failure *why)
@@ -64,7 +62,9 @@ struct volume *volume_create(const struct volume_settings *settings, struct fail
         return NULL;
     }
     struct volume *volume = memory_reserve(sizeof(*volume));
-    if (!volume || !(volume->name = strdup(settings->name))) {
+    if (!volume || !(volume->name = strdup(settings->name)) ||
+        !name_index_add(&by_name, &volume->indexed, volume->name)) {
+        free(volume ? volume->name : NULL);
         failure_set(why, -ENOMEM, "no memory for volume \"%s\"", settings->name);
         memory_release(volume, sizeof(*volume));
         return NULL;
@@ -79,12 +79,57 @@ struct volume *volume_create(const struct volume_settings *settings, struct fail
     return volume;
 }
 
-void volume_destroy(struct volume *volume)
+void volume_withdraw(struct volume *volume)
 {
     list_remove(&volume->link);
+    name_index_remove(&by_name, &volume->indexed);
+}
+
+void volume_destroy(struct volume *volume)
+{
+    volume_withdraw(volume);
     free(volume->name);
     free(volume->path);
     memory_release(volume, sizeof(*volume));
+}
+
+/* ---- Holding ---- */
+
+void volume_hold(struct volume *volume, enum volume_hold hold)
+{
+    enum volume_hold before = atomic_exchange(&volume->hold, hold);
+    hold_generation += hold < before;
+    if (hold != before)
+        cores_synchronize();
+}
+
+bool volume_is_still(const struct volume *volume)
+{
+    for (unsigned i = 0; i < core_count; i++) {
+        const _Atomic uint64_t *counts = volume->on_core[i].in_device_counts;
+        if (counts[true] || (counts[false] && volume->hold == HOLD_ALL))
+            return false;
+    }
+    return true;
+}
+
+#define EXCHANGE(member)                  \
+    do {                                  \
+        __auto_type kept = first->member; \
+        first->member = second->member;   \
+        second->member = kept;            \
+    } while (0)
+
+void volumes_exchange_storage(struct volume *first, struct volume *second)
+{
+    EXCHANGE(state);
+    EXCHANGE(path);
+    EXCHANGE(device);
+    EXCHANGE(traits);
+    EXCHANGE(writable);
+    EXCHANGE(health.latest);
+    health_open(first);
+    health_open(second);
 }
 
 /* ---- Changes ---- */

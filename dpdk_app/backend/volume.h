@@ -11,11 +11,27 @@
 #include "dpdk_app/backend/write_epochs.h"
 #include "dpdk_app/runtime/counters.h"
 #include "dpdk_app/runtime/latency_histogram.h"
+#include "dpdk_app/runtime/name_index.h"
 #include "dpdk_app/runtime/owner.h"
+#include "dpdk_app/sched/budget.h"
 
 enum { BACKING_BYTES = 512 };
 
 enum volume_phase { VOLUME_CLOSED, VOLUME_OPENING, VOLUME_OPEN, VOLUME_CHANGING, VOLUME_CLOSING };
+
+/* The first two are also the operations that they limit. */
+enum cap_kind { CAP_READS, CAP_WRITES, CAP_BOTH, CAP_KINDS };
+
+/* Which commands wait, before they enter the volume's device. */
+enum volume_hold { HOLD_NONE, HOLD_WRITES, HOLD_ALL };
+
+/* Only that core writes it. */
+struct volume_on_core {
+    struct io_counters counters;
+    struct volume_times times;
+    struct latency_histogram latency;
+    _Atomic uint64_t in_device_counts[2]; /* those that change no data, and those that do */
+};
 
 /* What hosts and operators are told of the storage. */
 struct storage_traits {
@@ -42,11 +58,15 @@ struct volume {
     atomic_bool read_only;
     atomic_bool has_opened;
     atomic_bool write_cache; /* a write need not be durable until a flush */
+    atomic_bool is_capped;   /* it or its base has a cap */
+    _Atomic enum volume_hold hold;
+    _Atomic(struct dirty_map *) dirty; /* while it is being mirrored */
     struct write_epochs epochs;
     struct device *device;           /* NULL for memory */
     atomic_uint discard_piece_bytes; /* see io/piece.c */
 
     struct list link;
+    struct indexed_name indexed;
     uint64_t serial; /* its first number */
     uint64_t number; /* from 1; never used again, nor kept through a change of block size */
     char *name;
@@ -59,6 +79,7 @@ struct volume {
     bool writable;       /* its storage is, even if hosts may not write just now */
     bool claimed;        /* by a namespace, or as a base */
     struct volume *base, *stacked; /* the one that it adds latency to, and the other way round */
+    struct mirror *mirror;         /* which copies from it, or to it */
     struct added_latency added;
     struct storage_traits traits;
     struct health health;
@@ -72,9 +93,8 @@ struct volume {
     } changing;
 
     struct range_lock lock;
-    struct volume_times times[MAX_CORES];
-    struct io_counters counters[MAX_CORES];
-    struct latency_histogram latency[MAX_CORES];
+    struct budget budgets[CAP_KINDS];
+    struct volume_on_core on_core[MAX_CORES];
 };
 
 extern struct list volumes;
@@ -88,6 +108,8 @@ struct volume *volume_create(const struct volume_settings *settings, struct fail
 bool volume_reshape(struct volume *volume, const struct volume_settings *settings,
                     struct failure *why);
 struct volume *volume_by_name(const char *name);
+/* Nothing can find it afterwards. */
+void volume_withdraw(struct volume *volume);
 /* It must be closed. */
 void volume_destroy(struct volume *volume);
 /* When no core runs. This closes them too. */
@@ -105,9 +127,18 @@ bool volume_flush_cache(struct volume *volume, void (*done)(struct backend_io *,
 /* For one that is idle, and that no request names. It closes even if its last flush fails. */
 void volume_close(struct volume *volume, struct volume_change *change);
 
+/* Changes whenever any volume's hold is eased. */
+extern atomic_uint hold_generation;
+/* These three are for one with a device. When the first returns, every core knows of the hold. */
+void volume_hold(struct volume *volume, enum volume_hold hold);
+/* Whether all commands of the kinds that are held have left its device. */
+bool volume_is_still(const struct volume *volume);
+/* For two of one backend and shape that are wholly still. Each keeps its name and its hosts. */
+void volumes_exchange_storage(struct volume *first, struct volume *second);
+
 static inline bool volume_is_idle(const struct volume *volume)
 {
-    return !volume->changing.change && !volume->health.examining;
+    return !volume->changing.change && !volume->health.examining && !volume->mirror;
 }
 
 static inline const char *volume_backend_name(const struct volume *volume)

@@ -24,6 +24,8 @@ json_t *opening_begin_file(struct volume_params *given, json_t *params, struct f
 
 /* The method and params that opened it, or NULL. */
 const json_t *opening_origin(const struct volume *volume);
+/* For a file volume that has been given another file. */
+void opening_follow_path(const struct volume *volume);
 void opening_forget(const struct volume *volume);
 
 /* Begins to grow it. With `only_prepares`, it gets the storage, but hosts keep the size. */

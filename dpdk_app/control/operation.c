@@ -12,7 +12,7 @@ enum { MAX_KEPT_FAILURES = 4096 };
 static struct list operations = {&operations, &operations};
 static struct outcome *present;
 static json_t *failures;
-static uint64_t finished_count;
+static uint64_t finished_counts[OWNER_COUNT];
 
 void outcome_begin(void)
 {
@@ -69,6 +69,7 @@ void *operation_begin(size_t bytes, bool (*try_finish)(struct operation *), cons
     operation->description =
         json_pack("{ss? so?}", "volume", volume_name, "text", json_vsprintf(format, arguments));
     va_end(arguments);
+    operation->caller = rpc_caller;
     operation->try_finish = try_finish;
     operation->began_ns = CONTROL_CORE->now_ns;
     if ((operation->outcome = present))
@@ -90,7 +91,7 @@ void operation_finish(struct operation *operation)
     }
     if (outcome && !--outcome->pending_count && outcome->abandoned)
         free(outcome);
-    finished_count++;
+    finished_counts[operation->caller]++;
     list_remove(&operation->link);
     json_decref(operation->description);
     free(operation);
@@ -104,10 +105,17 @@ json_t *operations_describe(void)
     return list;
 }
 
-json_t *operations_take_failures(void)
+json_t *operations_take_failures(const json_t *volume_names)
 {
-    json_t *taken = failures ?: json_array();
-    failures = NULL;
+    json_t *taken = json_array(), *left = json_array(), *failure;
+    size_t index;
+    json_array_foreach (failures, index, failure) {
+        const char *name = json_string_value(json_object_get(failure, "volume")) ?: "";
+        json_array_append(!volume_names || json_object_get(volume_names, name) ? taken : left,
+                          failure);
+    }
+    json_decref(failures);
+    failures = left;
     return taken;
 }
 
@@ -116,7 +124,7 @@ bool operations_pending(void)
     return !list_empty(&operations);
 }
 
-uint64_t operations_finished_count(void)
+uint64_t operations_finished_count(enum owner caller)
 {
-    return finished_count;
+    return finished_counts[caller];
 }

@@ -5,6 +5,7 @@
 
 #include "common/failure.h"
 #include "common/list.h"
+#include "dpdk_app/runtime/owner.h"
 
 /* What becomes of one call. */
 struct outcome {
@@ -16,6 +17,7 @@ struct outcome {
 struct operation {
     struct list link;
     struct outcome *outcome;
+    enum owner caller;
     uint64_t began_ns, next_try_ns;
     /* Optional: asked again and again, and true once it is over. It must not free this. */
     bool (*try_finish)(struct operation *operation);
@@ -40,7 +42,7 @@ void operation_finish(struct operation *operation);
 
 /* Each as {volume, text}. The second gives the failures that nobody waited for, once. */
 json_t *operations_describe(void);
-json_t *operations_take_failures(void);
+json_t *operations_take_failures(const json_t *volume_names); /* a set, or NULL for all */
 bool operations_pending(void);
 /* How many have ever finished. */
-uint64_t operations_finished_count(void);
+uint64_t operations_finished_count(enum owner caller);

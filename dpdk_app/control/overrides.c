@@ -47,7 +47,7 @@ static void add(json_t *list, const char *kind, const char *name, json_t *key, j
 static void add_rights(json_t *list, const struct subsystem *subsystem)
 {
     const char *nqn = subsystem->nqn;
-    bool is_owned = subsystem->owner == OWNER_FILE;
+    bool is_owned = subsystem->owner == OWNER_AGENT;
     LIST_EACH (host, &subsystem->hosts, struct host_entry, link) {
         if (is_owned)
             add(list, "subsystem", nqn,
@@ -57,11 +57,11 @@ static void add_rights(json_t *list, const struct subsystem *subsystem)
     }
     if (is_owned && subsystem->wants_guests != (subsystem->guest != NULL))
         add(list, "subsystem", nqn, json_string("any host"), json_boolean(subsystem->wants_guests));
-    for (unsigned number = 1; is_owned && number <= MAX_TENANTS; number++) {
-        if (subsystem->local_overrides[number])
+    for (unsigned taken = 0; is_owned && taken < 2; taken++) {
+        EACH_MEMBER (number, taken ? &subsystem->local_taken : &subsystem->local_given)
             add(list, "subsystem", nqn,
                 json_sprintf("the local users of %s", tenant_by_number(number)->name),
-                json_boolean(subsystem->local_overrides[number] == TAKEN));
+                json_boolean(taken));
     }
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         enum override override = subsystem->listener_overrides[i];
@@ -94,8 +94,8 @@ static void restore_rights(struct subsystem *subsystem)
             subsystem_forget_host(host);
     }
     subsystem->wants_guests &= subsystem->guest != NULL; /* so its owner asks for them again */
-    for (unsigned number = 1; subsystem->owner == OWNER_FILE && number <= MAX_TENANTS; number++)
-        subsystem->local_overrides[number] &= ~TAKEN;
+    if (subsystem->owner == OWNER_AGENT)
+        subsystem->local_taken = (struct tenant_set){0};
     for (unsigned i = 0; i < MAX_LISTENERS; i++)
         subsystem->listener_overrides[i] &= ~TAKEN;
 }

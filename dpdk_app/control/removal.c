@@ -71,7 +71,7 @@ static bool finish_namespace(struct operation *operation)
 void remove_namespace(struct subsystem *subsystem, struct namespace_entry *entry)
 {
     const char *name = entry->volume->name;
-    subsystem->namespaces[entry->nsid] = NULL;
+    namespace_withdraw(entry);
     /* A local client hears no event, and would take the next namespace of that number for this. */
     grants_end_matching((struct grant_terms){.namespace = entry});
     controllers_notify(subsystem, entry->nsid);
@@ -109,11 +109,10 @@ static bool finish_volume(struct operation *operation)
 
 static void withdraw_volume(struct volume *volume)
 {
-    struct subsystem *subsystem;
-    struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
+    struct namespace_entry *entry = namespace_of_volume(volume);
     if (entry)
-        remove_namespace(subsystem, entry);
-    list_remove(&volume->link);
+        remove_namespace(entry->subsystem, entry);
+    volume_withdraw(volume);
     opening_forget(volume);
     REMOVE(volume, finish_volume, volume->name, "volume \"%s\" to be flushed and closed",
            volume->name);
@@ -139,8 +138,7 @@ static bool finish_closing(struct operation *operation)
 
 void close_volume(struct volume *volume, const char *reason)
 {
-    struct subsystem *subsystem;
-    const struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
+    const struct namespace_entry *entry = namespace_of_volume(volume);
     health_close(volume, reason);
     /* Each has been told its shape, which may be another when it opens again. */
     if (entry)
@@ -163,11 +161,11 @@ static bool finish_tenant(struct operation *operation)
 
 void remove_tenant(struct tenant *tenant)
 {
-    tenant->removed = true;
+    tenant_withdraw(tenant);
     rpc_forget_members(tenant);
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        subsystem->tenants[tenant->number] = false;
-        subsystem->local_overrides[tenant->number] = AS_OWNED;
+        tenant_set_put(&subsystem->tenants, tenant->number, false);
+        subsystem_override_local(subsystem, tenant->number, AS_OWNED);
     }
     grants_end(tenant, 0);
     review_access(NULL);
@@ -214,11 +212,12 @@ static void review_hosts(struct subsystem *subsystem)
             !access_still_holds(controller))
             controller_cancel(controller);
     }
+    if (!has_dropped_hosts(subsystem))
+        return;
+    const struct namespace_entry *first = subsystem_namespace_after(subsystem, 0);
     struct removal *removal =
-        has_dropped_hosts(subsystem)
-            ? REMOVE(NULL, finish_dropped_hosts, NULL,
-                     "the last commands of hosts that %s no longer admits", subsystem->nqn)
-            : NULL;
+        REMOVE(NULL, finish_dropped_hosts, first ? first->volume->name : NULL,
+               "the last commands of hosts that %s no longer admits", subsystem->nqn);
     if (removal)
         memcpy(removal->nqn, subsystem->nqn, sizeof(removal->nqn));
 }
@@ -237,7 +236,7 @@ void review_access(struct subsystem *subsystem)
 
 void remove_listener_if_unused(struct listener *listener)
 {
-    if (listener->owner == OWNER_FILE)
+    if (listener->owner == OWNER_AGENT)
         return;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         if (subsystem_listener(subsystem, listener->index))
@@ -253,7 +252,7 @@ static bool finish_subsystem(struct operation *operation)
     if (!list_empty(&subsystem->controllers) ||
         grants_end_matching((struct grant_terms){.subsystem = subsystem}))
         return false;
-    free(subsystem);
+    subsystem_destroy(subsystem);
     return true;
 }
 
@@ -268,7 +267,7 @@ void remove_subsystem(struct subsystem *subsystem)
     }
     LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
         subsystem_forget_host(host);
-    list_remove(&subsystem->link);
+    subsystem_withdraw(subsystem);
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         if (subsystem_listener(subsystem, i))
             remove_listener_if_unused(listeners[i]);

@@ -8,7 +8,7 @@
 enum owner rpc_caller;
 const char *rpc_method_name;
 bool rpc_is_rehearsal;
-static uint64_t change_count;
+static uint64_t change_counts[OWNER_COUNT];
 
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...)
 {
@@ -60,6 +60,23 @@ json_t *rpc_text(const char *message)
     return text;
 }
 
+json_t *rpc_set_of(const json_t *names)
+{
+    json_t *set = names ? json_object() : NULL;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_object_set_new(set, json_string_value(json_array_get(names, i)), json_true());
+    return set;
+}
+
+json_t *rpc_keys_of(json_t *set)
+{
+    json_t *names = set ? json_array() : NULL, *value;
+    const char *name;
+    json_object_foreach (set, name, value)
+        json_array_append_new(names, json_string(name));
+    return names;
+}
+
 json_t *rpc_error_reply(json_t *id, int code, const char *message)
 {
     return json_pack("{ss sO? s{si so}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
@@ -75,9 +92,15 @@ json_t *rpc_call(const char *method, json_t *params, struct failure *why)
     return rpc_dialect.before_call(method, params, why) ? handler(params, why) : NULL;
 }
 
-uint64_t rpc_change_count(void)
+uint64_t rpc_change_count(enum owner caller)
 {
-    return change_count;
+    return change_counts[caller];
+}
+
+static enum owner caller_of(const json_t *request)
+{
+    const char *owner = json_string_value(json_object_get(request, "owner")) ?: "";
+    return strcmp(owner, owner_name(OWNER_AGENT)) == 0 ? OWNER_AGENT : OWNER_RPC;
 }
 
 static void reply_to(struct rpc_job *job, json_t *request, json_t *result,
@@ -86,7 +109,7 @@ static void reply_to(struct rpc_job *job, json_t *request, json_t *result,
     json_t *id = json_object_get(request, "id");
     const char *method = json_string_value(json_object_get(request, "method"));
     if (result && !strstr(method, "_get_")) {
-        change_count++;
+        change_counts[caller_of(request)] += !strstr(method, "_local_attach");
         rpc_dialect.after_call(method, json_object_get(request, "params"));
     }
     if (id)
@@ -121,8 +144,7 @@ static void begin_call(struct rpc_job *job, json_t *request)
     }
     if (json_is_null(json_object_get(request, "params") ?: json_null()))
         json_object_set_new(request, "params", json_object());
-    const char *owner = json_string_value(json_object_get(request, "owner")) ?: "";
-    rpc_caller = strcmp(owner, owner_name(OWNER_FILE)) == 0 ? OWNER_FILE : OWNER_RPC;
+    rpc_caller = caller_of(request);
     struct failure why = {RPC_INTERNAL_ERROR, "out of memory"};
     outcome_begin();
     json_t *result = rpc_call(method, json_object_get(request, "params"), &why);

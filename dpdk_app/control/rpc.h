@@ -29,8 +29,6 @@ struct rpc_dialect {
     bool (*before_call)(const char *method, json_t *params, struct failure *why);
     /* Once a call that changes something has succeeded, and its operations have ended. */
     void (*after_call)(const char *method, const json_t *params);
-    /* Whether tenants may reach the volumes that they now do. If not, the change is undone. */
-    bool (*check_reach)(struct failure *why);
 };
 
 /* app/ defines these. The groups end with NULL, and each of them with an empty entry. */
@@ -40,7 +38,7 @@ extern const struct rpc_dialect rpc_dialect;
 extern const struct rpc_method rpc_own_methods[], rpc_tenant_methods[], rpc_member_methods[],
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_opening_methods[],
-    rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[];
+    rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[], rpc_mirror_methods[];
 
 /* Of the call that is being handled. */
 extern enum owner rpc_caller;
@@ -50,25 +48,25 @@ extern bool rpc_is_rehearsal;
 
 struct tenant *rpc_find_tenant(const char *name, struct failure *why);
 struct volume *rpc_find_volume(const char *name_or_uuid, struct failure *why);
+/* That it is being served, and that nothing else is being done to it. */
+bool rpc_check_open(const struct volume *volume, struct failure *why);
 struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct failure *why);
 
 /* A bitmap of the local paths that a list names. */
 unsigned rpc_read_local_paths(const json_t *names);
 /* Turns a list of names into a set, by number. */
-bool rpc_read_tenants(const json_t *names, bool set[MAX_TENANTS + 1], struct failure *why);
+bool rpc_read_tenants(const json_t *names, struct tenant_set *set, struct failure *why);
 
 /* Changes those of a host's keys that the parameters name. */
 bool rpc_take_keys(const json_t *params, struct host_keys *keys, struct failure *why);
 /* Adds their names to a description, and returns it. */
 json_t *rpc_with_keys(json_t *description, const struct host_keys *keys);
-json_t *rpc_describe_keys(bool only_unused);
+/* By name: whether a host has it. */
+json_t *rpc_describe_keys(void);
 /* The parameters of nvmf_set_config, or NULL while they are the defaults. */
 json_t *rpc_describe_dhchap_choices(void);
 
 struct tenant *rpc_create_tenant(const char *name, enum lane lane, struct failure *why);
-/* The caps that were set for it, and those that are enforced in their place. */
-struct caps rpc_tenant_caps(const struct tenant *tenant);
-void rpc_enforce_caps(struct tenant *tenant, struct caps caps);
 
 /* The parameters that would make or set it again. Those that are const are borrowed, or NULL. */
 json_t *rpc_describe_tenant_settings(const struct tenant *tenant);
@@ -87,6 +85,7 @@ extern const char *const io_counter_names[];
 
 /* Parts of the status. The last two may be NULL. */
 json_t *rpc_describe_health(const struct volume *volume);
+json_t *rpc_describe_mirror(const struct volume *volume); /* NULL unless it is a source */
 json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);
 json_t *rpc_describe_refusals(void);
@@ -98,12 +97,15 @@ json_t *rpc_describe_mediation(const struct tenant *tenant);
 /* json_unpack, refusing keys that the format does not name. */
 bool rpc_unpack(json_t *params, struct failure *why, const char *format, ...);
 
+/* From a list of texts to an object with those keys, and back. NULL gives NULL. */
+json_t *rpc_set_of(const json_t *names);
+json_t *rpc_keys_of(json_t *set);
 /* A message that was cut to length may end in part of a character, which this leaves out. */
 json_t *rpc_text(const char *message);
 /* Makes a call, as if it had come by the socket, but does not wait for its operations. */
 json_t *rpc_call(const char *method, json_t *params, struct failure *why);
 /* How many calls that change something have succeeded. */
-uint64_t rpc_change_count(void);
+uint64_t rpc_change_count(enum owner caller);
 
 /* A request or a batch. Unless it says `"wait": false`, a call is over when its operations are. */
 struct rpc_job {

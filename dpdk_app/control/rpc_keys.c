@@ -47,35 +47,41 @@ static json_t *add_key(json_t *params, struct failure *why)
     return json_true();
 }
 
-static unsigned count_in(const struct host_keys *keys, const struct named_key *key)
+static void count_in(const struct host_keys *keys)
 {
-    return (keys->dhchap == key) + (keys->controller == key) + (keys->psk == key);
+    const struct named_key *used[] = {keys->dhchap, keys->controller, keys->psk};
+    for (size_t i = 0; i < ARRAY_LENGTH(used); i++) {
+        if (used[i])
+            ((struct named_key *)used[i])->use_count++;
+    }
 }
 
-static unsigned count_uses(const struct named_key *key)
+static void count_uses(void)
 {
-    unsigned count = 0;
+    if (list_empty(&keyring))
+        return;
+    LIST_EACH (key, &keyring, struct named_key, link)
+        key->use_count = 0;
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
-            count += count_in(&host->keys, key);
+            count_in(&host->keys);
     }
-    for (const struct members *members = tenant_members; members <= &tenant_members[MAX_TENANTS];
-         members++) {
-        for (unsigned i = 0; i < members->host_count; i++)
-            count +=
-                count_in(&members->hosts[i].keys, key) + count_in(&members->hosts[i].retiring, key);
+    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+        const struct members *members = &tenant_members[number];
+        for (unsigned i = 0; i < members->host_count; i++) {
+            count_in(&members->hosts[i].keys);
+            count_in(&members->hosts[i].retiring);
+        }
     }
-    return count;
 }
 
-json_t *rpc_describe_keys(bool only_unused)
+json_t *rpc_describe_keys(void)
 {
-    json_t *names = json_array();
-    LIST_EACH (key, &keyring, struct named_key, link) {
-        if (!only_unused || !count_uses(key))
-            json_array_append_new(names, json_string(key->name));
-    }
-    return names;
+    json_t *by_name = json_object();
+    count_uses();
+    LIST_EACH (key, &keyring, struct named_key, link)
+        json_object_set_new(by_name, key->name, json_boolean(key->use_count));
+    return by_name;
 }
 
 static json_t *remove_key(json_t *params, struct failure *why)
@@ -84,7 +90,8 @@ static json_t *remove_key(json_t *params, struct failure *why)
     struct named_key *key;
     if (!rpc_unpack(params, why, "{ss}", "name", &name) || !(key = keyring_find(name, why)))
         return NULL;
-    if (count_uses(key))
+    count_uses();
+    if (key->use_count)
         return RPC_ERROR(why, -EBUSY, "a host has key \"%s\"; remove it, or give it another", name);
     keyring_remove(key);
     return json_true();
@@ -95,10 +102,11 @@ static json_t *get_keys(json_t *params, struct failure *why)
     if (!rpc_unpack(params, why, "{}"))
         return NULL;
     json_t *list = json_array();
+    count_uses();
     LIST_EACH (key, &keyring, struct named_key, link)
         json_array_append_new(list, json_pack("{ss ss sb sb si ss}", "name", key->name, "module",
                                               "keyring_file", "removed", false, "probed", false,
-                                              "refcnt", 1 + count_uses(key), "path", key->path));
+                                              "refcnt", 1 + key->use_count, "path", key->path));
     return list;
 }
 

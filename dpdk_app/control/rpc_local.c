@@ -34,18 +34,19 @@ static bool read_paths(const json_t *names, struct grant_terms *terms, struct fa
 
 static json_t *attach(json_t *params, struct failure *why)
 {
-    const char *nqn, *tenant, *peer;
+    const char *nqn, *tenant, *peer, *host_nqn = "";
     json_t *paths = NULL;
     json_int_t limit_bytes, nsid = 0, uid = -1;
     int for_vm = false;
-    if (!rpc_unpack(params, why, "{ss ss ss sI s?o s?I s?b s?I}", "nqn", &nqn, "tenant", &tenant,
-                    "peer", &peer, "limit_bytes", &limit_bytes, "paths", &paths, "nsid", &nsid,
-                    "vm", &for_vm, "uid", &uid))
+    if (!rpc_unpack(params, why, "{ss ss ss sI s?o s?I s?b s?I s?s}", "nqn", &nqn, "tenant",
+                    &tenant, "peer", &peer, "limit_bytes", &limit_bytes, "paths", &paths, "nsid",
+                    &nsid, "vm", &for_vm, "uid", &uid, "host", &host_nqn))
         return NULL;
     struct grant_terms terms = {subsystem_by_nqn(nqn), tenant_by_name(tenant), .for_vm = for_vm,
                                 .by_membership = uid >= 0, .uid = uid};
     if (!terms.subsystem || terms.subsystem == discovery_subsystem || !terms.tenant)
         return RPC_ERROR(why, -ENODEV, "there is no such subsystem or tenant");
+    (void)snprintf(terms.host_nqn, sizeof(terms.host_nqn), "%s", host_nqn);
     if (nsid > 0 && nsid <= MAX_NSID)
         terms.namespace = subsystem_namespace(terms.subsystem, nsid);
     const int *descriptors = rpc_server_descriptors(GRANT_DESCRIPTORS);
@@ -57,7 +58,7 @@ static json_t *attach(json_t *params, struct failure *why)
     if (!read_paths(paths, &terms, why) ||
         !grant_create(terms, peer, descriptors, MAX(limit_bytes, 0), why))
         return NULL;
-    return json_integer(terms.tenant->number);
+    return json_integer(tenant_mark(terms.tenant->number));
 }
 
 static json_t *detach(json_t *params, struct failure *why)
@@ -74,26 +75,20 @@ static json_t *set_local_tenants(json_t *params, struct failure *why)
     const char *nqn;
     json_t *names;
     struct subsystem *subsystem;
-    bool wanted[MAX_TENANTS + 1];
+    struct tenant_set wanted;
     if (!rpc_unpack(params, why, "{ss so}", "nqn", &nqn, "tenants", &names) ||
-        !(subsystem = rpc_find_subsystem(nqn, false, why)) || !rpc_read_tenants(names, wanted, why))
+        !(subsystem = rpc_find_subsystem(nqn, false, why)) ||
+        !rpc_read_tenants(names, &wanted, why))
         return NULL;
-    bool had[MAX_TENANTS + 1] = {0};
-    uint8_t before[MAX_TENANTS + 1];
-    memcpy(before, subsystem->local_overrides, sizeof(before));
     for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        const struct tenant *tenant = tenant_by_number(number);
-        had[number] = tenant && access_admits_locally(subsystem, tenant);
-        bool as_owned = !tenant || wanted[number] == access_owner_admits_locally(subsystem, tenant);
-        subsystem->local_overrides[number] = as_owned ? AS_OWNED : wanted[number] ? GIVEN : TAKEN;
-    }
-    if (!rpc_dialect.check_reach(why)) {
-        memcpy(subsystem->local_overrides, before, sizeof(before));
-        return NULL;
-    }
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (had[number] && !wanted[number])
-            grants_end_matching((struct grant_terms){subsystem, tenant_by_number(number)});
+        struct tenant *tenant = tenant_by_number(number);
+        if (!tenant)
+            continue;
+        bool admits = tenant_set_has(&wanted, number);
+        if (!admits && access_admits_locally(subsystem, tenant))
+            grants_end_matching((struct grant_terms){subsystem, tenant});
+        bool as_owned = admits == access_owner_admits_locally(subsystem, tenant);
+        subsystem_override_local(subsystem, number, as_owned ? AS_OWNED : admits ? GIVEN : TAKEN);
     }
     review_access(subsystem);
     return json_true();
@@ -102,10 +97,10 @@ static json_t *set_local_tenants(json_t *params, struct failure *why)
 static json_t *describe_offer(const struct subsystem *subsystem, uid_t uid)
 {
     json_t *tenants = json_array(), *namespaces = json_array(), *places = json_array();
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        const struct tenant *tenant = tenant_by_number(number);
-        if (tenant && members_have_user(tenant, uid) && access_admits_locally(subsystem, tenant))
-            json_array_append_new(tenants, json_string(tenant->name));
+    struct tenant_set local = access_local_tenants(subsystem);
+    EACH_MEMBER (number, &local) {
+        if (members_have_user(tenant_by_number(number), uid))
+            json_array_append_new(tenants, json_string(tenant_by_number(number)->name));
     }
     EACH_NAMESPACE (entry, subsystem) {
         const struct volume *volume = entry->volume;
@@ -126,11 +121,15 @@ static json_t *describe_offer(const struct subsystem *subsystem, uid_t uid)
 /* What the agent needs to answer a local client: the listeners, and the subsystems of that name. */
 static json_t *get_offers(json_t *params, struct failure *why)
 {
-    const char *name;
+    const char *name, *host_nqn = "";
     json_int_t uid;
-    if (!rpc_unpack(params, why, "{ss sI}", "name", &name, "uid", &uid))
+    if (!rpc_unpack(params, why, "{ss sI s?s}", "name", &name, "uid", &uid, "host", &host_nqn))
         return NULL;
-    json_t *offers = json_array(), *places = json_array();
+    json_t *offers = json_array(), *places = json_array(), *listers = json_array();
+    struct listings listings;
+    members_find(host_nqn, &listings);
+    EACH_LISTING (host, &listings)
+        json_array_append_new(listers, json_string(host->tenant->name));
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         const char *colon = strrchr(subsystem->nqn, ':');
         if (strcmp(subsystem->nqn, name) == 0 || (colon && strcmp(colon + 1, name) == 0))
@@ -139,8 +138,8 @@ static json_t *get_offers(json_t *params, struct failure *why)
     for (unsigned i = 0; i < MAX_LISTENERS; i++)
         json_array_append_new(places, listeners[i] ? rpc_describe_listener_settings(listeners[i])
                                                    : json_null());
-    return json_pack("{so so sb}", "listeners", places, "subsystems", offers, "changing",
-                     access_is_changing);
+    return json_pack("{so so so sb}", "listers", listers, "listeners", places, "subsystems", offers,
+                     "changing", access_is_changing);
 }
 
 const struct rpc_method rpc_local_methods[] = {

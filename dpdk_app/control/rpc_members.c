@@ -19,17 +19,15 @@ struct subsystem *rpc_find_subsystem(const char *nqn, bool discovery_too, struct
     return NULL;
 }
 
-bool rpc_read_tenants(const json_t *names, bool set[MAX_TENANTS + 1], struct failure *why)
+bool rpc_read_tenants(const json_t *names, struct tenant_set *set, struct failure *why)
 {
-    memset(set, 0, MAX_TENANTS + 1);
-    unsigned number = 0;
+    *set = (struct tenant_set){0};
     for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i)) ?: "";
-        /* Long lists tend to be in the order in which their tenants were made. */
-        const struct tenant *tenant = tenant_by_number(number + 1);
-        if ((!tenant || strcmp(tenant->name, name) != 0) && !(tenant = rpc_find_tenant(name, why)))
+        const struct tenant *tenant =
+            rpc_find_tenant(json_string_value(json_array_get(names, i)) ?: "", why);
+        if (!tenant)
             return false;
-        set[number = tenant->number] = true;
+        tenant_set_put(set, tenant->number, true);
     }
     return json_is_array(names) || FAIL(why, RPC_INVALID_PARAMS, "tenants must be a list");
 }
@@ -111,7 +109,8 @@ void rpc_forget_members(const struct tenant *tenant)
 static bool check_caller(enum owner owner, struct failure *why)
 {
     return owner == OWNER_RPC || owner == rpc_caller ||
-           FAIL(why, -EPERM, "that is the configuration file's; change it there");
+           FAIL(why, -EPERM,
+                "the agent keeps that; change it in the configuration file, or by command");
 }
 
 static json_t *set_members(json_t *params, struct failure *why)
@@ -129,7 +128,7 @@ static json_t *set_members(json_t *params, struct failure *why)
         return NULL;
     }
     rpc_forget_members(tenant);
-    tenant_members[tenant->number] = members;
+    members_set(tenant, members);
     given_members[tenant->number] = json_incref(params);
     review_access(NULL);
     return json_true();
@@ -137,36 +136,44 @@ static json_t *set_members(json_t *params, struct failure *why)
 
 /* ---- Subsystems ---- */
 
+static bool read_hosts(const json_t *nqns, json_t **set, struct failure *why)
+{
+    if (nqns && !json_is_array(nqns))
+        return FAIL(why, RPC_INVALID_PARAMS, "hosts must be a list");
+    for (size_t i = 0; i < json_array_size(nqns); i++) {
+        if (!nqn_check(json_string_value(json_array_get(nqns, i)) ?: "", why))
+            return false;
+    }
+    return !nqns || (*set = rpc_set_of(nqns)) || FAIL(why, -ENOMEM, "no memory for hosts");
+}
+
 static json_t *set_subsystem(json_t *params, struct failure *why)
 {
     const char *nqn;
-    json_t *names;
-    int wants_guests = false;
+    json_t *names, *hosts = NULL, *only_hosts = NULL;
+    int wants_guests = false, is_hidden = false;
     struct subsystem *subsystem;
-    bool wanted[MAX_TENANTS + 1], before[MAX_TENANTS + 1];
-    if (!rpc_unpack(params, why, "{ss so s?b}", "nqn", &nqn, "tenants", &names, "guests",
-                    &wants_guests) ||
+    struct tenant_set wanted;
+    struct tenant *guest = NULL;
+    if (!rpc_unpack(params, why, "{ss so s?b s?o s?b}", "nqn", &nqn, "tenants", &names, "guests",
+                    &wants_guests, "hosts", &hosts, "hidden", &is_hidden) ||
         !(subsystem = rpc_find_subsystem(nqn, false, why)) ||
-        !check_caller(subsystem->owner, why) || !rpc_read_tenants(names, wanted, why))
+        !check_caller(subsystem->owner, why) || !rpc_read_tenants(names, &wanted, why) ||
+        (wants_guests && !(guest = rpc_find_tenant(GUEST_TENANT, why))) ||
+        !read_hosts(hosts, &only_hosts, why))
         return NULL;
-    struct tenant *old_guest = subsystem->guest,
-                  *guest = wants_guests ? rpc_find_tenant(GUEST_TENANT, why) : NULL;
-    if (wants_guests && !guest)
-        return NULL;
-    memcpy(before, subsystem->tenants, sizeof(before));
-    memcpy(subsystem->tenants, wanted, sizeof(wanted));
+    struct tenant_set changed;
+    for (size_t i = 0; i < ARRAY_LENGTH(changed.words); i++)
+        changed.words[i] = wanted.words[i] ^ subsystem->tenants.words[i];
+    EACH_MEMBER (number, &changed)
+        subsystem_override_local(subsystem, number, AS_OWNED);
     if (wants_guests != subsystem->wants_guests)
         subsystem->guest = guest;
-    if (!rpc_dialect.check_reach(why)) {
-        memcpy(subsystem->tenants, before, sizeof(before));
-        subsystem->guest = old_guest;
-        return NULL;
-    }
+    json_decref(subsystem->only_hosts);
+    subsystem->only_hosts = only_hosts;
+    subsystem->tenants = wanted;
     subsystem->wants_guests = wants_guests;
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (before[number] != wanted[number])
-            subsystem->local_overrides[number] = AS_OWNED;
-    }
+    subsystem->is_hidden = is_hidden;
     review_access(subsystem);
     return json_true();
 }
@@ -175,13 +182,10 @@ static json_t *set_subsystem(json_t *params, struct failure *why)
 
 json_t *rpc_describe_listener_settings(const struct listener *listener)
 {
-    json_t *names = listener->tenants ? json_array() : NULL, *value;
-    const char *name;
-    json_object_foreach (listener->tenants, name, value)
-        json_array_append_new(names, json_string(name));
     return json_pack("{ss so sb sb so*}", "traddr", listener->address, "trsvcid",
                      json_sprintf("%u", listener->number), "tls", listener->tls_only,
-                     "trust_host_names", listener->trusts_names, "tenants", names);
+                     "trust_host_names", listener->trusts_names, "tenants",
+                     rpc_keys_of(listener->tenants));
 }
 
 static json_t *set_listener(json_t *params, struct failure *why)
@@ -198,10 +202,7 @@ static json_t *set_listener(json_t *params, struct failure *why)
     listener->tls_only = tls_only;
     listener->trusts_names = trusts_names;
     json_decref(listener->tenants);
-    listener->tenants = names ? json_object() : NULL;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        json_object_set_new(listener->tenants, json_string_value(json_array_get(names, i)),
-                            json_true());
+    listener->tenants = rpc_set_of(names);
     review_access(NULL);
     return json_true();
 }

@@ -72,8 +72,8 @@ static json_t *describe_volume(const struct volume *volume)
     struct latency_totals latency = {0};
     uint64_t totals[IO_COUNTER_COUNT] = {0};
     for (unsigned core = 1; core < core_count; core++) {
-        add_latency(&latency, &volume->latency[core]);
-        io_counters_add(totals, &volume->counters[core]);
+        add_latency(&latency, &volume->on_core[core].latency);
+        io_counters_add(totals, &volume->on_core[core].counters);
     }
     json_t *description =
         json_pack("{ss ss? sI so}", "backend", volume_backend_name(volume), "device",

@@ -24,6 +24,12 @@ const json_t *opening_origin(const struct volume *volume)
     return json_object_get(origins, volume->name);
 }
 
+void opening_follow_path(const struct volume *volume)
+{
+    json_t *params = json_object_get(json_object_get(origins, volume->name), "params");
+    json_object_set_new(params, "filename", json_string(volume->path));
+}
+
 void opening_forget(const struct volume *volume)
 {
     json_object_del(origins, volume->name);
@@ -59,11 +65,11 @@ static bool settle(struct volume_params *given, struct failure *why)
     return identifier_parse("uuid", given->uuid, settings->uuid, why);
 }
 
-/* Only the file's volumes stay while they are closed. */
+/* Only the agent's volumes stay while they are closed. */
 static struct volume *find_closed(const char *name)
 {
-    struct volume *volume = rpc_caller == OWNER_FILE ? volume_by_name(name) : NULL;
-    return volume && volume->owner == OWNER_FILE && volume->phase == VOLUME_CLOSED &&
+    struct volume *volume = rpc_caller == OWNER_AGENT ? volume_by_name(name) : NULL;
+    return volume && volume->owner == OWNER_AGENT && volume->phase == VOLUME_CLOSED &&
                    !volume->awaits_closing
                ? volume
                : NULL;
@@ -104,14 +110,17 @@ json_t *opening_begin(const struct driver *driver, struct volume_params *given, 
 json_t *opening_begin_file(struct volume_params *given, json_t *params, struct failure *why)
 {
     struct volume_settings *settings = &given->settings;
-    int buffered = false, may_create = true, thin = -1, discards = !settings->keeps_blocks;
-    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "ss s?I s?s s?b s?b s?b s?s s?b}",
+    int buffered = false, may_create = true, may_grow = true, thin = -1,
+        discards = !settings->keeps_blocks;
+    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "ss s?I s?s s?b s?b s?b s?s s?b s?b}",
                     VOLUME_ARGUMENTS(*given), "filename", &settings->path, "size", &given->bytes,
                     "device", &settings->device, "buffered", &buffered, "create", &may_create,
-                    "thin", &thin, "backing", &settings->backing, "fallocate", &discards))
+                    "thin", &thin, "backing", &settings->backing, "fallocate", &discards, "grow",
+                    &may_grow))
         return NULL;
     settings->buffered = buffered;
     settings->may_create = may_create;
+    settings->may_grow = may_grow;
     settings->keeps_blocks = !discards;
     settings->reserve = thin < 0 ? RESERVE_IF_NEW : thin ? RESERVE_NEVER : RESERVE_ALWAYS;
     return opening_begin(&file_driver, given, params, why);

@@ -1,4 +1,5 @@
 /* What an owner's reconciler asks: all that is here now, and who owns it. */
+#include "dpdk_app/backend/file/headroom.h"
 #include "dpdk_app/control/identifiers.h"
 #include "dpdk_app/control/opening.h"
 #include "dpdk_app/control/operation.h"
@@ -6,10 +7,10 @@
 #include "dpdk_app/nvme/access.h"
 #include "dpdk_app/transport/tcp/listener.h"
 
-static json_t *describe_tenants(void)
+static json_t *describe_tenants(const struct tenant_set *wanted)
 {
     json_t *by_name = json_object();
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+    EACH_MEMBER (number, wanted) {
         const struct tenant *tenant = tenant_by_number(number);
         if (tenant)
             json_object_set_new(
@@ -33,41 +34,46 @@ static json_t *describe_volume(const struct volume *volume)
         "read_only", volume->read_only, "writable",
         volume->phase == VOLUME_OPEN && volume->writable, "backend", volume_backend_name(volume),
         "backing", volume->traits.backing, "origin", opening_origin(volume));
+    struct caps caps = budget_caps(&volume->budgets[CAP_BOTH]);
     json_object_update_new(description, rpc_describe_health(volume));
+    json_object_update_new(
+        description, json_pack("{sI sI sb so?}", "max_iops", (json_int_t)caps.iops, "max_bandwidth",
+                               (json_int_t)caps.bytes_per_s, "is_held", volume->hold != HOLD_NONE,
+                               "mirror", rpc_describe_mirror(volume)));
     return description;
 }
 
-/* Hexadecimal digits, of which bit N stands for tenant number N. */
-static json_t *describe_set(const bool set[MAX_TENANTS + 1])
+/* Runs of tenants' numbers, each as its first and the one after its last. */
+static json_t *describe_set(const struct tenant_set *set)
 {
-    char digits[(MAX_TENANTS + 1) / 4];
-    for (size_t i = 0; i < sizeof(digits); i++) {
-        const bool *four = &set[4 * (sizeof(digits) - 1 - i)];
-        digits[i] = "0123456789abcdef"[four[0] | four[1] << 1 | four[2] << 2 | four[3] << 3];
+    json_t *bounds = json_array();
+    EACH_MEMBER (number, set) {
+        if (!tenant_set_has(set, number - 1))
+            json_array_append_new(bounds, json_integer(number));
+        if (!tenant_set_has(set, number + 1))
+            json_array_append_new(bounds, json_integer(number + 1));
     }
-    return json_stringn(digits, sizeof(digits));
+    return bounds;
 }
 
 /* The tenants that RPC has let in, and the hosts among them that are taken at their word. */
 static void describe_rpc_rights(const struct subsystem *subsystem, json_t *description)
 {
-    bool set[MAX_TENANTS + 1] = {0};
+    struct tenant_set set = subsystem->local_given;
     json_t *unproven = json_array();
-    for (unsigned number = 1; number <= MAX_TENANTS; number++)
-        set[number] = subsystem->local_overrides[number] == GIVEN;
     if (subsystem->guest && !subsystem->wants_guests)
-        set[subsystem->guest->number] = true;
+        tenant_set_put(&set, subsystem->guest->number, true);
     LIST_EACH (host, &subsystem->hosts, struct host_entry, link) {
         struct listings listings;
         members_find(host->nqn, &listings);
         struct access_terms terms = access_terms(subsystem, &listings, NULL);
         if (host->tenant)
-            set[host->tenant->number] = true;
+            tenant_set_put(&set, host->tenant->number, true);
         if (host->kind == HOST_ADDED && terms.tenant && !terms.keys.dhchap && !terms.keys.psk &&
             !(terms.listing && terms.listing->subnet_count))
             json_array_append_new(unproven, json_string(host->nqn));
     }
-    json_object_update_new(description, json_pack("{so so}", "rpc_tenants", describe_set(set),
+    json_object_update_new(description, json_pack("{so so}", "rpc_tenants", describe_set(&set),
                                                   "hosts_at_word", unproven));
 }
 
@@ -88,46 +94,114 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
                                             "listener", listener ? (int)listener->index : -1));
     }
     json_t *description = json_pack(
-        "{ss ss ss so sb sb so so}", "owner", owner_name(subsystem->owner), "model",
-        subsystem->model, "serial", subsystem->serial, "tenants", describe_set(subsystem->tenants),
-        "guests", subsystem->wants_guests, "admits_anyone", subsystem->guest != NULL, "namespaces",
+        "{ss ss ss so so? sb sb sb so so}", "owner", owner_name(subsystem->owner), "model",
+        subsystem->model, "serial", subsystem->serial, "tenants", describe_set(&subsystem->tenants),
+        "hosts", rpc_keys_of(subsystem->only_hosts), "hidden", subsystem->is_hidden, "guests",
+        subsystem->wants_guests, "admits_anyone", subsystem->guest != NULL, "namespaces",
         namespaces, "attached", attached);
     describe_rpc_rights(subsystem, description);
     return description;
 }
 
-/* The agent asks often, so the answer is null while its version is the one that it names. */
+struct selection {
+    json_t *volumes, *subsystems; /* descriptions, by name */
+    struct tenant_set tenants;
+};
+
+static void select_all(struct selection *selection)
+{
+    memset(&selection->tenants, UINT8_MAX, sizeof(selection->tenants));
+    LIST_EACH (volume, &volumes, struct volume, link)
+        json_object_set_new(selection->volumes, volume->name, describe_volume(volume));
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
+        if (subsystem != discovery_subsystem)
+            json_object_set_new(selection->subsystems, subsystem->nqn,
+                                describe_subsystem(subsystem));
+    }
+}
+
+static void select_subsystem(struct selection *selection, const struct subsystem *subsystem)
+{
+    if (!subsystem || subsystem == discovery_subsystem ||
+        json_object_get(selection->subsystems, subsystem->nqn))
+        return;
+    json_object_set_new(selection->subsystems, subsystem->nqn, describe_subsystem(subsystem));
+    EACH_NAMESPACE (entry, subsystem)
+        json_object_set_new(selection->volumes, entry->volume->name,
+                            describe_volume(entry->volume));
+    EACH_MEMBER (number, &subsystem->tenants)
+        tenant_set_put(&selection->tenants, number, true);
+}
+
+static const char *text_at(const json_t *lists, const char *key, size_t index)
+{
+    return json_string_value(json_array_get(json_object_get(lists, key), index));
+}
+
+/* Those that are named, with each one's subsystem, and all that belongs to that. */
+static void select_some(struct selection *selection, const json_t *only)
+{
+    const char *name;
+    for (size_t i = 0; (name = text_at(only, "volumes", i)); i++) {
+        const struct volume *volume = volume_by_name(name);
+        const struct namespace_entry *entry = volume ? namespace_of_volume(volume) : NULL;
+        if (entry)
+            select_subsystem(selection, entry->subsystem);
+        else if (volume)
+            json_object_set_new(selection->volumes, name, describe_volume(volume));
+    }
+    for (size_t i = 0; (name = text_at(only, "subsystems", i)); i++)
+        select_subsystem(selection, subsystem_by_nqn(name));
+    for (size_t i = 0; (name = text_at(only, "tenants", i)); i++) {
+        if (tenant_by_name(name))
+            tenant_set_put(&selection->tenants, tenant_by_name(name)->number, true);
+    }
+}
+
+/* What has changed that the agent did not ask for. */
+static json_int_t news_count(void)
+{
+    return (json_int_t)(rpc_change_count(OWNER_RPC) + health_news_count +
+                        operations_finished_count(OWNER_RPC));
+}
+
 static json_t *get_state(json_t *params, struct failure *why)
 {
-    uint64_t change_count = rpc_change_count() + operations_finished_count() + health_change_count;
-    json_int_t known = -1, version = (json_int_t)change_count;
-    if (!rpc_unpack(params, why, "{s?I}", "unless_version", &known))
+    json_t *only = NULL;
+    if (!rpc_unpack(params, why, "{s?o}", "only", &only))
         return NULL;
-    if (known == version)
-        return json_null();
     static uuid_t run_id;
     if (uuid_is_null(run_id))
         uuid_generate_random(run_id);
-    json_t *by_name = json_object(), *by_nqn = json_object(), *places = json_array();
-    LIST_EACH (volume, &volumes, struct volume, link)
-        json_object_set_new(by_name, volume->name, describe_volume(volume));
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (subsystem != discovery_subsystem)
-            json_object_set_new(by_nqn, subsystem->nqn, describe_subsystem(subsystem));
-    }
+    struct selection selection = {json_object(), json_object()};
+    if (only)
+        select_some(&selection, only);
+    else
+        select_all(&selection);
+    json_t *places = json_array();
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         if (listeners[i])
             json_array_append_new(places, json_pack("{si ss so}", "index", i, "owner",
                                                     owner_name(listeners[i]->owner), "settings",
                                                     rpc_describe_listener_settings(listeners[i])));
     }
-    return json_pack("{so sI sb sb so so so so so so so so so}", "run_id", uuid_to_json(run_id),
-                     "version", version, "started", listeners_started(), "changing",
-                     access_is_changing, "tenants", describe_tenants(), "volumes", by_name,
-                     "subsystems", by_nqn, "listeners", places, "keys", rpc_describe_keys(false),
-                     "unused_keys", rpc_describe_keys(true), "overrides", overrides_describe(),
-                     "pending", operations_describe(), "failures",
-                     rpc_caller == OWNER_FILE ? operations_take_failures() : json_array());
+    json_t *names = rpc_set_of(json_object_get(only, "volumes"));
+    json_t *failures = rpc_caller == OWNER_AGENT ? operations_take_failures(names) : json_array();
+    json_decref(names);
+    uint64_t own_count = rpc_change_count(OWNER_AGENT) + operations_finished_count(OWNER_AGENT);
+    return json_pack("{si so sI sI sb sb so so so so so so so so so}", "tenant_count",
+                     tenants_count(), "run_id", uuid_to_json(run_id), "version",
+                     news_count() + (json_int_t)own_count, "news_count", news_count(), "started",
+                     listeners_started(), "changing", access_is_changing, "tenants",
+                     describe_tenants(&selection.tenants), "volumes", selection.volumes,
+                     "subsystems", selection.subsystems, "listeners", places, "keys",
+                     rpc_describe_keys(), "kept_free", headrooms_describe(), "overrides",
+                     overrides_describe(), "pending", operations_describe(), "failures", failures);
+}
+
+static json_t *get_news_count(json_t *params, struct failure *why)
+{
+    return rpc_unpack(params, why, "{}") ? json_integer(news_count()) : NULL;
 }
 
 static json_t *get_pending(json_t *params, struct failure *why)
@@ -156,6 +230,7 @@ static json_t *start(json_t *params, struct failure *why)
 
 const struct rpc_method rpc_owner_methods[] = {
     {"laneway_get_state", get_state},
+    {"laneway_get_news_count", get_news_count},
     {"laneway_get_pending", get_pending},
     {"laneway_set_changing", set_changing},
     {"laneway_start", start},

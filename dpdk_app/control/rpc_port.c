@@ -110,8 +110,8 @@ json_t *rpc_describe_engine(void)
 
 struct flow_facts {
     const struct nvme_queue *queue;
-    uint16_t number;
-    uint8_t tenant, lane;
+    uint16_t number, tenant;
+    uint8_t lane;
     bool extension, is_io;
     uint16_t cntlid;
 };
@@ -153,10 +153,11 @@ static json_t *get_flows(json_t *params, struct failure *why)
     json_t *list = digest == known_digest ? NULL : json_array();
     for (const struct flow_facts *flow = flows; list && flow < flows + count; flow++)
         json_array_append_new(
-            list, json_pack("{si si ss sb sb ss ss si}", "queue", flow->number, "tenant",
-                            flow->tenant, "lane", lane_names[flow->lane], "io", flow->is_io,
-                            "extension", flow->extension, "peer", flow->queue->peer, "traddr",
-                            flow->queue->local_address, "port", flow->queue->listener->number));
+            list,
+            json_pack("{si si si ss sb sb ss ss si}", "queue", flow->number, "tenant", flow->tenant,
+                      "mark", tenant_mark(flow->tenant), "lane", lane_names[flow->lane], "io",
+                      flow->is_io, "extension", flow->extension, "peer", flow->queue->peer,
+                      "traddr", flow->queue->local_address, "port", flow->queue->listener->number));
     return json_pack("{sI sI sI so*}", "tables_version", (json_int_t)tables_version(),
                      "listeners_version", (json_int_t)discovery_generation, "digest",
                      (json_int_t)digest, "flows", list);

@@ -58,7 +58,8 @@ static json_t *describe_tenant(const struct tenant *tenant, const struct p4_tota
 
 static json_t *list_tenants(void)
 {
-    struct p4_totals p4_totals = {0};
+    static struct p4_totals p4_totals;
+    memset(&p4_totals, 0, sizeof(p4_totals));
     for (unsigned core = 1; core < core_count; core++)
         core_call(cores[core], add_p4_counters, &p4_totals);
     json_t *list = json_array();

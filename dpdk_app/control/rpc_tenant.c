@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "dpdk_app/control/caps.h"
 #include "dpdk_app/control/overrides.h"
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/rpc.h"
@@ -8,27 +9,16 @@
 #include "dpdk_app/nvme/access.h"
 #include "dpdk_app/runtime/core.h"
 
-#define MAX_RATE (INT64_C(1) << 40)
-
 struct settings {
     enum lane lane;
     json_int_t max_io_queues, weight, max_iops, max_bandwidth;
 };
 
-static struct caps own_caps[MAX_TENANTS + 1];
-
-struct caps rpc_tenant_caps(const struct tenant *tenant)
-{
-    return own_caps[tenant->number];
-}
-
 struct tenant *rpc_create_tenant(const char *name, enum lane lane, struct failure *why)
 {
     struct tenant *tenant = tables_create_tenant(name, lane, why);
-    if (tenant) {
+    if (tenant)
         tenant->owner = rpc_caller;
-        own_caps[tenant->number] = (struct caps){0};
-    }
     return tenant;
 }
 
@@ -55,10 +45,8 @@ static bool read_settings(json_t *params, const char **name, struct settings *se
         return FAIL(why, RPC_INVALID_PARAMS, "max_io_queues must be from 1 to %d", MAX_IO_QUEUES);
     if (settings->weight < 1 || settings->weight > MAX_WEIGHT)
         return FAIL(why, RPC_INVALID_PARAMS, "weight must be from 1 to %d", MAX_WEIGHT);
-    if (MIN(settings->max_iops, settings->max_bandwidth) < 0 ||
-        MAX(settings->max_iops, settings->max_bandwidth) > MAX_RATE)
-        return FAIL(why, RPC_INVALID_PARAMS,
-                    "max_iops and max_bandwidth must be from 1 to 2^40, or 0 for no cap");
+    if (!caps_check_range(settings->max_iops, settings->max_bandwidth, why))
+        return false;
     for (settings->lane = 0; settings->lane < LANE_COUNT; settings->lane++) {
         if (strcmp(lane, lane_names[settings->lane]) == 0)
             return true;
@@ -66,29 +54,14 @@ static bool read_settings(json_t *params, const char **name, struct settings *se
     return FAIL(why, RPC_INVALID_PARAMS, "lane must be \"latency\" or \"throughput\"");
 }
 
-static void reserve_again(struct core *core, void *tenant)
-{
-    dispatcher_reserve_again(dispatchers[core->index], tenant);
-}
-
-void rpc_enforce_caps(struct tenant *tenant, struct caps caps)
-{
-    struct caps old = budget_caps(&tenant->budget);
-    if (caps.iops == old.iops && caps.bytes_per_s == old.bytes_per_s)
-        return;
-    budget_set(&tenant->budget, caps, monotonic_ns());
-    for (unsigned i = 1; i < core_count; i++)
-        core_call(cores[i], reserve_again, tenant);
-    tenant->backlog_warned = false;
-    tenant_check_backlog(tenant);
-}
-
 static void apply(struct tenant *tenant, const struct settings *settings)
 {
     tenant->max_io_queues = settings->max_io_queues;
     tenant->standing.weight = settings->weight;
-    own_caps[tenant->number] = (struct caps){settings->max_iops, settings->max_bandwidth};
-    rpc_enforce_caps(tenant, own_caps[tenant->number]);
+    if (caps_set(&tenant->budget, (struct caps){settings->max_iops, settings->max_bandwidth})) {
+        tenant->backlog_warned = false;
+        tenant_check_backlog(tenant);
+    }
 }
 
 static json_t *create_tenant(json_t *params, struct failure *why)
@@ -110,13 +83,13 @@ static json_t *set_tenant(json_t *params, struct failure *why)
     struct tenant *tenant = rpc_find_tenant(name ?: "", why);
     if (!tenant)
         return NULL;
-    struct caps caps = rpc_tenant_caps(tenant);
+    struct caps caps = budget_caps(&tenant->budget);
     struct settings settings = {tenant->lane, tenant->max_io_queues, tenant->standing.weight,
                                 (json_int_t)caps.iops, (json_int_t)caps.bytes_per_s};
     if (!read_settings(params, &name, &settings, why))
         return NULL;
-    if (rpc_caller == OWNER_FILE) /* it takes over `guest`, which RPC may have made */
-        tenant->owner = OWNER_FILE;
+    if (rpc_caller == OWNER_AGENT) /* it takes over `guest`, which RPC may have made */
+        tenant->owner = OWNER_AGENT;
     json_t *before = rpc_describe_tenant_settings(tenant), *value;
     const char *key;
     json_object_foreach (params, key, value)
@@ -146,7 +119,7 @@ static json_t *delete_tenant(json_t *params, struct failure *why)
 
 json_t *rpc_describe_tenant_settings(const struct tenant *tenant)
 {
-    struct caps caps = rpc_tenant_caps(tenant);
+    struct caps caps = budget_caps(&tenant->budget);
     return json_pack("{ss ss si si sI sI}", "name", tenant->name, "lane", lane_names[tenant->lane],
                      "max_io_queues", tenant->max_io_queues, "weight", tenant->standing.weight,
                      "max_iops", (json_int_t)caps.iops, "max_bandwidth",

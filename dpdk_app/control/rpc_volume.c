@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "dpdk_app/backend/file/headroom.h"
+#include "dpdk_app/control/caps.h"
 #include "dpdk_app/control/opening.h"
 #include "dpdk_app/control/operation.h"
 #include "dpdk_app/control/overrides.h"
@@ -12,7 +14,6 @@ struct change {
     struct volume_change change;
     struct volume *volume;
     uint64_t bytes; /* to serve afterwards, or 0 */
-    enum owner caller;
 };
 
 struct volume *rpc_find_volume(const char *name, struct failure *why)
@@ -31,10 +32,9 @@ struct volume *rpc_find_volume(const char *name, struct failure *why)
 
 void rpc_announce_volume(const struct volume *volume)
 {
-    struct subsystem *subsystem;
-    const struct namespace_entry *entry = namespace_of_volume(volume, &subsystem);
+    const struct namespace_entry *entry = namespace_of_volume(volume);
     if (entry)
-        controllers_notify(subsystem, entry->nsid);
+        controllers_notify(entry->subsystem, entry->nsid);
 }
 
 json_t *rpc_describe_health(const struct volume *volume)
@@ -53,19 +53,19 @@ json_t *rpc_describe_health(const struct volume *volume)
         (json_int_t)(traits->is_file ? health->latest.allocated_bytes : volume->bytes));
 }
 
-static bool check_open(const struct volume *volume, struct failure *why)
+bool rpc_check_open(const struct volume *volume, struct failure *why)
 {
     if (!volume->available)
         return FAIL(why, -ENXIO, "volume \"%s\" is unavailable: %.500s", volume->name,
                     volume->health.reason);
-    return volume->phase == VOLUME_OPEN ||
+    return (volume->phase == VOLUME_OPEN && !volume->mirror) ||
            FAIL(why, -EBUSY, "volume \"%s\" is being changed already", volume->name);
 }
 
 static struct change *begin_change(struct volume *volume, void (*done)(struct volume_change *),
                                    const char *aim, struct failure *why)
 {
-    struct change *change = check_open(volume, why)
+    struct change *change = rpc_check_open(volume, why)
                                 ? operation_begin(sizeof(*change), NULL, volume->name,
                                                   "volume \"%s\" to %s", volume->name, aim)
                                 : NULL;
@@ -153,18 +153,23 @@ static void became_writable(struct volume_change *done)
 {
     struct change *change = CONTAINER_OF(done, struct change, change);
     if (!done->why.code && list_linked(&change->volume->link))
-        protect(change->volume, false, change->caller);
+        protect(change->volume, false, change->operation.caller);
     end_change(change, false);
 }
 
 static json_t *set_volume(json_t *params, struct failure *why)
 {
     const char *name;
-    int read_only;
+    int read_only = -1;
+    json_int_t iops = CAP_UNCHANGED, bytes_per_s = CAP_UNCHANGED;
     struct volume *volume;
-    if (!rpc_unpack(params, why, "{ss sb}", "name", &name, "readonly", &read_only) ||
-        !(volume = rpc_find_volume(name, why)))
+    if (!rpc_unpack(params, why, "{ss s?b s?I s?I}", "name", &name, "readonly", &read_only,
+                    "max_iops", &iops, "max_bandwidth", &bytes_per_s) ||
+        !(volume = rpc_find_volume(name, why)) ||
+        !caps_change_on_volume(volume, iops, bytes_per_s, why))
         return NULL;
+    if (read_only < 0)
+        return json_true();
     if (volume->base)
         return RPC_ERROR(why, -EINVAL, "set that on its base, \"%s\"", volume->base->name);
     if (read_only) {
@@ -174,22 +179,38 @@ static json_t *set_volume(json_t *params, struct failure *why)
     struct change *change = begin_change(volume, became_writable, "become writable", why);
     if (!change)
         return NULL;
-    change->caller = rpc_caller;
     volume_allow_writes(volume, &change->change);
     return json_true();
 }
 
 /* ---- Closing and deleting ---- */
 
+static bool has_host(const struct volume *volume)
+{
+    const struct namespace_entry *entry = namespace_of_volume(volume);
+    if (!entry)
+        return false;
+    LIST_EACH (controller, &entry->subsystem->controllers, struct controller, link) {
+        const struct io_queue *admin = &controller->admin->io;
+        if (!admin->cancelled && !admin->ops->hung_up(admin))
+            return true;
+    }
+    return false;
+}
+
 static json_t *close_by_name(json_t *params, struct failure *why)
 {
     const char *name, *reason;
+    int unless_attached = false;
     struct volume *volume;
-    if (!rpc_unpack(params, why, "{ss ss}", "name", &name, "reason", &reason) ||
+    if (!rpc_unpack(params, why, "{ss ss s?b}", "name", &name, "reason", &reason, "unless_attached",
+                    &unless_attached) ||
         !(volume = rpc_find_volume(name, why)))
         return NULL;
-    if (volume->owner != OWNER_FILE || rpc_caller != OWNER_FILE)
-        return RPC_ERROR(why, -EPERM, "only the agent closes a volume, and only one of the file's");
+    if (volume->owner != OWNER_AGENT || rpc_caller != OWNER_AGENT)
+        return RPC_ERROR(why, -EPERM, "only the agent closes a volume, and only one of its own");
+    if (unless_attached && has_host(volume))
+        return RPC_ERROR(why, -EISCONN, "volume \"%s\" has a host attached", name);
     if (volume->phase != VOLUME_OPEN || volume->awaits_closing || volume->stacked)
         return RPC_ERROR(why, -EBUSY, "volume \"%s\" is not open, or another stands on it", name);
     close_volume(volume, reason);
@@ -230,8 +251,23 @@ static json_t *examine(json_t *params, struct failure *why)
     return json_true();
 }
 
+static json_t *keep_free(json_t *params, struct failure *why)
+{
+    json_int_t filesystem, bytes;
+    if (!rpc_unpack(params, why, "{sI sI}", "filesystem", &filesystem, "bytes", &bytes))
+        return NULL;
+    struct headroom *headroom = headroom_of(filesystem);
+    if (headroom)
+        headroom_keep(headroom, MAX(bytes, 0));
+    return headroom ? json_true() : NULL;
+}
+
 const struct rpc_method rpc_volume_methods[] = {
-    {"laneway_bdev_delete", delete_by_name}, {"laneway_bdev_grow", grow},
-    {"laneway_bdev_set", set_volume},        {"laneway_bdev_close", close_by_name},
-    {"laneway_bdev_examine", examine},       {0},
+    {"laneway_filesystem_keep_free", keep_free},
+    {"laneway_bdev_delete", delete_by_name},
+    {"laneway_bdev_grow", grow},
+    {"laneway_bdev_set", set_volume},
+    {"laneway_bdev_close", close_by_name},
+    {"laneway_bdev_examine", examine},
+    {0},
 };

@@ -24,11 +24,9 @@ bool tables_change(struct table_change change)
         core_call(cores[i], apply_on_core, &change);
     version++;
     /* The table has the last word, however it was changed. */
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        struct tenant *tenant = tenant_by_number(number);
-        if (tenant)
-            tenant->lane = pdu_stage_tenant_lane(master, number);
-    }
+    struct tenant *tenant = tenant_by_number(change.entry.key[0]);
+    if (tenant)
+        tenant->lane = pdu_stage_tenant_lane(master, tenant->number);
     return true;
 }
 

@@ -60,7 +60,8 @@ void request_admit(struct request *request)
     const struct lane_queue *queue = request->lane_queue;
     request->arrived_ns = queue->dispatcher->core->now_ns;
     request->unread_ns = queue->dispatcher->scheduler.meter.wait_ns;
-    if (queue->tenant && budget_is_capped(&queue->tenant->budget))
+    if (queue->tenant && (budget_is_capped(&queue->tenant->budget) ||
+                          (request->io.volume && request->io.volume->is_capped)))
         throttle_admit(request);
     else
         request_proceed(request);

@@ -17,6 +17,8 @@ struct dispatcher {
     atomic_bool sweep_due;
     struct backend_core backends;
     struct list awaited_devices, range_waiters;
+    struct list held;         /* requests */
+    unsigned hold_generation; /* when those were last looked at */
     struct buffer_arena arena;
     struct list throttled; /* lane queues */
     uint64_t next_tick_ns;
@@ -44,9 +46,8 @@ struct lane_queue {
     size_t solicited_bytes; /* of buffers that wait for a host's data */
     struct device_user device_user;
     struct list throttle_link;
-    uint64_t throttled_until_ns;
 
-    struct list throttled;
+    struct list throttled; /* for each budget, the first request that waits for it */
     struct list needing_buffers;
     struct list runnable;
     struct list replies; /* R2Ts and completions */
@@ -76,13 +77,15 @@ void request_complete(struct request *request, uint16_t status);
 struct iovec request_borrow_data(struct request *request, uint32_t most_bytes);
 void dispatcher_return_borrowed(struct dispatcher *dispatcher);
 
-/* After a change to the tenant's caps. */
-void dispatcher_reserve_again(struct dispatcher *dispatcher, const struct tenant *tenant);
+/* After a change to its caps. */
+void dispatcher_reserve_again(struct dispatcher *dispatcher, const struct budget *budget);
 
 /* ---- Within io/ ---- */
 
-/* A request goes from the first to the last, once its tenant's caps allow. */
+/* A request goes from the first to the last, once all caps allow. */
 void throttle_admit(struct request *request);
+/* For one that has lost its volume: it no longer waits for that volume's caps. */
+void throttle_forget_volume(struct request *request);
 bool throttle_poll(struct dispatcher *dispatcher);
 void request_proceed(struct request *request);
 

@@ -52,6 +52,7 @@ bool dispatchers_create(struct failure *why)
         list_init(&self->leaving);
         list_init(&self->awaited_devices);
         list_init(&self->range_waiters);
+        list_init(&self->held);
         list_init(&self->throttled);
         scheduler_init(&self->scheduler);
         self->scheduler.has_peers = i && core_count > 2;

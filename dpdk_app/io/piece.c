@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dpdk_app/backend/dirty_map.h"
 #include "dpdk_app/io/fence.h"
 
 /* No less, so that a capsule's data is stored in one piece. */
@@ -50,6 +51,25 @@ static void fit_discards(const struct backend_io *io, uint64_t took_ns)
     io->volume->discard_piece_bytes = bytes;
 }
 
+static bool changes_data(const struct request *request)
+{
+    return request->kind->lock == RANGE_LOCK_WRITE;
+}
+
+static void count_in_device(const struct request *request, int change)
+{
+    unsigned index = request->lane_queue->dispatcher->core->index;
+    _Atomic uint64_t *count =
+        &request->io.volume->on_core[index].in_device_counts[changes_data(request)];
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+                          memory_order_release);
+}
+
+static bool is_held(const struct request *request)
+{
+    return request->io.volume->hold >= (changes_data(request) ? HOLD_WRITES : HOLD_ALL);
+}
+
 static void let_go(struct request *request)
 {
     const struct volume *volume = request->io.volume;
@@ -63,10 +83,14 @@ static void let_go(struct request *request)
     }
     queue->in_flight--;
     queue->copy_in_flight &= !volume_is_memory(volume);
+    if (volume->device)
+        count_in_device(request, -1);
 }
 
 void piece_withdraw(struct request *request)
 {
+    if (request->state == REQUEST_NEEDS_VOLUME)
+        request_run_next(request);
     if (request->state != REQUEST_NEEDS_DEVICE && request->state != REQUEST_NEEDS_RANGE)
         return;
     request->in_device.timed = false;
@@ -80,9 +104,12 @@ static void piece_done(struct backend_io *io, int error)
     const struct core *core = request->lane_queue->dispatcher->core;
     uint64_t took_ns = core->now_ns - request->in_device.submitted_ns;
     request->device_ns += took_ns;
+    struct dirty_map *dirty = io->volume->dirty;
+    if (dirty && changes_data(request))
+        dirty_map_mark(dirty, io->offset, io->bytes);
     let_go(request);
     if (io->operation == IO_DISCARD && !error) {
-        counter_add(&io->volume->times[core->index].discarded_bytes, io->bytes);
+        counter_add(&io->volume->on_core[core->index].times.discarded_bytes, io->bytes);
         fit_discards(io, took_ns);
     }
     request->extent_offset += io->bytes;
@@ -112,7 +139,7 @@ static void submit(struct request *request)
     request_set_state(request, REQUEST_IN_BACKEND);
     request->in_device.submitted_ns = dispatcher->core->now_ns;
     /* Only now, as a transport may move data that it had lent while the request waited. */
-    if (io->operation == IO_READ || io->operation == IO_WRITE)
+    if (io_moves_data(io))
         io->buffer = next_data(request).iov_base;
     if (request->claim.writing && io->volume->read_only) /* since it was parsed */
         piece_done(io, -EROFS);
@@ -126,7 +153,7 @@ static void claim_range(struct request *request)
 {
     struct backend_io *io = &request->io;
     if (range_claim(&request->claim, &io->volume->lock, io->offset, io->bytes,
-                    request->kind->lock == RANGE_LOCK_WRITE)) {
+                    changes_data(request))) {
         submit(request);
     } else {
         request_set_state(request, REQUEST_NEEDS_RANGE);
@@ -138,13 +165,18 @@ size_t piece_start(struct request *request, size_t budget_bytes)
 {
     struct lane_queue *queue = request->lane_queue;
     struct backend_io *io = &request->io;
+    if (is_held(request)) {
+        request_set_state(request, REQUEST_NEEDS_VOLUME);
+        list_append(&queue->dispatcher->held, &request->link);
+        return 0;
+    }
     struct device *device = io->volume->device;
     bool memory = volume_is_memory(io->volume);
     size_t limit_bytes = memory ? roundup(budget_bytes, MIN_PIECE_BYTES) : device_piece_bytes(io);
     io->offset = request->extent_offset;
     io->bytes = MIN(request->extent_bytes, limit_bytes);
     io->done = piece_done;
-    bool moves_data = io->operation == IO_READ || io->operation == IO_WRITE;
+    bool moves_data = io_moves_data(io);
     if (moves_data)
         io->bytes = MIN(io->bytes, next_data(request).iov_len);
     size_t cost_bytes = memory || moves_data
@@ -154,6 +186,7 @@ size_t piece_start(struct request *request, size_t budget_bytes)
     queue->in_flight++;
     queue->copy_in_flight |= memory;
     if (device) {
+        count_in_device(request, 1);
         /* Where only some writes wait for a sync, those would pass for a queue. */
         bool timed = moves_data && !(io->durable && io->volume->write_cache);
         request->in_device = (struct device_command){&queue->device_user, io->bytes,
@@ -169,6 +202,13 @@ size_t piece_start(struct request *request, size_t budget_bytes)
 bool pieces_poll(struct dispatcher *dispatcher)
 {
     bool worked = false;
+    if (!list_empty(&dispatcher->held) && dispatcher->hold_generation != hold_generation) {
+        dispatcher->hold_generation = hold_generation;
+        LIST_EACH (request, &dispatcher->held, struct request, link) {
+            if (!is_held(request))
+                request_run_next(request);
+        }
+    }
     LIST_EACH (request, &dispatcher->range_waiters, struct request, link) {
         if (range_is_held(&request->claim)) {
             list_remove(&request->link);

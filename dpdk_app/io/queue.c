@@ -9,7 +9,7 @@ static void settle_lane(struct lane_queue *lane, struct dispatcher *dispatcher,
     unsigned number = tenant ? tenant->number : 0;
     lane->dispatcher = dispatcher;
     lane->tenant = tenant;
-    lane->entity.share = &dispatcher->scheduler.shares[number][lane->lane];
+    lane->entity.share = scheduler_share(&dispatcher->scheduler, number, lane->lane);
     lane->entity.share->account.times = here ? &here->times[lane->lane] : NULL;
     if (tenant)
         lane->entity.share->standing = &tenant->standing;
@@ -147,6 +147,9 @@ static bool evict(struct request *request, uint16_t status)
         request_complete(request, status);
     else if (request->state < REQUEST_SENDING && request->command.nsid != NVME_NSID_ALL)
         request->status = status;
+    /* A closing queue has left the throttle, and must not join it again. */
+    if (!request->queue->closing)
+        throttle_forget_volume(request);
     if (request->state == REQUEST_RUNNABLE)
         entity_wake(&request->lane_queue->entity);
     if (request->state == REQUEST_NEEDS_BUFFER) {

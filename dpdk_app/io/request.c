@@ -10,12 +10,13 @@ const uint16_t request_next_states[REQUEST_STATE_COUNT] = {
     [REQUEST_FREE] = TO(ARRIVING),
     [REQUEST_ARRIVING] = TO(NEEDS_TAG) | TO(NEEDS_BUDGET) | PROCEEDING,
     [REQUEST_NEEDS_TAG] = TO(NEEDS_BUDGET) | PROCEEDING,
-    [REQUEST_NEEDS_BUDGET] = PROCEEDING,
+    [REQUEST_NEEDS_BUDGET] = TO(NEEDS_BUDGET) | PROCEEDING,
     [REQUEST_NEEDS_BUFFER] = TO(NEEDS_R2T) | TO(RUNNABLE) | TO(REPLYING),
     [REQUEST_NEEDS_R2T] = TO(NEEDS_DATA),
     [REQUEST_NEEDS_DATA] = TO(RUNNABLE) | TO(REPLYING),
-    [REQUEST_RUNNABLE] = TO(RUNNABLE) | TO(NEEDS_DEVICE) | TO(NEEDS_RANGE) | TO(IN_BACKEND) |
-                         TO(NEEDS_EVENT) | TO(NEEDS_HANDSHAKE) | COMPLETING,
+    [REQUEST_RUNNABLE] = TO(RUNNABLE) | TO(NEEDS_VOLUME) | TO(NEEDS_DEVICE) | TO(NEEDS_RANGE) |
+                         TO(IN_BACKEND) | TO(NEEDS_EVENT) | TO(NEEDS_HANDSHAKE) | COMPLETING,
+    [REQUEST_NEEDS_VOLUME] = TO(RUNNABLE),
     [REQUEST_NEEDS_DEVICE] = TO(RUNNABLE) | TO(NEEDS_RANGE) | TO(IN_BACKEND),
     [REQUEST_NEEDS_RANGE] = TO(RUNNABLE) | TO(IN_BACKEND),
     [REQUEST_IN_BACKEND] = TO(RUNNABLE) | COMPLETING,
@@ -51,7 +52,7 @@ static void time_on_volume(const struct request *request, const struct dispatche
                     : operation == IO_WRITE ? TIMED_WRITE
                                             : TIMED_DISCARD;
     if (!request->status && operation != IO_FLUSH && operation != IO_ZERO)
-        io_time(&request->io.volume->times[dispatcher->core->index].of[kind],
+        io_time(&request->io.volume->on_core[dispatcher->core->index].times.of[kind],
                 dispatcher->core->now_ns - request->arrived_ns);
 }
 
@@ -63,7 +64,7 @@ static void count_latency(const struct request *request)
     latency_record(&times->latency, latency_ns);
     counter_add(&times->device_ns, request->device_ns);
     if (request->io.volume)
-        latency_record(&request->io.volume->latency[dispatcher->core->index], latency_ns);
+        latency_record(&request->io.volume->on_core[dispatcher->core->index].latency, latency_ns);
 }
 
 void request_count(const struct request *request)
@@ -81,7 +82,7 @@ void request_count(const struct request *request)
         count_latency(request);
     }
     if (request->io.volume) {
-        count(request, &request->io.volume->counters[queue->dispatcher->core->index]);
+        count(request, &request->io.volume->on_core[queue->dispatcher->core->index].counters);
         time_on_volume(request, queue->dispatcher);
     }
 }

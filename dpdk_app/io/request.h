@@ -11,11 +11,12 @@ enum request_state {
     REQUEST_FREE,
     REQUEST_ARRIVING,     /* the rest of its capsule */
     REQUEST_NEEDS_TAG,    /* an outside PDU engine */
-    REQUEST_NEEDS_BUDGET, /* its tenant's cap */
+    REQUEST_NEEDS_BUDGET, /* a cap of its volume or its tenant */
     REQUEST_NEEDS_BUFFER, /* its queue to give one back */
     REQUEST_NEEDS_R2T,    /* its turn to ask for data */
     REQUEST_NEEDS_DATA,   /* the host */
     REQUEST_RUNNABLE,     /* its turn */
+    REQUEST_NEEDS_VOLUME, /* a hold on its volume to end */
     REQUEST_NEEDS_DEVICE, /* room on the device */
     REQUEST_NEEDS_RANGE,  /* overlapping I/O to finish */
     REQUEST_IN_BACKEND,
@@ -80,6 +81,12 @@ struct request {
     uint64_t unread_ns; /* before it arrived, while other tenants had the core */
 
     struct backend_io io; /* zeroed as far as its `done`. What follows is set before each use */
+    struct {
+        struct budget *budget;
+        unsigned step;
+        uint64_t due_ns;
+        struct list followers;
+    } throttle;
     struct range_claim claim;
     struct device_command in_device;
 };

@@ -12,9 +12,9 @@ bool access_is_changing;
 const struct listed_host *access_listing(const struct subsystem *subsystem,
                                          const struct listings *listings)
 {
-    for (unsigned i = 0; i < listings->count; i++) {
-        if (subsystem->tenants[listings->items[i]->tenant->number])
-            return listings->items[i];
+    EACH_LISTING (host, listings) {
+        if (tenant_set_has(&subsystem->tenants, host->tenant->number))
+            return host;
     }
     return NULL;
 }
@@ -29,11 +29,11 @@ static const struct listed_host *choose_listing(const struct listings *listings,
                                                 const struct tenant *preferred)
 {
     const struct listed_host *chosen = NULL;
-    for (unsigned i = 0; i < listings->count; i++) {
-        if (listings->items[i]->tenant == preferred)
-            return listings->items[i];
-        if (!chosen || (!asks_for_proof(chosen) && asks_for_proof(listings->items[i])))
-            chosen = listings->items[i];
+    EACH_LISTING (host, listings) {
+        if (host->tenant == preferred)
+            return host;
+        if (!chosen || (!asks_for_proof(chosen) && asks_for_proof(host)))
+            chosen = host;
     }
     return chosen;
 }
@@ -68,6 +68,8 @@ struct access_terms access_terms(const struct subsystem *subsystem, const struct
     struct access_terms terms = {0};
     if (entry && entry->kind == HOST_ADDED) {
         terms = terms_of_entry(entry, listings);
+    } else if (!subsystem_allows_host(subsystem, listings->nqn)) {
+        return terms;
     } else if (!entry || entry->kind == HOST_REKEYED) {
         terms = terms_of_listing(access_listing(subsystem, listings));
         if (entry) {
@@ -206,8 +208,9 @@ unsigned access_key_choices(const char *subsystem_nqn, const char *host_nqn, enu
     members_find(host_nqn, &listings);
     bool anywhere = strcmp(subsystem_nqn, NVME_DISCOVERY_NQN) == 0;
     unsigned count = 0;
+    const struct subsystem *named = subsystem_by_nqn(subsystem_nqn);
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (!anywhere && strcmp(subsystem->nqn, subsystem_nqn) != 0)
+        if (!anywhere && subsystem != named)
             continue;
         struct access_terms terms = access_terms(subsystem, &listings, NULL);
         terms.retiring.controller = terms.retiring.controller ?: terms.keys.controller;
@@ -222,8 +225,7 @@ unsigned access_key_choices(const char *subsystem_nqn, const char *host_nqn, enu
 static bool entries_admit(const struct subsystem *subsystem, const struct tenant *tenant)
 {
     LIST_EACH (entry, &subsystem->hosts, struct host_entry, link) {
-        struct listings listings;
-        listings.count = 0;
+        struct listings listings = {0};
         if (entry->kind != HOST_ADDED)
             continue;
         if (!entry->names_tenant)
@@ -239,21 +241,48 @@ bool access_owner_admits_locally(const struct subsystem *subsystem, const struct
     /* Where SPDK's calls admit any host, every user could come by TCP. */
     bool open_to_all = subsystem->guest && !subsystem->wants_guests;
     return tenant_members[tenant->number].uid_count &&
-           (subsystem->tenants[tenant->number] || subsystem->guest == tenant || open_to_all ||
-            entries_admit(subsystem, tenant));
+           (tenant_set_has(&subsystem->tenants, tenant->number) || subsystem->guest == tenant ||
+            open_to_all || entries_admit(subsystem, tenant));
 }
 
 bool access_admits_locally(const struct subsystem *subsystem, const struct tenant *tenant)
 {
-    enum override override = subsystem->local_overrides[tenant->number];
+    enum override override = subsystem_local_override(subsystem, tenant->number);
     return override == AS_OWNED ? access_owner_admits_locally(subsystem, tenant)
                                 : override == GIVEN;
+}
+
+struct tenant_set access_local_tenants(const struct subsystem *subsystem)
+{
+    struct tenant_set set = subsystem->tenants;
+    EACH_MEMBER (number, &subsystem->local_given)
+        tenant_set_put(&set, number, true);
+    if (subsystem->guest || !list_empty(&subsystem->hosts))
+        memset(&set, UINT8_MAX, sizeof(set));
+    EACH_MEMBER (number, &set) {
+        const struct tenant *tenant = tenant_by_number(number);
+        tenant_set_put(&set, number, tenant && access_admits_locally(subsystem, tenant));
+    }
+    return set;
+}
+
+bool access_admits_local_host(const struct subsystem *subsystem, const struct tenant *tenant,
+                              const char *host_nqn, uid_t uid)
+{
+    if (!subsystem->only_hosts)
+        return true;
+    struct listings listings;
+    members_find(host_nqn, &listings);
+    const struct listed_host *host = choose_listing(&listings, tenant);
+    /* No key is shown on a local path, so only those who could read its file may be such a host. */
+    return host && host->tenant == tenant && subsystem_allows_host(subsystem, host_nqn) &&
+           (!(host->keys.dhchap || host->keys.psk) || uid == 0 || uid == geteuid());
 }
 
 bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant)
 {
     const struct members *members = &tenant_members[tenant->number];
-    bool listed = subsystem->tenants[tenant->number];
+    bool listed = tenant_set_has(&subsystem->tenants, tenant->number);
     for (unsigned i = 0; listed && i < members->host_count; i++) {
         const struct host_entry *entry = subsystem_find_host(subsystem, members->hosts[i].nqn);
         if (!entry || entry->kind == HOST_REKEYED)
@@ -263,7 +292,7 @@ bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant
         if (entry->tenant == tenant)
             return true;
     }
-    enum override local = subsystem->local_overrides[tenant->number];
+    enum override local = subsystem_local_override(subsystem, tenant->number);
     return subsystem->guest == tenant || local == GIVEN ||
            (local == AS_OWNED && listed && members->uid_count) ||
            (members->host_count && entries_admit(subsystem, tenant));

@@ -45,6 +45,10 @@ uint64_t access_fingerprint(const struct host_keys *keys);
 /* Whether the tenant's users may attach on a local path, with or without what RPC has said. */
 bool access_owner_admits_locally(const struct subsystem *subsystem, const struct tenant *tenant);
 bool access_admits_locally(const struct subsystem *subsystem, const struct tenant *tenant);
+struct tenant_set access_local_tenants(const struct subsystem *subsystem);
+/* Where only named hosts may attach: whether that user may be that one. */
+bool access_admits_local_host(const struct subsystem *subsystem, const struct tenant *tenant,
+                              const char *host_nqn, uid_t uid);
 /* Whether anyone can attach as that tenant. */
 bool subsystem_has_tenant(const struct subsystem *subsystem, const struct tenant *tenant);
 /* The first that has the tenant, or NULL. */

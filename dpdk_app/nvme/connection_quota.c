@@ -87,7 +87,7 @@ unsigned quota_promise_queues(struct controller *controller, unsigned asked_coun
 {
     struct controller_features *features = &controller->features;
     features->promised_queue_count = 0;
-    unsigned allowed_count = MIN(asked_count, tenant_queue_limit(controller->tenant));
+    unsigned allowed_count = MIN(asked_count, controller_queue_limit(controller));
     unsigned offered_count = MIN(allowed_count, queues_on_offer());
     if (offered_count < allowed_count)
         log_line("allotted %s %u I/O queues, not %u: the target is filling up",

@@ -166,13 +166,23 @@ void controller_doubt_predecessors(const struct controller *controller)
     }
 }
 
+unsigned controller_queue_limit(const struct controller *controller)
+{
+    double drain_s = 0;
+    EACH_NAMESPACE (entry, controller->subsystem) {
+        for (unsigned kind = 0; kind < CAP_KINDS; kind++)
+            drain_s = MAX(drain_s, caps_queue_drain_s(budget_caps(&entry->volume->budgets[kind])));
+    }
+    return tenant_queue_limit(controller->tenant, drain_s);
+}
+
 void controller_reset(struct controller *controller)
 {
     controller_cancel_io_queues(controller);
     controller->status = 0;
     controller->write_through = !controller->has_cache;
     controller->features = (struct controller_features){
-        .io_queue_count = controller->tenant ? tenant_queue_limit(controller->tenant) : 0,
+        .io_queue_count = controller->tenant ? controller_queue_limit(controller) : 0,
         .temperature_limits = {NO_TEMPERATURE_LIMIT, 0}};
     /* A host forgets its commands at a reset, so a completion now would be taken for another's. */
     while (controller->events.waiting_count)

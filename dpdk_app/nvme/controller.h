@@ -119,6 +119,8 @@ void controller_supersede(struct controller *controller, const void *session_id)
 
 /* For a host that cannot name its session: fences the controllers that it may have given up on. */
 void controller_doubt_predecessors(const struct controller *controller);
+/* How many I/O queues its tenant's settings and its volumes' caps allow it. */
+unsigned controller_queue_limit(const struct controller *controller);
 /* What clearing CC.EN does. */
 void controller_reset(struct controller *controller);
 

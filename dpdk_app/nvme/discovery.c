@@ -54,7 +54,8 @@ static struct discovery_view *make_view(const struct nvme_queue *asker)
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         struct access_terms terms = access_terms(subsystem, &listings, asker);
         enum refusal_cause cause = access_judge(&terms, asker, false);
-        if (terms.tenant && !access_listener_serves(asker->listener, terms.tenant))
+        if (subsystem->is_hidden ||
+            (terms.tenant && !access_listener_serves(asker->listener, terms.tenant)))
             continue;
         /* A policy is no lack of proof, and Connect can say more of it. */
         if (cause && (cause != REFUSED_BY_POLICY || terms.keys.dhchap)) {

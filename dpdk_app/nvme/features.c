@@ -78,7 +78,7 @@ static int enable_extension(struct request *request, struct controller *controll
     controller->features.extension = true;
     controller_supersede(controller,
                          (uint8_t *)&request->command + offsetof(struct nvme_command, cdw12));
-    request->result = controller->tenant->number;
+    request->result = tenant_mark(controller->tenant->number);
     return NVME_SUCCESS;
 }
 
@@ -138,7 +138,8 @@ static int read_feature(struct request *request, struct controller *controller, 
         memcpy(request_data(request), controller->host_id, sizeof(controller->host_id));
         return NVME_SUCCESS;
     case EXTENSION_FEATURE:
-        request->result = controller->features.extension ? controller->tenant->number : 0;
+        request->result =
+            controller->features.extension ? tenant_mark(controller->tenant->number) : 0;
         return NVME_SUCCESS;
     default:
         break;
@@ -163,7 +164,9 @@ int features_get(struct request *request)
         return read_feature(request, controller, feature);
 
     /* The default and saved values are those of a controller just reset. */
-    struct controller fresh = {.tenant = controller->tenant, .has_cache = controller->has_cache};
+    struct controller fresh = {.subsystem = controller->subsystem,
+                               .tenant = controller->tenant,
+                               .has_cache = controller->has_cache};
     list_init(&fresh.io_queues);
     controller_reset(&fresh);
     int status = read_feature(request, &fresh, feature);

@@ -26,7 +26,7 @@ static uint64_t health_log(const struct view *view, const struct subsystem *subs
     uint64_t totals[IO_COUNTER_COUNT] = {0};
     EACH_NAMESPACE (entry, subsystem) {
         for (unsigned core = 0; core < core_count && (!only || entry == only); core++)
-            io_counters_add(totals, &entry->volume->counters[core]);
+            io_counters_add(totals, &entry->volume->on_core[core].counters);
     }
     const uint16_t temperature_kelvin =
         298; /* it has no sensor, and tools show 0 as -273 degrees */

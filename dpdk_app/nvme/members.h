@@ -25,6 +25,8 @@ struct listed_host {
     struct host_keys keys, retiring; /* either will do, while a key is being rotated */
     struct subnet *subnets;
     unsigned subnet_count;
+    struct indexed_name indexed;
+    struct listed_host *next; /* the same host, as a higher tenant lists it */
 };
 
 struct members {
@@ -40,10 +42,14 @@ extern struct members tenant_members[MAX_TENANTS + 1];
 /* What each tenant that lists a host says of it. */
 struct listings {
     const char *nqn;
-    unsigned count;
-    const struct listed_host *items[MAX_TENANTS];
+    const struct listed_host *first;
 };
 
+#define EACH_LISTING(host, listings) \
+    for (const struct listed_host *(host) = (listings)->first; (host); (host) = (host)->next)
+
+/* Takes over what they point to. */
+void members_set(const struct tenant *tenant, struct members members);
 void members_find(const char *host_nqn, struct listings *listings);
 bool members_have_user(const struct tenant *tenant, uid_t uid);
 bool members_host_may_be_at(const struct listed_host *host, const struct in6_addr *address);

@@ -13,6 +13,9 @@ struct subsystem *discovery_subsystem;
 uint64_t discovery_generation;
 struct listener *listeners[MAX_LISTENERS];
 
+static struct list namespaces = {&namespaces, &namespaces};
+static struct name_index by_nqn, by_volume;
+
 bool nqn_valid(const char *nqn)
 {
     size_t length = strnlen(nqn, NVME_NQN_MAX_BYTES + 1);
@@ -52,11 +55,7 @@ void discovery_changed(void)
 
 struct subsystem *subsystem_by_nqn(const char *nqn)
 {
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (strcmp(subsystem->nqn, nqn) == 0)
-            return subsystem;
-    }
-    return NULL;
+    return NAME_INDEX_FIND(&by_nqn, nqn, struct subsystem, indexed);
 }
 
 bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
@@ -72,11 +71,12 @@ struct subsystem *subsystem_create(const char *nqn, const char *serial, const ch
                                    struct failure *why)
 {
     struct subsystem *subsystem = calloc(1, sizeof(*subsystem));
-    if (!subsystem) {
+    if (!subsystem || !name_index_add(&by_nqn, &subsystem->indexed,
+                                      memcpy(subsystem->nqn, nqn, strlen(nqn) + 1))) {
+        free(subsystem);
         failure_set(why, -ENOMEM, "no memory for subsystem %s", nqn);
         return NULL;
     }
-    memcpy(subsystem->nqn, nqn, strlen(nqn) + 1);
     memcpy(subsystem->serial, serial, strlen(serial) + 1);
     memcpy(subsystem->model, model, strlen(model) + 1);
     subsystem->max_nsid = MAX_NSID;
@@ -90,16 +90,30 @@ struct subsystem *subsystem_create(const char *nqn, const char *serial, const ch
     return subsystem;
 }
 
+void subsystem_withdraw(struct subsystem *subsystem)
+{
+    list_remove(&subsystem->link);
+    name_index_remove(&by_nqn, &subsystem->indexed);
+}
+
+void subsystem_destroy(struct subsystem *subsystem)
+{
+    subsystem_withdraw(subsystem);
+    json_decref(subsystem->only_hosts);
+    free(subsystem);
+}
+
 void subsystems_destroy(void)
 {
+    LIST_EACH (entry, &namespaces, struct namespace_entry, link) {
+        namespace_withdraw(entry);
+        free(entry);
+    }
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
             free(host);
-        for (uint32_t nsid = 1; nsid <= MAX_NSID; nsid++)
-            free(subsystem->namespaces[nsid]);
-        free(subsystem);
+        subsystem_destroy(subsystem);
     }
-    list_init(&subsystems);
     discovery_subsystem = NULL;
     for (unsigned number = 1; number <= MAX_TENANTS; number++)
         members_clear(&tenant_members[number]);
@@ -126,14 +140,12 @@ static bool check_namespace(const struct subsystem *subsystem, const struct name
         return FAIL(why, -EBUSY, "volume \"%s\" is a namespace already", wanted->volume->name);
     if (uuid_is_null(wanted->uuid) || uuid_is_null(wanted->nguid))
         return FAIL(why, -EINVAL, "uuid and nguid must not be all zeroes");
-    LIST_EACH (other, &subsystems, struct subsystem, link) {
-        EACH_NAMESPACE (entry, other) {
-            if (!uuid_compare(entry->uuid, wanted->uuid) ||
-                !uuid_compare(entry->nguid, wanted->nguid) ||
-                (entry->eui64 && entry->eui64 == wanted->eui64))
-                return FAIL(why, -EEXIST, "volume \"%s\" has that uuid, nguid or eui64 already",
-                            entry->volume->name);
-        }
+    LIST_EACH (entry, &namespaces, struct namespace_entry, link) {
+        if (!memcmp(entry->uuid, wanted->uuid, sizeof(uuid_t)) ||
+            !memcmp(entry->nguid, wanted->nguid, sizeof(uuid_t)) ||
+            (entry->eui64 && entry->eui64 == wanted->eui64))
+            return FAIL(why, -EEXIST, "volume \"%s\" has that uuid, nguid or eui64 already",
+                        entry->volume->name);
     }
     return true;
 }
@@ -149,11 +161,15 @@ const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsyste
     if (!check_namespace(subsystem, &wanted, why))
         return NULL;
     struct namespace_entry *entry = malloc(sizeof(*entry));
-    if (!entry) {
+    if (entry)
+        *entry = wanted;
+    if (!entry || !name_index_add(&by_volume, &entry->indexed, wanted.volume->name)) {
+        free(entry);
         failure_set(why, -ENOMEM, "no memory for a namespace");
         return NULL;
     }
-    *entry = wanted;
+    entry->subsystem = subsystem;
+    list_append(&namespaces, &entry->link);
     entry->volume->claimed = true;
     subsystem->namespaces[entry->nsid] = entry;
     if (entry->nsid > subsystem->highest_nsid)
@@ -197,22 +213,20 @@ const struct listener *subsystem_listener(const struct subsystem *subsystem, uns
     const struct listener *listener = listeners[index];
     if (!listener || subsystem->listener_overrides[index] != AS_OWNED)
         return subsystem->listener_overrides[index] == GIVEN ? listener : NULL;
-    bool of_file = subsystem->owner == OWNER_FILE || subsystem == discovery_subsystem;
-    return of_file && listener->owner == OWNER_FILE ? listener : NULL;
+    bool of_agent = subsystem->owner == OWNER_AGENT || subsystem == discovery_subsystem;
+    return of_agent && listener->owner == OWNER_AGENT ? listener : NULL;
 }
 
-struct namespace_entry *namespace_of_volume(const struct volume *volume,
-                                            struct subsystem **subsystem)
+void namespace_withdraw(struct namespace_entry *entry)
 {
-    if (!volume->claimed)
-        return NULL;
-    LIST_EACH (each, &subsystems, struct subsystem, link) {
-        EACH_NAMESPACE (entry, each) {
-            if (entry->volume == volume) {
-                *subsystem = each;
-                return entry;
-            }
-        }
-    }
-    return NULL;
+    entry->subsystem->namespaces[entry->nsid] = NULL;
+    list_remove(&entry->link);
+    name_index_remove(&by_volume, &entry->indexed);
+}
+
+struct namespace_entry *namespace_of_volume(const struct volume *volume)
+{
+    struct namespace_entry *entry =
+        NAME_INDEX_FIND(&by_volume, volume->name, struct namespace_entry, indexed);
+    return entry && entry->volume == volume ? entry : NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "common/nvme.h"
 #include "dpdk_app/backend/volume.h"
+#include "dpdk_app/io/tenant_set.h"
 #include "dpdk_app/nvme/listener.h"
 #include "dpdk_app/nvme/members.h"
 
@@ -16,6 +17,9 @@ struct namespace_entry {
     struct volume *volume;
     uuid_t uuid, nguid;
     uint64_t eui64; /* or 0 */
+    struct subsystem *subsystem;
+    struct list link;            /* among those of all subsystems */
+    struct indexed_name indexed; /* by its volume's name */
 };
 
 /* What RPC has said of a right that the subsystem's owner gives or withholds. */
@@ -39,18 +43,22 @@ struct host_entry {
 
 struct subsystem {
     struct list link;
+    struct indexed_name indexed;
     char nqn[NVME_NQN_FIELD_BYTES];
     char serial[SERIAL_BYTES + 1];
     char model[MODEL_BYTES + 1];
     enum owner owner;
 
     /* What its owner has given. */
-    bool tenants[MAX_TENANTS + 1]; /* by number: their members may attach */
+    struct tenant_set tenants; /* their members may attach */
+    json_t *only_hosts;        /* if set, its keys are the only ones of their hosts that may */
     bool wants_guests;
+    bool is_hidden; /* from discovery */
     /* What RPC has given and taken. */
     struct list hosts;
     struct tenant *guest; /* set while unlisted hosts are admitted */
-    uint8_t local_overrides[MAX_TENANTS + 1], listener_overrides[MAX_LISTENERS];
+    struct tenant_set local_given, local_taken;
+    uint8_t listener_overrides[MAX_LISTENERS];
     bool tls_only[MAX_LISTENERS];
 
     struct list controllers;
@@ -76,15 +84,19 @@ bool subsystem_check_new(const char *nqn, const char *serial, const char *model,
 struct subsystem *subsystem_create(const char *nqn, const char *serial, const char *model,
                                    struct failure *why);
 struct subsystem *subsystem_by_nqn(const char *nqn);
+/* Nothing can find it afterwards. It must have no namespaces or hosts. */
+void subsystem_withdraw(struct subsystem *subsystem);
+void subsystem_destroy(struct subsystem *subsystem);
 void subsystems_destroy(void);
 
 /* An `nsid` of 0 takes the first free one. Returns the entry as stored. */
 const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
                                                       struct namespace_entry wanted,
                                                       struct failure *why);
-/* Sets `subsystem`, unless the volume is no namespace. */
-struct namespace_entry *namespace_of_volume(const struct volume *volume,
-                                            struct subsystem **subsystem);
+/* The caller frees it, once no request names it. */
+void namespace_withdraw(struct namespace_entry *entry);
+/* NULL if it is no namespace. */
+struct namespace_entry *namespace_of_volume(const struct volume *volume);
 
 struct host_entry *subsystem_find_host(const struct subsystem *subsystem, const char *host_nqn);
 /* Finds or makes its entry. */
@@ -95,6 +107,27 @@ void subsystem_forget_host(struct host_entry *host);
 const struct listener *subsystem_listener(const struct subsystem *subsystem, unsigned index);
 /* After any change that a host might see in its discovery log. */
 void discovery_changed(void);
+
+static inline bool subsystem_allows_host(const struct subsystem *subsystem, const char *host_nqn)
+{
+    return !subsystem->only_hosts || json_object_get(subsystem->only_hosts, host_nqn);
+}
+
+/* Of the right of that tenant's users to attach on a local path. */
+static inline enum override subsystem_local_override(const struct subsystem *subsystem,
+                                                     unsigned tenant_number)
+{
+    if (tenant_set_has(&subsystem->local_given, tenant_number))
+        return GIVEN;
+    return tenant_set_has(&subsystem->local_taken, tenant_number) ? TAKEN : AS_OWNED;
+}
+
+static inline void subsystem_override_local(struct subsystem *subsystem, unsigned tenant_number,
+                                            enum override override)
+{
+    tenant_set_put(&subsystem->local_given, tenant_number, override == GIVEN);
+    tenant_set_put(&subsystem->local_taken, tenant_number, override == TAKEN);
+}
 
 static inline struct namespace_entry *subsystem_namespace(const struct subsystem *subsystem,
                                                           uint32_t nsid)

@@ -87,7 +87,7 @@ static void hear_command(struct outside_stage *stage, const struct engine_frame 
     if (frame->ticket - channel->oldest_ticket >= channel->next_ticket - channel->oldest_ticket ||
         command->stage != stage)
         return;
-    if (frame->pdu.command.command.tenant != stage->tenant) {
+    if (frame->pdu.command.command.tenant != tenant_mark(stage->tenant)) {
         stage->usable = false;
         stop_waiting(command, false);
         return;
@@ -96,7 +96,7 @@ static void hear_command(struct outside_stage *stage, const struct engine_frame 
     struct nvme_command *ours = &command->pdu.command;
     bool may_be_windowed = stage->extension && (ours->tag & TAG_VALID) &&
                            (ours->tag & TAG_WINDOWED) && ours->cid < FIRST_UNWINDOWED_CID;
-    ours->tenant = stage->tenant;
+    ours->tenant = tenant_mark(stage->tenant);
     ours->tag = frame->pdu.command.command.tag & (may_be_windowed ? 0xff : ~TAG_WINDOWED);
     stop_waiting(command, true);
 }
@@ -272,7 +272,7 @@ static bool poll_channel(struct poller *poller, struct core *core)
 }
 
 void outside_stage_bind(struct outside_stage *stage, const struct outside_stage_ops *ops,
-                        const struct core *core, struct pdu_stage *own, uint8_t tenant,
+                        const struct core *core, struct pdu_stage *own, uint16_t tenant,
                         bool extension)
 {
     struct outside_channel *channel = channels[core->index];

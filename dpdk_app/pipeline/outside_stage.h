@@ -21,7 +21,7 @@ struct outside_stage {
     struct outside_channel *channel; /* its core's; NULL without a device */
     const struct outside_stage_ops *ops;
     struct pdu_stage *own; /* which keeps the slots in use */
-    uint8_t tenant;
+    uint16_t tenant;
     bool extension;
     bool usable; /* the device has shown that it knows this queue */
     uint64_t heard_ns, next_probe_ns;
@@ -52,7 +52,7 @@ void outside_channels_count(uint64_t totals[OUTSIDE_COUNTER_COUNT]);
 
 /* Does nothing unless the engine has started. */
 void outside_stage_bind(struct outside_stage *stage, const struct outside_stage_ops *ops,
-                        const struct core *core, struct pdu_stage *own, uint8_t tenant,
+                        const struct core *core, struct pdu_stage *own, uint16_t tenant,
                         bool extension);
 /* Forgets the commands that wait for an answer. */
 void outside_stage_unbind(struct outside_stage *stage);

@@ -23,13 +23,13 @@ bool pdu_stage_link(void)
     return (program.bind | program.lanes[0] | program.lanes[1] | program.coalesce) >= 0;
 }
 
-struct table_change pdu_stage_lane_entry(uint8_t tenant, enum lane lane)
+struct table_change pdu_stage_lane_entry(uint16_t tenant, enum lane lane)
 {
     return (struct table_change){.table = program.tenant_lane,
                                  .entry = {.key = {tenant}, .action = program.lanes[lane]}};
 }
 
-struct table_change pdu_stage_coalescing_entry(uint8_t tenant)
+struct table_change pdu_stage_coalescing_entry(uint16_t tenant)
 {
     return (struct table_change){.table = program.coalescing,
                                  .entry = {.key = {tenant}, .action = program.coalesce}};
@@ -46,7 +46,7 @@ bool pdu_stage_owns_table(unsigned table)
     return (int)table == program.queue_tenant;
 }
 
-enum lane pdu_stage_tenant_lane(const struct p4_pipeline *pipeline, uint8_t tenant)
+enum lane pdu_stage_tenant_lane(const struct p4_pipeline *pipeline, uint16_t tenant)
 {
     const uint64_t key[P4_MAX_VALUES] = {tenant};
     const struct p4_entry *entry = p4_lookup(&pipeline->tables[program.tenant_lane], key, 1);
@@ -79,13 +79,14 @@ static bool signal_window(const struct pdu_stage *stage, struct pdu_frame *frame
 }
 
 void pdu_stage_bind(struct pdu_stage *stage, struct p4_pipeline *pipeline, uint16_t queue_number,
-                    uint8_t tenant, bool extension)
+                    uint16_t tenant, bool extension)
 {
     stage->pipeline = pipeline;
     stage->queue_number = queue_number;
     /* The table has a place for every connection. */
-    p4_table_set(pipeline, program.queue_tenant,
-                 &(struct p4_entry){{queue_number}, program.bind, {tenant, extension}});
+    p4_table_set(
+        pipeline, program.queue_tenant,
+        &(struct p4_entry){{queue_number}, program.bind, {tenant, tenant_mark(tenant), extension}});
     struct pdu_frame frame;
     for (unsigned window = 0; extension && window < WINDOW_COUNT; window++)
         signal_window(stage, &frame, EVENT_RESET, window);

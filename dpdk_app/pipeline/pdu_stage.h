@@ -36,16 +36,16 @@ struct table_change {
     bool deleting;
     struct p4_entry entry;
 };
-struct table_change pdu_stage_lane_entry(uint8_t tenant, enum lane lane);
-struct table_change pdu_stage_coalescing_entry(uint8_t tenant);
+struct table_change pdu_stage_lane_entry(uint16_t tenant, enum lane lane);
+struct table_change pdu_stage_coalescing_entry(uint16_t tenant);
 bool table_change_apply(struct p4_pipeline *pipeline, const struct table_change *change);
 /* Whether the target itself fills that table, one core at a time. */
 bool pdu_stage_owns_table(unsigned table);
 /* The lane that a pipeline's table gives a tenant. */
-enum lane pdu_stage_tenant_lane(const struct p4_pipeline *pipeline, uint8_t tenant);
+enum lane pdu_stage_tenant_lane(const struct p4_pipeline *pipeline, uint16_t tenant);
 
 void pdu_stage_bind(struct pdu_stage *stage, struct p4_pipeline *pipeline, uint16_t queue_number,
-                    uint8_t tenant, bool extension);
+                    uint16_t tenant, bool extension);
 void pdu_stage_unbind(struct pdu_stage *stage);
 
 /* Has a command tagged, in place, and returns the lane that it is steered to. */

@@ -130,6 +130,18 @@ void core_call(struct core *core, void (*function)(struct core *, void *), void 
     sem_destroy(&call.done);
 }
 
+static void do_nothing(struct core *core, void *argument)
+{
+    (void)core;
+    (void)argument;
+}
+
+void cores_synchronize(void)
+{
+    for (unsigned i = 1; i < core_count; i++)
+        core_call(cores[i], do_nothing, NULL);
+}
+
 static struct {
     struct message messages[MAX_CORES];
     pthread_barrier_t barrier;

@@ -85,6 +85,8 @@ void core_stop(struct core *core);
 
 /* Not from a data core: runs `function` on one, between its turns, and waits for it. */
 void core_call(struct core *core, void (*function)(struct core *, void *), void *argument);
+/* Returns once every data core has begun a new step, and so has seen what was written before. */
+void cores_synchronize(void);
 /* Control core: runs `function` here, while every data core waits between two steps. */
 void cores_pause_for(void (*function)(void *), void *argument);
 

@@ -6,8 +6,8 @@
 enum {
     MAX_DATA_CORES = 63,
     MAX_CORES = MAX_DATA_CORES + 1, /* index 0 is the control core */
-    MAX_TENANTS = 255,              /* numbered from 1 */
-    MAX_CONNECTIONS = 4096,
+    MAX_TENANTS = 4096,             /* numbered from 1 */
+    MAX_CONNECTIONS = 16384,
     MAX_LOCAL_CLIENTS = 2048,
     MAX_TENANT_LOCAL_CLIENTS = 256,
     MAX_IO_QUEUES = 128, /* per controller */

@@ -1,9 +1,9 @@
 #pragma once
 
-/* Who made an object, and so who may take it away in the course of a reload. */
-enum owner { OWNER_RPC, OWNER_FILE, OWNER_COUNT };
+/* Who made an object. The agent's come from the configuration file, a pool or a command. */
+enum owner { OWNER_RPC, OWNER_AGENT, OWNER_COUNT };
 
 static inline const char *owner_name(enum owner owner)
 {
-    return owner == OWNER_FILE ? "file" : "rpc";
+    return owner == OWNER_AGENT ? "agent" : "rpc";
 }

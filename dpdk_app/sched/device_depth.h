@@ -10,7 +10,8 @@
 #include "dpdk_app/sched/scheduler.h"
 
 enum { DEVICE_COMMAND_COST_BYTES = 16 * KIB, DEVICE_FULL_DEPTH_BYTES = 16 * MIB };
-enum { SIZE_CLASSES = 9 }; /* powers of two, from 4 KiB to 1 MiB */
+enum { OWN_WORK_TENANT = MAX_TENANTS + 1 }; /* as whom the target copies volumes */
+enum { SIZE_CLASSES = 9 };                  /* powers of two, from 4 KiB to 1 MiB */
 
 /* How long one kind of command takes when next to nothing is ahead of it. */
 struct service_time {
@@ -41,7 +42,7 @@ struct device_on_core {
         uint64_t clock;
         unsigned urgent_count;
         struct device_backlog backlogs[LANE_COUNT];
-    } tenants[MAX_TENANTS + 1];
+    } tenants[OWN_WORK_TENANT + 1];
 };
 
 /* Any core may update the atomics. An update that is lost to a race only delays an adjustment. */

@@ -14,17 +14,22 @@ static const uint64_t saved_bytes[LANE_COUNT] = {SLICE_TIGHT_BYTES, (uint64_t)8 
 
 void scheduler_init(struct scheduler *scheduler)
 {
-    static struct standing unweighted = {.weight = 1};
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
         scheduler->lanes[lane].number = lane;
         list_init(&scheduler->lanes[lane].shares);
-        for (unsigned tenant = 0; tenant <= MAX_TENANTS; tenant++) {
-            struct share *share = &scheduler->shares[tenant][lane];
-            list_init(&share->entities);
-            share->lane = &scheduler->lanes[lane];
-            share->standing = &unweighted;
-        }
     }
+}
+
+struct share *scheduler_share(struct scheduler *scheduler, unsigned tenant_number, enum lane lane)
+{
+    static struct standing unweighted = {.weight = 1};
+    struct share *share = &scheduler->shares[tenant_number][lane];
+    if (!share->lane) {
+        list_init(&share->entities);
+        share->lane = &scheduler->lanes[lane];
+        share->standing = &unweighted;
+    }
+    return share;
 }
 
 static struct scheduler *scheduler_of(struct scheduler_lane *lane)

@@ -67,7 +67,7 @@ struct sched_entity {
 };
 
 /* The latency tenant that is attached to something: its number, 0 for none, or this for several. */
-enum { SEVERAL_TENANTS = MAX_TENANTS + 1 };
+enum { SEVERAL_TENANTS = MAX_TENANTS + 2 };
 
 static inline bool latency_tenant_is_other(unsigned latency_tenant, unsigned tenant_number)
 {
@@ -91,7 +91,9 @@ struct scheduler {
 /* A tenant counts as waiting on latency for this long after its last latency command. */
 #define LATENCY_ACTIVE_NS (2 * NS_PER_SECOND)
 
+/* For a zeroed one. Its shares cost no memory until they are asked for. */
 void scheduler_init(struct scheduler *scheduler);
+struct share *scheduler_share(struct scheduler *scheduler, unsigned tenant_number, enum lane lane);
 
 /* Gives one entity one turn. False if none had work. */
 bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns);

@@ -1,3 +1,3 @@
-from laneway.cli.main import main
+from laneway.cli.entry import main
 
 main()

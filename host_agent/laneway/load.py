@@ -10,7 +10,7 @@ from typing import Any
 
 from laneway import paths
 from laneway.config.schema import Port
-from laneway.errors import LanewayError, printable
+from laneway.errors import LanewayError, ToolFailedError, printable
 from laneway.machine import hugepages
 
 Report = dict[str, Any]
@@ -69,12 +69,6 @@ def to_json(value: object) -> str:
         return {key: item for key, item in items if item is not None}
 
     return json.dumps(value, default=lambda item: asdict(item, dict_factory=without_none))
-
-
-class ToolFailedError(LanewayError):
-    def __init__(self, status: int) -> None:
-        super().__init__(f"the load generator ended with status {status}")
-        self.explained = status == 1  # it has said why itself
 
 
 def describe_port(port: Port) -> dict[str, object]:

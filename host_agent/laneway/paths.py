@@ -8,6 +8,7 @@ from pathlib import Path
 from laneway.errors import LanewayError
 
 RPC_SOCKET_NAME = "rpc.sock"
+API_SOCKET_NAME = "api.sock"
 PUBLIC_FOLDER_NAME = "public"
 AGENT_SOCKET_NAME = "agent.sock"
 TCP_STACK = "liblaneway_smoltcp.so"
@@ -61,3 +62,12 @@ def default_state_dir() -> Path:
     if os.geteuid() == 0 and not os.environ.get("XDG_STATE_HOME"):
         return Path("/var/lib/laneway")
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "laneway")
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in it durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

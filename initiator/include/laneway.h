@@ -67,7 +67,7 @@ struct laneway_info {
     uint32_t block_bytes;
     uint32_t nsid;
     uint32_t read_only;
-    uint32_t tenant;  /* the tenant's number, or 0 when the extension is off */
+    uint32_t tenant;  /* the tenant's mark, from 1 to 255, or 0 when the extension is off */
     const char *path; /* the one in use. The strings last as long as the session */
     const char *subsystem_nqn;
     const char *fallback_reason; /* why "auto" became "tcp", or "" */
@@ -135,6 +135,8 @@ void laneway_set_user_data(struct laneway_request *request, uint64_t user_data);
 void laneway_set_lane(struct laneway_request *request, enum laneway_lane lane);
 /* The write is durable when it completes. */
 void laneway_set_fua(struct laneway_request *request);
+/* For Write Zeroes: a thin volume may give the space back. */
+void laneway_set_deallocate(struct laneway_request *request);
 
 /* Starts the requests taken since the last call, and returns how many. Each completes once. */
 int laneway_submit(struct laneway *session);

@@ -60,9 +60,19 @@ bool discovery_resolve(const struct queue_settings *settings, char nqn[NVME_NQN_
 {
     const struct address *address = settings->address;
     struct controller controller = {.settings = *settings};
+    /* Discovery shows no snapshots. One's NQN is its volume's, with the part from "@" on. */
+    char name[NVME_NQN_FIELD_BYTES];
+    const char *snapshot = strchrnul(address->name, '@');
+    (void)snprintf(name, sizeof(name), "%.*s", (int)(snapshot - address->name), address->name);
     struct search search = {.name = address->name};
     bool searched =
         controller_open(&controller, NVME_DISCOVERY_NQN, false) && search_log(&controller, &search);
+    if (searched && !search.found[0] && *snapshot) {
+        search.name = name;
+        searched = search_log(&controller, &search);
+        if (search.found[0])
+            strncat(search.found, snapshot, NVME_NQN_MAX_BYTES - strlen(search.found));
+    }
     controller_close(&controller, false);
     if (!searched)
         return false;

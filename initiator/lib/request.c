@@ -48,6 +48,11 @@ void laneway_prep_write_zeroes(struct laneway_request *request, uint64_t bytes, 
     prepare(request, OPERATION_ZERO, NULL, bytes, offset);
 }
 
+void laneway_set_deallocate(struct laneway_request *request)
+{
+    request->deallocates = true;
+}
+
 void laneway_prep_discard(struct laneway_request *request, uint64_t bytes, uint64_t offset)
 {
     prepare(request, OPERATION_DISCARD, NULL, bytes, offset);
@@ -178,7 +183,10 @@ static void cut_command(const struct laneway *session, struct laneway_request *r
         entry->cdw11 = NVME_DSM_DEALLOCATE;
     } else if (request->operation != OPERATION_FLUSH) {
         entry->first_block = first_block;
-        entry->cdw12 = (block_count - 1) | (request->fua ? NVME_CDW12_FUA : 0);
+        entry->cdw12 =
+            (block_count - 1) | (request->fua ? NVME_CDW12_FUA : 0) |
+            (request->deallocates && request->operation == OPERATION_ZERO ? NVME_CDW12_DEALLOCATE
+                                                                          : 0);
     }
     if (moves_data(request)) {
         command->data = request->buffer + request->issued_bytes;

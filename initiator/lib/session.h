@@ -16,7 +16,7 @@ struct laneway_request {
     struct list link;
     enum operation operation;
     enum laneway_lane lane;
-    bool fua;
+    bool fua, deallocates;
     bool issued; /* in part at least, on the present link */
     uint8_t resubmissions;
     uint8_t *buffer;

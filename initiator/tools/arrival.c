@@ -1,6 +1,5 @@
 #include "initiator/tools/arrival.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -47,7 +46,7 @@ ssize_t stamped_receive(int fd, const struct iovec plan[2])
                              .msg_controllen = sizeof(control)};
     ssize_t result = recvmsg(fd, &message, MSG_DONTWAIT);
     if (result <= 0)
-        return !result ? -ECONNRESET : errno == EAGAIN || errno == EINTR ? 0 : -errno;
+        return tcp_socket_received(result);
     if (CMSG_FIRSTHDR(&message))
         note_stamp(&control.header);
     else

@@ -10,6 +10,7 @@
 #include "initiator/tools/tool.h"
 
 #define CHUNK_BYTES ((size_t)MIB)
+#define HOLE_BYTES ((size_t)4 * KIB)
 #define UNKNOWN_SIZE UINT64_MAX
 enum { CHUNK_COUNT = 8 };
 
@@ -42,14 +43,24 @@ static void await_chunk(struct copy *copy, size_t index)
     }
 }
 
+static bool is_blank(const uint8_t *bytes, size_t count)
+{
+    return !bytes[0] && memcmp(bytes, bytes + 1, count - 1) == 0;
+}
+
 static void start_chunk(struct copy *copy, bool writing, uint64_t offset, size_t bytes)
 {
     struct laneway_request *request = laneway_get_request(copy->session);
     bytes = roundup(bytes, copy->info.block_bytes);
-    if (writing)
+    /* Another maker's target may lack Write Zeroes. */
+    if (writing && copy->info.tenant && is_blank(chunk_buffer(copy, offset), bytes)) {
+        laneway_prep_write_zeroes(request, bytes, offset);
+        laneway_set_deallocate(request);
+    } else if (writing) {
         laneway_prep_write(request, chunk_buffer(copy, offset), bytes, offset);
-    else
+    } else {
         laneway_prep_read(request, chunk_buffer(copy, offset), bytes, offset);
+    }
     laneway_set_user_data(request, chunk_index(offset));
     copy->busy[chunk_index(offset)] = true;
     laneway_submit(copy->session);
@@ -140,6 +151,21 @@ static FILE *open_destination(const char *path, bool force)
     return file;
 }
 
+/* An emptied regular file reads as zeroes wherever nothing is written. */
+static bool write_with_holes(FILE *file, const uint8_t *bytes, size_t count)
+{
+    for (size_t done = 0, run; done < count; done += run) {
+        bool blank = is_blank(bytes + done, run = MIN(HOLE_BYTES, count - done));
+        while (done + run < count &&
+               blank == is_blank(bytes + done + run, MIN(HOLE_BYTES, count - done - run)))
+            run += MIN(HOLE_BYTES, count - done - run);
+        if (blank ? fseeko(file, (off_t)run, SEEK_CUR) != 0
+                  : fwrite(bytes + done, run, 1, file) != 1)
+            return false;
+    }
+    return true;
+}
+
 static void download(struct copy *copy, uint64_t total_bytes, bool force)
 {
     if (total_bytes == UNKNOWN_SIZE)
@@ -147,16 +173,20 @@ static void download(struct copy *copy, uint64_t total_bytes, bool force)
     if (total_bytes > copy->info.volume_bytes)
         die("--size is more than the volume's %" PRIu64 " bytes", copy->info.volume_bytes);
     FILE *file = open_destination(copy->path, force);
+    struct stat facts;
+    bool has_holes = fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode);
     uint64_t ahead = 0;
     for (uint64_t offset = 0; offset < total_bytes; offset += CHUNK_BYTES) {
         for (; ahead < MIN(total_bytes, offset + CHUNK_COUNT * CHUNK_BYTES); ahead += CHUNK_BYTES)
             start_chunk(copy, false, ahead, MIN(CHUNK_BYTES, total_bytes - ahead));
         await_chunk(copy, chunk_index(offset));
-        if (fwrite(chunk_buffer(copy, offset), MIN(CHUNK_BYTES, total_bytes - offset), 1, file) !=
-            1)
+        size_t bytes = MIN(CHUNK_BYTES, total_bytes - offset);
+        if (has_holes ? !write_with_holes(file, chunk_buffer(copy, offset), bytes)
+                      : fwrite(chunk_buffer(copy, offset), bytes, 1, file) != 1)
             die("cannot write %s: %s", copy->path, strerror(errno));
     }
-    if (fflush(file) != 0 || (fsync(fileno(file)) != 0 && errno != EINVAL) || fclose(file) != 0)
+    if (fflush(file) != 0 || (has_holes && ftruncate(fileno(file), (off_t)total_bytes) != 0) ||
+        (fsync(fileno(file)) != 0 && errno != EINVAL) || fclose(file) != 0)
         die("cannot write %s: %s", copy->path, strerror(errno));
 }
 

@@ -97,42 +97,43 @@ struct response_t {
 }
 
 struct _bind_arg_t {
-	bit<8> tenant
+	bit<16> tenant
+	bit<8> mark
 	bit<8> extension
 }
 
 struct _classify_0_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_2_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_3_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_4_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_5_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_6_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
 struct _classify_arg_t {
-	bit<8> tenant
+	bit<16> tenant
 	bit<8> lane
 }
 
@@ -163,8 +164,9 @@ struct metadata_t {
 	bit<16> local_metadata_port
 	bit<8> local_metadata_role
 	bit<8> local_metadata_verdict
-	bit<8> local_metadata_tenant
+	bit<16> local_metadata_tenant
 	bit<8> local_metadata_egress_queue
+	bit<8> local_metadata_mark
 	bit<8> local_metadata_extension
 	bit<8> local_metadata_best_lane
 	bit<8> local_metadata_coalesce
@@ -204,29 +206,31 @@ struct metadata_t {
 	bit<32> MainControlT_tmp_7
 	bit<32> MainControlT_tmp_8
 	bit<32> MainControlT_tmp_9
-	bit<32> MainControlT_tmp_10
+	bit<16> MainControlT_tmp_10
 	bit<32> MainControlT_tmp_12
-	bit<32> MainControlT_tmp_14
-	bit<32> MainControlT_tmp_16
-	bit<8> MainControlT_tmp_17
-	bit<8> MainControlT_tmp_18
-	bit<8> MainControlT_tmp_19
-	bit<16> MainControlT_tmp_21
-	bit<16> MainControlT_tmp_22
-	bit<16> MainControlT_tmp_23
+	bit<32> MainControlT_tmp_13
+	bit<32> MainControlT_tmp_15
+	bit<32> MainControlT_tmp_17
+	bit<32> MainControlT_tmp_19
+	bit<8> MainControlT_tmp_20
+	bit<8> MainControlT_tmp_21
+	bit<8> MainControlT_tmp_22
 	bit<16> MainControlT_tmp_24
 	bit<16> MainControlT_tmp_25
-	bit<8> MainControlT_tmp_27
-	bit<8> MainControlT_tmp_28
-	bit<32> MainControlT_tmp_30
+	bit<16> MainControlT_tmp_26
+	bit<16> MainControlT_tmp_27
+	bit<16> MainControlT_tmp_28
+	bit<8> MainControlT_tmp_30
+	bit<8> MainControlT_tmp_31
 	bit<32> MainControlT_tmp_33
-	bit<32> MainControlT_tmp_34
-	bit<32> MainControlT_tmp_35
 	bit<32> MainControlT_tmp_36
 	bit<32> MainControlT_tmp_37
-	bit<16> MainControlT_tmp_38
-	bit<16> MainControlT_tmp_40
-	bit<32> MainControlT_tmp_41
+	bit<32> MainControlT_tmp_38
+	bit<32> MainControlT_tmp_39
+	bit<32> MainControlT_tmp_40
+	bit<16> MainControlT_tmp_41
+	bit<16> MainControlT_tmp_43
+	bit<32> MainControlT_tmp_44
 	bit<32> MainControlT_stages_pdu_tenant_index
 	bit<8> MainControlT_stages_pdu_cid_low
 	bit<8> MainControlT_stages_pdu_cid_high
@@ -252,24 +256,24 @@ struct metadata_t {
 }
 metadata instanceof metadata_t
 
-regarray stages_pdu_running size 0x20000 initval 0
-regarray stages_pdu_held size 0x20000 initval 0
-regarray stages_pdu_filling size 0x20000 initval 0
-regarray _latency_commands_0 size 0x100 initval 0x0
-regarray _throughput_commands_0 size 0x100 initval 0x0
-regarray _forged_tenants_0 size 0x100 initval 0x0
-regarray _lowered_lanes_0 size 0x100 initval 0x0
-regarray _coalesced_commands_0 size 0x100 initval 0x0
-regarray _coalesced_responses_0 size 0x100 initval 0x0
-metarray _tenant_rate_0 size 0x100
-regarray _latency_frames_0_packets size 0x100 initval 0x0
+regarray stages_pdu_running size 0x80000 initval 0
+regarray stages_pdu_held size 0x80000 initval 0
+regarray stages_pdu_filling size 0x80000 initval 0
+regarray _latency_commands_0 size 0x1001 initval 0x0
+regarray _throughput_commands_0 size 0x1001 initval 0x0
+regarray _forged_tenants_0 size 0x1001 initval 0x0
+regarray _lowered_lanes_0 size 0x1001 initval 0x0
+regarray _coalesced_commands_0 size 0x1001 initval 0x0
+regarray _coalesced_responses_0 size 0x1001 initval 0x0
+metarray _tenant_rate_0 size 0x1001
+regarray _latency_frames_0_packets size 0x1001 initval 0x0
 
-regarray _latency_frames_0_bytes size 0x100 initval 0x0
-regarray _throughput_frames_0_packets size 0x100 initval 0x0
+regarray _latency_frames_0_bytes size 0x1001 initval 0x0
+regarray _throughput_frames_0_packets size 0x1001 initval 0x0
 
-regarray _throughput_frames_0_bytes size 0x100 initval 0x0
-regarray _over_rate_frames_0 size 0x100 initval 0x0
-regarray _demoted_frames_0 size 0x100 initval 0x0
+regarray _throughput_frames_0_bytes size 0x1001 initval 0x0
+regarray _over_rate_frames_0 size 0x1001 initval 0x0
+regarray _demoted_frames_0 size 0x1001 initval 0x0
 regarray _other_frames_0 size 0x200 initval 0x0
 regarray direction size 0x100 initval 0
 action NoAction args none {
@@ -278,6 +282,7 @@ action NoAction args none {
 
 action _bind args instanceof _bind_arg_t {
 	mov m.local_metadata_tenant t.tenant
+	mov m.local_metadata_mark t.mark
 	mov m.local_metadata_extension t.extension
 	return
 }
@@ -391,7 +396,7 @@ table _queue_tenant_0 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x1000
+	size 0x4000
 }
 
 
@@ -404,7 +409,7 @@ table _tenant_lane_0 {
 		_throughput
 	}
 	default_action _throughput args none const
-	size 0x100
+	size 0x1001
 }
 
 
@@ -417,7 +422,7 @@ table _coalescing_0 {
 		_report_each
 	}
 	default_action _report_each args none const
-	size 0x100
+	size 0x1001
 }
 
 
@@ -433,7 +438,7 @@ table _flow_v4_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x1000
+	size 0x4000
 }
 
 
@@ -451,7 +456,7 @@ table _flow_v6_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x1000
+	size 0x4000
 }
 
 
@@ -464,7 +469,7 @@ table _subnet_v4_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x400
+	size 0x1000
 }
 
 
@@ -478,7 +483,7 @@ table _subnet_v6_long_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x400
+	size 0x1000
 }
 
 
@@ -491,7 +496,7 @@ table _subnet_v6_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x400
+	size 0x1000
 }
 
 
@@ -518,7 +523,7 @@ table _trusted_dscp_1 {
 		NoAction @defaultonly
 	}
 	default_action NoAction args none const
-	size 0x400
+	size 0x1000
 }
 
 
@@ -665,8 +670,13 @@ apply {
 	mov m.MainControlT_tmp_9 m.local_metadata_tenant
 	mov h.response.dw0 m.MainControlT_tmp_9
 	shl h.response.dw0 0x18
-	mov m.MainControlT_tmp_10 m.local_metadata_extension
-	mov h.response.dw1 m.MainControlT_tmp_10
+	mov m.MainControlT_tmp_10 m.local_metadata_tenant
+	and m.MainControlT_tmp_10 0xFF00
+	mov m.MainControlT_tmp_12 m.MainControlT_tmp_10
+	shl m.MainControlT_tmp_12 0x8
+	or h.response.dw0 m.MainControlT_tmp_12
+	mov m.MainControlT_tmp_13 m.local_metadata_extension
+	mov h.response.dw1 m.MainControlT_tmp_13
 	shl h.response.dw1 0x18
 	mov m.local_metadata_verdict 0x1
 	jmp LABEL_END_2
@@ -684,21 +694,21 @@ apply {
 	jmp LABEL_END_2
 	LABEL_FALSE_9 :	mov m.MainControlT_stages_pdu_cid_excess m.MainControlT_stages_pdu_cid_high
 	and m.MainControlT_stages_pdu_cid_excess 0xFC
-	mov m.MainControlT_tmp_12 h.shim.queue
-	shl m.MainControlT_tmp_12 0x5
-	mov m.MainControlT_tmp_14 m.MainControlT_stages_pdu_cid_high
-	shl m.MainControlT_tmp_14 0x3
-	mov m.MainControlT_stages_pdu_window m.MainControlT_tmp_12
-	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_14
-	mov m.MainControlT_tmp_16 m.MainControlT_stages_pdu_cid_low
-	shr m.MainControlT_tmp_16 0x5
-	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_16
-	mov m.MainControlT_tmp_17 m.MainControlT_stages_pdu_cid_low
-	and m.MainControlT_tmp_17 0x1F
-	mov m.MainControlT_tmp_18 m.MainControlT_tmp_17
-	xor m.MainControlT_tmp_18 0x18
+	mov m.MainControlT_tmp_15 h.shim.queue
+	shl m.MainControlT_tmp_15 0x5
+	mov m.MainControlT_tmp_17 m.MainControlT_stages_pdu_cid_high
+	shl m.MainControlT_tmp_17 0x3
+	mov m.MainControlT_stages_pdu_window m.MainControlT_tmp_15
+	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_17
+	mov m.MainControlT_tmp_19 m.MainControlT_stages_pdu_cid_low
+	shr m.MainControlT_tmp_19 0x5
+	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_19
+	mov m.MainControlT_tmp_20 m.MainControlT_stages_pdu_cid_low
+	and m.MainControlT_tmp_20 0x1F
+	mov m.MainControlT_tmp_21 m.MainControlT_tmp_20
+	xor m.MainControlT_tmp_21 0x18
 	mov m.MainControlT_stages_pdu_slot_bit 0x1
-	shl m.MainControlT_stages_pdu_slot_bit m.MainControlT_tmp_18
+	shl m.MainControlT_stages_pdu_slot_bit m.MainControlT_tmp_21
 	mov m.MainControlT_stages_pdu_tenant_index m.local_metadata_tenant
 	mov h.shim.notes 0x0
 	jmpnv LABEL_FALSE_10 h.command
@@ -709,7 +719,7 @@ apply {
 	and m.MainControlT_tmp_2 0x1
 	jmpneq LABEL_END_11 m.local_metadata_extension 0x1
 	jmpeq LABEL_END_11 m.MainControlT_tmp_2 0x0
-	jmpeq LABEL_END_12 h.command.tenant m.local_metadata_tenant
+	jmpeq LABEL_END_12 h.command.tenant m.local_metadata_mark
 	regadd _forged_tenants_0 m.MainControlT_stages_pdu_tenant_index 1
 	LABEL_END_12 :	mov m.MainControlT_tmp h.command.tag
 	and m.MainControlT_tmp 0x2
@@ -721,20 +731,20 @@ apply {
 	and m.MainControlT_tmp_1 0x4
 	jmpeq LABEL_END_11 m.MainControlT_tmp_1 0x0
 	jmpneq LABEL_END_11 m.MainControlT_stages_pdu_cid_excess 0x0
-	mov m.MainControlT_tmp_19 h.command.tag
-	and m.MainControlT_tmp_19 0xC
-	or m.MainControlT_stages_pdu_tag m.MainControlT_tmp_19
+	mov m.MainControlT_tmp_22 h.command.tag
+	and m.MainControlT_tmp_22 0xC
+	or m.MainControlT_stages_pdu_tag m.MainControlT_tmp_22
 	regrd m.MainControlT_stages_pdu_running_slots stages_pdu_running m.MainControlT_stages_pdu_window
-	mov m.MainControlT_tmp_41 m.MainControlT_stages_pdu_running_slots
-	or m.MainControlT_tmp_41 m.MainControlT_stages_pdu_slot_bit
-	regwr stages_pdu_running m.MainControlT_stages_pdu_window m.MainControlT_tmp_41
+	mov m.MainControlT_tmp_44 m.MainControlT_stages_pdu_running_slots
+	or m.MainControlT_tmp_44 m.MainControlT_stages_pdu_slot_bit
+	regwr stages_pdu_running m.MainControlT_stages_pdu_window m.MainControlT_tmp_44
 	mov m.MainControlT_tmp_0 m.MainControlT_stages_pdu_tag
 	and m.MainControlT_tmp_0 0x8
 	jmpeq LABEL_FALSE_15 m.MainControlT_tmp_0 0x0
 	regwr stages_pdu_filling m.MainControlT_stages_pdu_window 0x0
 	jmp LABEL_END_11
 	LABEL_FALSE_15 :	regwr stages_pdu_filling m.MainControlT_stages_pdu_window 0x1
-	LABEL_END_11 :	mov h.command.tenant m.local_metadata_tenant
+	LABEL_END_11 :	mov h.command.tenant m.local_metadata_mark
 	mov h.command.tag m.MainControlT_stages_pdu_tag
 	mov m.MainControlT_tmp_3 m.MainControlT_stages_pdu_tag
 	and m.MainControlT_tmp_3 0x2
@@ -821,17 +831,17 @@ apply {
 	mov m.local_metadata_frame_bytes h.ipv4.total_length
 	add m.local_metadata_frame_bytes 0xE
 	jmp LABEL_END_31
-	LABEL_FALSE_31 :	mov m.MainControlT_tmp_21 h.ipv6.version_class
-	shr m.MainControlT_tmp_21 0x6
-	mov m.MainControlT_tmp_22 m.MainControlT_tmp_21
-	and m.MainControlT_tmp_22 0x3F
-	mov m.MainControlT_tmp_23 m.MainControlT_tmp_22
-	and m.MainControlT_tmp_23 0xFF
-	mov m.MainControlT_tmp_24 m.MainControlT_tmp_23
-	and m.MainControlT_tmp_24 0xFF
+	LABEL_FALSE_31 :	mov m.MainControlT_tmp_24 h.ipv6.version_class
+	shr m.MainControlT_tmp_24 0x6
 	mov m.MainControlT_tmp_25 m.MainControlT_tmp_24
-	and m.MainControlT_tmp_25 0xFF
-	mov m.local_metadata_dscp m.MainControlT_tmp_25
+	and m.MainControlT_tmp_25 0x3F
+	mov m.MainControlT_tmp_26 m.MainControlT_tmp_25
+	and m.MainControlT_tmp_26 0xFF
+	mov m.MainControlT_tmp_27 m.MainControlT_tmp_26
+	and m.MainControlT_tmp_27 0xFF
+	mov m.MainControlT_tmp_28 m.MainControlT_tmp_27
+	and m.MainControlT_tmp_28 0xFF
+	mov m.local_metadata_dscp m.MainControlT_tmp_28
 	mov m.local_metadata_frame_bytes h.ipv6.payload_length
 	add m.local_metadata_frame_bytes 0x36
 	LABEL_END_31 :	jmpnv LABEL_END_32 h.vlan
@@ -914,44 +924,44 @@ apply {
 	jmpneq LABEL_END_49 m.local_metadata_lane 0x2
 	regadd _demoted_frames_0 m.MainControlT_stages_wire_tenant_index 1
 	LABEL_END_49 :	jmpnv LABEL_FALSE_51 h.ipv4
-	mov m.MainControlT_tmp_27 m.local_metadata_dscp
-	shl m.MainControlT_tmp_27 0x2
-	mov m.MainControlT_tmp_28 h.ipv4.dscp_ecn
-	and m.MainControlT_tmp_28 0x3
-	mov m.MainControlT_stages_wire_dscp_ecn m.MainControlT_tmp_27
-	or m.MainControlT_stages_wire_dscp_ecn m.MainControlT_tmp_28
+	mov m.MainControlT_tmp_30 m.local_metadata_dscp
+	shl m.MainControlT_tmp_30 0x2
+	mov m.MainControlT_tmp_31 h.ipv4.dscp_ecn
+	and m.MainControlT_tmp_31 0x3
+	mov m.MainControlT_stages_wire_dscp_ecn m.MainControlT_tmp_30
+	or m.MainControlT_stages_wire_dscp_ecn m.MainControlT_tmp_31
 	jmpeq LABEL_END_2 m.MainControlT_stages_wire_dscp_ecn h.ipv4.dscp_ecn
-	mov m.MainControlT_tmp_30 h.ipv4.checksum
-	xor m.MainControlT_tmp_30 0xFFFF
-	mov m.MainControlT_stages_wire_sum m.MainControlT_tmp_30
-	add m.MainControlT_stages_wire_sum m.MainControlT_stages_wire_dscp_ecn
-	mov m.MainControlT_tmp_33 h.ipv4.dscp_ecn
+	mov m.MainControlT_tmp_33 h.ipv4.checksum
 	xor m.MainControlT_tmp_33 0xFFFF
-	add m.MainControlT_stages_wire_sum m.MainControlT_tmp_33
+	mov m.MainControlT_stages_wire_sum m.MainControlT_tmp_33
+	add m.MainControlT_stages_wire_sum m.MainControlT_stages_wire_dscp_ecn
+	mov m.MainControlT_tmp_36 h.ipv4.dscp_ecn
+	xor m.MainControlT_tmp_36 0xFFFF
+	add m.MainControlT_stages_wire_sum m.MainControlT_tmp_36
 	jmpgt LABEL_TRUE_53 m.MainControlT_stages_wire_sum 0xFFFF
 	jmp LABEL_END_53
 	LABEL_TRUE_53 :	add m.MainControlT_stages_wire_sum 0xFFFF0001
 	LABEL_END_53 :	jmpgt LABEL_TRUE_54 m.MainControlT_stages_wire_sum 0xFFFF
 	jmp LABEL_END_54
 	LABEL_TRUE_54 :	add m.MainControlT_stages_wire_sum 0xFFFF0001
-	LABEL_END_54 :	mov m.MainControlT_tmp_34 m.MainControlT_stages_wire_sum
-	xor m.MainControlT_tmp_34 0xFFFF
-	mov m.MainControlT_tmp_35 m.MainControlT_tmp_34
-	and m.MainControlT_tmp_35 0xFFFF
-	mov m.MainControlT_tmp_36 m.MainControlT_tmp_35
-	and m.MainControlT_tmp_36 0xFFFF
-	mov m.MainControlT_tmp_37 m.MainControlT_tmp_36
-	and m.MainControlT_tmp_37 0xFFFF
-	mov h.ipv4.checksum m.MainControlT_tmp_37
+	LABEL_END_54 :	mov m.MainControlT_tmp_37 m.MainControlT_stages_wire_sum
+	xor m.MainControlT_tmp_37 0xFFFF
+	mov m.MainControlT_tmp_38 m.MainControlT_tmp_37
+	and m.MainControlT_tmp_38 0xFFFF
+	mov m.MainControlT_tmp_39 m.MainControlT_tmp_38
+	and m.MainControlT_tmp_39 0xFFFF
+	mov m.MainControlT_tmp_40 m.MainControlT_tmp_39
+	and m.MainControlT_tmp_40 0xFFFF
+	mov h.ipv4.checksum m.MainControlT_tmp_40
 	mov h.ipv4.dscp_ecn m.MainControlT_stages_wire_dscp_ecn
 	jmp LABEL_END_2
 	jmp LABEL_END_2
-	LABEL_FALSE_51 :	mov m.MainControlT_tmp_38 h.ipv6.version_class
-	and m.MainControlT_tmp_38 0xF03F
-	mov m.MainControlT_tmp_40 m.local_metadata_dscp
-	shl m.MainControlT_tmp_40 0x6
-	mov h.ipv6.version_class m.MainControlT_tmp_38
-	or h.ipv6.version_class m.MainControlT_tmp_40
+	LABEL_FALSE_51 :	mov m.MainControlT_tmp_41 h.ipv6.version_class
+	and m.MainControlT_tmp_41 0xF03F
+	mov m.MainControlT_tmp_43 m.local_metadata_dscp
+	shl m.MainControlT_tmp_43 0x6
+	mov h.ipv6.version_class m.MainControlT_tmp_41
+	or h.ipv6.version_class m.MainControlT_tmp_43
 	LABEL_END_2 :	jmpneq LABEL_FALSE_55 m.local_metadata_verdict 0x0
 	jmp LABEL_END_1
 	LABEL_FALSE_55 :	jmpeq LABEL_FALSE_56 m.local_metadata_port 0x0

@@ -5,8 +5,9 @@ import itertools
 from ptf_tests.base import LATENCY, THROUGHPUT, TO_HOST, Base, ethernet, segment
 from ptf_tests.layers import Command, Initialize, Pdu, Response, Shim, Transfer
 
-QUIET, BUSY = 1, 255  # tenants
-QUEUE, BUSY_QUEUE, STOCK_QUEUE = 7, 4095, 0
+QUIET, BUSY = 1, 4096  # tenants
+BUSY_MARK = 16  # what its commands claim. The other's mark is its number
+QUEUE, BUSY_QUEUE, STOCK_QUEUE = 7, 16383, 0
 WINDOWED = "valid+windowed"
 FAILED = 0x4281 << 1
 
@@ -36,9 +37,13 @@ class PduBase(Base):
         self.steer(self.pdus, TO_HOST, self.pdus)
         self.steer(self.pdus, LATENCY, self.fast)
         self.steer(self.pdus, THROUGHPUT, self.target)
-        self.add("queue_tenant", {"queue": QUEUE}, "bind", tenant=QUIET, extension=1)
-        self.add("queue_tenant", {"queue": BUSY_QUEUE}, "bind", tenant=BUSY, extension=1)
-        self.add("queue_tenant", {"queue": STOCK_QUEUE}, "bind", tenant=QUIET, extension=0)
+        self.add("queue_tenant", {"queue": QUEUE}, "bind", tenant=QUIET, mark=QUIET, extension=1)
+        self.add(
+            "queue_tenant", {"queue": BUSY_QUEUE}, "bind", tenant=BUSY, mark=BUSY_MARK, extension=1
+        )
+        self.add(
+            "queue_tenant", {"queue": STOCK_QUEUE}, "bind", tenant=QUIET, mark=QUIET, extension=0
+        )
         self.add("tenant_lane", {"tenant": QUIET}, "latency")
         self.add("tenant_lane", {"tenant": BUSY}, "throughput")
         for tenant in (QUIET, BUSY):
@@ -68,7 +73,7 @@ class AnUntaggedCommandGetsItsTenantsLane(PduBase):
         with self.counting(QUIET, latency_commands=1, throughput_commands=0, forged_tenants=0):
             self.answered(command(), command(tenant=QUIET, tag="valid+latency"), self.fast)
         with self.counting(BUSY, latency_commands=0, throughput_commands=1):
-            tagged = command(BUSY_QUEUE, tenant=BUSY, tag="valid")
+            tagged = command(BUSY_QUEUE, tenant=BUSY_MARK, tag="valid")
             self.answered(command(BUSY_QUEUE), tagged, self.target)
 
 
@@ -89,14 +94,14 @@ class AForgedTenantIsOverwrittenAndCounted(PduBase):
     def runTest(self):
         forged = command(BUSY_QUEUE, tenant=QUIET, tag="valid")
         with self.counting(BUSY, forged_tenants=1), self.counting(QUIET, throughput_commands=0):
-            self.answered(forged, command(BUSY_QUEUE, tenant=BUSY, tag="valid"), self.target)
+            self.answered(forged, command(BUSY_QUEUE, tenant=BUSY_MARK, tag="valid"), self.target)
 
 
 class AForgedLaneIsLoweredAndCounted(PduBase):
     def runTest(self):
-        forged = command(BUSY_QUEUE, tenant=BUSY, tag=0xF3)
+        forged = command(BUSY_QUEUE, tenant=BUSY_MARK, tag=0xF3)
         with self.counting(BUSY, lowered_lanes=1, forged_tenants=0):
-            self.answered(forged, command(BUSY_QUEUE, tenant=BUSY, tag="valid"), self.target)
+            self.answered(forged, command(BUSY_QUEUE, tenant=BUSY_MARK, tag="valid"), self.target)
 
 
 class AStockHostsBytesAreNoTag(PduBase):
@@ -141,7 +146,7 @@ class WindowsAndQueuesAreApart(PduBase):
     def runTest(self):
         self.submit(0, [0, 1])
         self.submit(1, [0])
-        self.submit(0, [0], queue=BUSY_QUEUE, tenant=BUSY)
+        self.submit(0, [0], queue=BUSY_QUEUE, tenant=BUSY_MARK)
         self.held(response(1))
         self.answered(response(0, BUSY_QUEUE), coalesced(0, [0], queue=BUSY_QUEUE))
         self.answered(response(32), coalesced(1, [0]))
@@ -205,7 +210,7 @@ class CoalescingIsTheTablesToAllow(PduBase):
     def runTest(self):
         self.change("coalescing", {"tenant": QUIET}, "report_each")
         self.remove("coalescing", {"tenant": BUSY})
-        for queue, tenant in ((QUEUE, QUIET), (BUSY_QUEUE, BUSY)):
+        for queue, tenant in ((QUEUE, QUIET), (BUSY_QUEUE, BUSY_MARK)):
             self.submit(0, [0, 1], queue=queue, tenant=tenant)
             self.answered(response(0, queue))
             self.answered(response(1, queue))
@@ -215,11 +220,13 @@ class AQueuesNextOwnerInheritsNothing(PduBase):
     def runTest(self):
         self.submit(0, [1, 2, 3], drain=False)
         self.held(response(1))
-        self.change("queue_tenant", {"queue": QUEUE}, "bind", tenant=BUSY, extension=1)
+        self.change(
+            "queue_tenant", {"queue": QUEUE}, "bind", tenant=BUSY, mark=BUSY_MARK, extension=1
+        )
         self.held(response(0, event="reset"))
         self.held(response(0, event="tick"))
         self.answered(response(2))
-        self.submit(0, [0], tenant=BUSY)
+        self.submit(0, [0], tenant=BUSY_MARK)
         self.answered(response(0), coalesced(0, [0]))
 
 

@@ -231,7 +231,7 @@ def test_an_override_holds_until_its_key_changes_and_a_removal_until_a_reload(se
     target.call("bdev_malloc_delete", name="other")
     target.call("nvmf_subsystem_remove_host", nqn=target.nqn(), host=DB)
     restart_agent(target)
-    assert 'Override: RPC has changed weight of tenant "etl"; the file says 1' in target.shown()
+    assert 'Override: RPC has changed weight of tenant "etl"; it was set to 1' in target.shown()
     assert [each["name"] for each in target.status()["volumes"]] == ["scratch"]
     assert connect_status(target.port, target.nqn(), DB)
     target.reload(tables + "max_iops = 5000\n")

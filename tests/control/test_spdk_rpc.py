@@ -11,7 +11,7 @@ from operator import itemgetter
 import pytest
 
 from laneway.lab.benchmark.peers import running_spdk
-from laneway.rpc import RpcError
+from laneway.rpc import Rpc, RpcError
 from support import guest as linux
 from support.linux_host import HOST_ID
 from support.spdk_rpc import (
@@ -115,6 +115,11 @@ def test_a_delay_may_come_before_its_base_and_goes_with_it(start):
     assert target.call("bdev_get_bdevs") == target.status()["devices"] == []
 
 
+def capped_iops(target):
+    (name,) = (each["name"] for each in target.status()["volumes"] if each["nqn"] == CAPPED)
+    return target.call("bdev_get_bdevs", name=name)[0]["assigned_rate_limits"]["rw_ios_per_sec"]
+
+
 def test_what_it_saves_loads_again_both_ways(scripted, start):
     scripted.call("laneway_tenant_set", name=ETL, weight=7, max_iops=5000)
     scripted.call("laneway_bdev_grow", name="m0", size=48 << 20)
@@ -125,36 +130,48 @@ def test_what_it_saves_loads_again_both_ways(scripted, start):
         if not loads_itself:
             spdk_rpc(target.run_dir, "load_config", script=saved)
         assert target.status()["volumes"] == before["volumes"]
-        assert (target.tenant(ETL)["weight"], target.tenant(CAPPED_HOST)["max_iops"]) == (7, 20000)
+        assert (target.tenant(ETL)["weight"], capped_iops(target)) == (7, 20000)
         assert spdk_rpc(target.run_dir, "save_config") == saved
         assert target.stop() == 0
 
 
-def test_a_limit_caps_only_a_volume_that_has_one_tenant_to_itself(serve):
-    target = serve(
-        volume(tenants=["db"]) + volume("other", tenants=["etl"]) + volume("third", tenants=["etl"])
-    )
+def test_a_limit_is_its_volumes_own_whoever_uses_that(serve):
+    target = serve(volume(max_iops=500) + volume("other"))
     target.call("laneway_tenant_set", name="db", max_iops=9000)
-    for number in range(1, 101):
-        limits = {"rw_ios_per_sec": number % 3 * 1001, "rw_mbytes_per_sec": number % 2 * 7}
-        target.call("bdev_set_qos_limit", name="scratch", **limits)
-        assert (
-            target.call("bdev_get_bdevs", name="scratch")[0]["assigned_rate_limits"].items()
-            >= limits.items()
+    expected = dict.fromkeys(["rw_mbytes_per_sec", "r_mbytes_per_sec", "w_mbytes_per_sec"], 0)
+    expected["rw_ios_per_sec"] = 500
+    for number, key in enumerate([*expected, *expected], start=1):
+        expected[key] = number % 5 * 1000
+        spdk_rpc(
+            target.run_dir,
+            "bdev_set_qos_limit",
+            "scratch",
+            "--" + key.replace("_", "-"),
+            expected[key],
         )
-        caps = target.tenant("db")["max_iops"], target.tenant("db")["max_bandwidth"]
-        assert caps == (limits["rw_ios_per_sec"] or 9000, limits["rw_mbytes_per_sec"] << 20)
-    refusal = spdk_rpc(
-        target.run_dir, "bdev_set_qos_limit", "other", "--rw-ios-per-sec", 1000, check=False
-    )
-    assert "another volume too; laneway caps tenants, so use laneway_tenant_set" in refusal
-    before = target.status()
-    for params in {"nqn": target.nqn()}, {"nqn": target.nqn("other"), "tenant": "db"}:
-        with pytest.raises(RpcError, match="use laneway_tenant_set"):
-            target.call("nvmf_subsystem_add_host", host=UNLISTED, **params)
-    assert target.status() == before
-    target.call("laneway_tenant_set", name="db", max_iops=0)
+        assert target.call("bdev_get_bdevs", name="scratch")[0]["assigned_rate_limits"] == expected
     target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=UNLISTED)
+    assert target.tenant("db")["max_iops"] == 9000
+    assert 'RPC has changed max_iops of volume "scratch"; it was set to 500' in target.shown()
+    target.reload(volume(max_iops=600) + volume("other"))
+    assert target.volume()["max_iops"] == 600
+
+
+def test_a_thousand_hosts_each_get_a_tenant_and_a_mark_that_is_never_0(target, attach):
+    hosts, nqn = [f"{UNLISTED}{number}" for number in range(1000)], target.nqn()
+    with Rpc(target.run_dir) as rpc:
+        for host in hosts:
+            rpc.call("nvmf_subsystem_add_host", nqn=nqn, host=host)
+    tenants = {
+        each["number"]: each["name"] for each in target.call("laneway_get_status")["tenants"]
+    }
+    for number in 255, 256, 511, 512, 1002:
+        controller = attach(target, nqn, host=tenants[number], extension=True)
+        assert controller.tenant == (number - 1) % 255 + 1
+        controller.io_queue().read(0, 1, tenant=controller.tenant, tag=1)
+        counted = target.tenant(tenants[number])
+        assert (counted["throughput_commands"], counted["forged_tenants"]) == (1, 0)
+    assert target.tenant("db")["reads"] == 0  # whose mark 256 and 511 share
 
 
 def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
@@ -331,7 +348,7 @@ def test_linux_sees_the_same_disks_after_a_move_from_spdk(start, folder):
         target = start(saved)
         assert seen_by_linux(guest, port) == before
     assert "01 23 45 67 89 ab cd ef" in " ".join(before)
-    assert target.tenant(CAPPED_HOST)["max_iops"] == 20000
+    assert capped_iops(target) == 20000
     target.stop()
     spdk_rpc(start().run_dir, "load_config", script=saved)
 

@@ -163,7 +163,6 @@ void confinement_forget_objects(void)
 void confinement_reset(void)
 {
     delays_forget_awaiting();
-    qos_follow(); /* drops the limits of volumes that have gone */
 
     for (unsigned i = 0; i < KEY_FILE_COUNT; i++)
         (void)unlink(key_path(i));

@@ -92,7 +92,7 @@ def test_the_device_tags_commands_and_writes_their_completions(start_rig):
     rig = start_rig(cores=CPUS)
     with verified_load(rig.target, 3, "--numjobs", 2):
         wait_for_the_device_to_work(rig.target)
-        assert {row[1:] for row in rows(shown(rig.switch), "queue_tenant")} == {("bind", 2, 1)}
+        assert {row[1:] for row in rows(shown(rig.switch), "queue_tenant")} == {("bind", 2, 2, 1)}
     wait_until(lambda: not rows(shown(rig.switch), "queue_tenant"))
     device, ours, own = shown(rig.switch), engine(rig.target), rig.target.tenant("etl")
     written = counted(device, "coalesced_responses", ETL_NUMBER)

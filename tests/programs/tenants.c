@@ -198,7 +198,7 @@ static void begin_phase(const json_t *tenants, size_t phase)
             continue;
         budget_set(&tenant->budget, caps, clocks_ns[1]);
         for (unsigned core = 1; core < core_count; core++)
-            dispatcher_reserve_again(dispatchers[core], tenant);
+            dispatcher_reserve_again(dispatchers[core], &tenant->budget);
     }
     for (unsigned i = 0; i < client_count; i++)
         clients[i].depth = in_phase(clients[i].load, "depths", phase);

@@ -35,8 +35,8 @@ int main(int argc, char **argv)
         unsigned long tenant = strtoul(argv[i + 2], &next, 10);
         unsigned long lane = strtoul(next + 1, &next, 10);
         entities[i].cost_bytes = strtoul(next + 1, NULL, 10);
-        entities[i].entity =
-            (struct sched_entity){.share = &scheduler.shares[tenant][lane], .serve = serve};
+        entities[i].entity = (struct sched_entity){
+            .share = scheduler_share(&scheduler, tenant, lane), .serve = serve};
         entity_wake(&entities[i].entity);
     }
     for (turn = 1; turn <= strtoul(argv[1], NULL, 10); turn++)

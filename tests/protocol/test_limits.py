@@ -359,7 +359,7 @@ def test_tenants_listeners_and_namespaces(namespace, target):
 
     def count_until(message, add):
         with pytest.raises(RpcError, match=message):  # noqa: PT012
-            for count in range(2000):
+            for count in range(5000):
                 add(count)
         return count
 
@@ -373,9 +373,9 @@ def test_tenants_listeners_and_namespaces(namespace, target):
 
     with bystander(target), Rpc(target.run_dir) as rpc:
         count_until(
-            "at most 255 tenants", lambda n: rpc.call("laneway_tenant_create", name=f"t{n}")
+            "at most 4096 tenants", lambda n: rpc.call("laneway_tenant_create", name=f"t{n}")
         )
-        assert len(rpc.call("laneway_get_status")["tenants"]) == 255
+        assert len(rpc.call("laneway_get_status")["tenants"]) == 4096
         assert 1 + count_until("too many listeners; a target has at most 64", listen) == 64
         assert 1 + count_until("nsid is at most 1024", add_namespace) == 1024
         check_serves(target, nqn)

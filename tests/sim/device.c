@@ -55,7 +55,8 @@ static void bind_queues(void)
         struct p4_entry entry = {{number}, p4_find_action(table, "bind")};
         if (queue && queue->controller && queue->qid) {
             entry.arguments[0] = queue->controller->tenant->number;
-            entry.arguments[1] = queue->extension;
+            entry.arguments[1] = tenant_mark(queue->controller->tenant->number);
+            entry.arguments[2] = queue->extension;
             p4_table_set(device.pipeline, table, &entry);
         } else {
             p4_table_delete(device.pipeline, table, entry.key);

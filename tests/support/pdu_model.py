@@ -7,11 +7,17 @@ from support.wire import COMMAND, DRAIN, LATENCY, READ, RESPONSE, VALID, WINDOWE
 
 PDU, TICK, RESET = range(3)
 TO_HOST, TO_LATENCY, TO_THROUGHPUT = range(3)
-# Queue to tenant and extension. Tenant 1 is in the latency lane; 3 has no entries.
-QUEUES = {0: (1, True), 1: (2, True), 4095: (3, True), 7: (1, False)}
+
+
+def mark_of(tenant):
+    return (tenant - 1) % 255 + 1
+
+
+# Queue to tenant and extension. Tenant 1 is in the latency lane; 4096 has no entries.
+QUEUES = {0: (1, True), 1: (2, True), 16383: (4096, True), 7: (1, False)}
 ENTRIES = [
     *(
-        ("queue_tenant", "bind", [queue], [tenant, int(on)])
+        ("queue_tenant", "bind", [queue], [tenant, mark_of(tenant), int(on)])
         for queue, (tenant, on) in QUEUES.items()
     ),
     ("tenant_lane", "latency", [1], []),
@@ -47,7 +53,9 @@ class Model:
             tag |= claim & (WINDOWED | DRAIN)
             self.running[window].add(cid & 31)
             (self.filling.discard if claim & DRAIN else self.filling.add)(window)
-        return TO_LATENCY if urgent else TO_THROUGHPUT, frame(queue, PDU, command(cid, tenant, tag))
+        return TO_LATENCY if urgent else TO_THROUGHPUT, frame(
+            queue, PDU, command(cid, mark_of(tenant), tag)
+        )
 
     def release(self, queue, event, cid):
         bitmap = sum(1 << slot for slot in self.held.pop((queue, cid >> 5)))

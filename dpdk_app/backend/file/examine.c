@@ -3,7 +3,9 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
+#include "dpdk_app/backend/dirty_map.h"
 #include "dpdk_app/backend/file/file.h"
 
 enum condition file_check_presence(const struct volume *volume, struct stat *facts)
@@ -57,4 +59,18 @@ void file_examine(const struct volume *volume, struct findings *findings)
         findings->condition = MAX(findings->condition, CONDITION_READ_ONLY);
     if (file->flush_error)
         findings->condition = MAX(findings->condition, CONDITION_LOST_WRITES);
+}
+
+void file_map_data(const struct volume *volume, struct dirty_map *map)
+{
+    const struct file_state *file = volume->state;
+    for (off_t start, end = 0; (uint64_t)end < volume->bytes;) {
+        if ((start = lseek(file->fd, end, SEEK_DATA)) < 0 && errno == ENXIO)
+            return;
+        /* A failure leaves the rest unknown, and so it is copied. */
+        off_t hole = start < 0 ? -1 : lseek(file->fd, start, SEEK_HOLE);
+        start = MAX(start, end);
+        end = hole < 0 ? (off_t)volume->bytes : MAX(hole, start + 1);
+        dirty_map_mark(map, start, end - start);
+    }
 }

@@ -23,6 +23,8 @@ struct file_state {
     bool syncs_own_write; /* RWF_DSYNC on a direct write is known to reach the medium */
     bool zeroes_in_place; /* FALLOC_FL_ZERO_RANGE never lets go of the space */
     bool reserves;        /* it is to be reserved, even if it could not be */
+    dev_t filesystem;
+    struct headroom *headroom; /* for a thin file */
     uint32_t sector_bytes;
     uint64_t allocated_bytes; /* when it opened */
     struct storage_traits traits;
@@ -57,6 +59,7 @@ enum { CLEAR_NEEDED_NOTHING = 1 }; /* its other success */
 /* Whether a restart would find this data at the volume's path. It may sleep. */
 enum condition file_check_presence(const struct volume *volume, struct stat *facts);
 void file_examine(const struct volume *volume, struct findings *findings);
+void file_map_data(const struct volume *volume, struct dirty_map *map);
 
 /* These bracket a durable write. True if it may carry RWF_DSYNC, and so be its own sync. */
 bool sync_begin_write(struct backend_io *io);

@@ -5,14 +5,12 @@
 #include <unistd.h>
 
 #include "dpdk_app/backend/file/file.h"
+#include "dpdk_app/backend/file/headroom.h"
 #include "dpdk_app/backend/workers.h"
 
-enum stage { CHECKING, TRANSFERRING, AWAITING_SYNC, SYNCING_ITSELF };
+enum stage { CHECKING, ASKING_FOR_SPACE, TRANSFERRING, AWAITING_SYNC, SYNCING_ITSELF };
 
-static bool moves_data(const struct backend_io *io)
-{
-    return io->operation == IO_READ || io->operation == IO_WRITE;
-}
+enum { MAX_RETRIES = 8 }; /* after which the host is told to try again */
 
 static int flags_of(const struct backend_io *io)
 {
@@ -33,8 +31,8 @@ int file_transfer(struct backend_io *io, int flags)
     const struct file_state *file = io->volume->state;
     int result;
     do {
-        struct iovec piece = {moves_data(io) ? io->buffer + io->done_bytes
-                                             : (uint8_t *)volume_zeroes(),
+        struct iovec piece = {io_moves_data(io) ? io->buffer + io->done_bytes
+                                                : (uint8_t *)volume_zeroes(),
                               MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES)};
         off_t offset = (off_t)(io->offset + io->done_bytes);
         ssize_t count = TEMP_FAILURE_RETRY(
@@ -47,8 +45,10 @@ int file_transfer(struct backend_io *io, int flags)
 static void finish(struct backend_io *io, int result)
 {
     struct file_state *file = io->volume->state;
-    if (!moves_data(io))
+    if (!io_moves_data(io))
         file->clearing_count--;
+    if (io->is_charged)
+        headroom_settle(file->headroom, io);
     if (io->stage == TRANSFERRING)
         io->done(io, MIN(result, 0));
     else
@@ -121,12 +121,15 @@ static void run_line(struct backend_io **batch, unsigned count)
 
 int file_run_blocking(struct backend_io *io)
 {
+    const struct file_state *file = io->volume->state;
+    if (io->stage == ASKING_FOR_SPACE)
+        return headroom_ask(file->headroom, io, file->fd);
     if (io->stage == CHECKING)
         return file_check_presence(io->volume->base ?: io->volume, &(struct stat){0}) >=
                        CONDITION_CLOSED
                    ? -ESTALE
                    : 0;
-    return moves_data(io) ? file_transfer(io, flags_of(io)) : file_clear(io);
+    return io_moves_data(io) ? file_transfer(io, flags_of(io)) : file_clear(io);
 }
 
 /* ---- On the I/O's core ---- */
@@ -141,12 +144,17 @@ static void start(struct backend_io *io)
             io->done(io, 0);
         return;
     }
+    if (file->headroom && io->stage == CHECKING && !headroom_charge(file->headroom, io)) {
+        io->stage = ASKING_FOR_SPACE;
+        give_to_workers(io, 0);
+        return;
+    }
     io->stage = TRANSFERRING;
     if (io->durable && file->has_cache)
         io->stage = sync_begin_write(io) ? SYNCING_ITSELF : AWAITING_SYNC;
-    if (!moves_data(io))
+    if (!io_moves_data(io))
         file->clearing_count++;
-    enum route route = moves_data(io) ? file->routes[io->operation] : BY_WORKERS;
+    enum route route = io_moves_data(io) ? file->routes[io->operation] : BY_WORKERS;
     if (route == BY_WORKERS)
         give_to_workers(io, 0);
     else if (route == ON_CORE && !file->clearing_count) /* a worker may hold the file's locks */
@@ -157,9 +165,9 @@ static void start(struct backend_io *io)
 
 void file_resume(struct backend_io *io, int error)
 {
-    if (error == -EAGAIN)
+    if (error == -EAGAIN && io->retry_count++ < MAX_RETRIES)
         give_to_workers(io, 0);
-    else if (io->stage != CHECKING)
+    else if (io->stage >= TRANSFERRING)
         finish(io, error);
     else if (error)
         io->done(io, error);
@@ -171,7 +179,8 @@ void file_submit(struct backend_io *io, struct backend_core *core)
 {
     const struct file_state *file = io->volume->state;
     io->origin = core;
-    io->done_bytes = 0;
+    io->done_bytes = io->retry_count = 0;
+    io->is_charged = false;
     io->stage = CHECKING;
     /* A write to the last block would give a file that has been cut short its old size back. */
     bool reaches_end = io->operation != IO_READ && io->offset + io->bytes >= io->volume->bytes;

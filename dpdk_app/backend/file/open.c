@@ -16,6 +16,7 @@
 
 #include "dpdk_app/backend/file/backing.h"
 #include "dpdk_app/backend/file/file.h"
+#include "dpdk_app/backend/file/headroom.h"
 #include "dpdk_app/backend/workers.h"
 
 #define FAIL_ERRNO(what) FAIL(why, -errno, "cannot " what " %s: %s", path, strerror(errno))
@@ -69,6 +70,8 @@ static bool settle_size(struct file_state *file, struct volume_settings *setting
         return FAIL(why, -EINVAL,
                     "%s has blocks of %" PRIu64 " bytes; set block_size, or remove size", path,
                     block_bytes);
+    if (settings->bytes > present_bytes && !settings->may_grow)
+        return FAIL(why, -ESTALE, "%s has been cut short", path);
     if (settings->bytes > present_bytes && (file->is_device || settings->read_only))
         return FAIL(why, -EINVAL, "%s has %" PRIu64 " bytes and cannot grow; remove size", path,
                     present_bytes);
@@ -227,7 +230,7 @@ static bool take_over(struct file_state *file, struct volume_settings *settings,
     file->traits.keeps_blocks = settings->keeps_blocks;
     dev_t number = file->is_device ? makedev(facts.stx_rdev_major, facts.stx_rdev_minor)
                                    : makedev(facts.stx_dev_major, facts.stx_dev_minor);
-    name_device(file, number);
+    name_device(file, file->filesystem = number);
     if (file->is_device)
         describe_device(file, number);
     else
@@ -294,8 +297,8 @@ static bool allow_writes(struct volume *volume, struct failure *why)
 static bool attach(struct volume *volume, const struct volume_settings *settings,
                    struct failure *why)
 {
-    static const struct backend backend = {"file", file_submit,  NULL,        close_volume,
-                                           extend, allow_writes, file_examine};
+    static const struct backend backend = {"file", file_submit,  NULL,         close_volume,
+                                           extend, allow_writes, file_examine, file_map_data};
     struct file_state *file = volume->state = settings->loaded;
     volume->backend = &backend;
     volume->traits = file->traits;
@@ -304,7 +307,8 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
     if (device && !device->workers)
         device->workers = workers_create(file_run_blocking, file_resume);
     file_init_lines(file);
-    bool started = device && device->workers;
+    file->headroom = file->traits.thin ? headroom_of(file->filesystem) : NULL;
+    bool started = device && device->workers && (file->headroom || !file->traits.thin);
     for (unsigned i = 0; started && i < core_count; i++)
         started = submitters_start(&backend_cores[i]->submitters);
     return started || FAIL(why, -ENOMEM, "cannot start a thread for %s", settings->path);

@@ -5,11 +5,6 @@
 void spdk_after_call(const char *method, const json_t *params)
 {
     const char *name = json_string_value(json_object_get(params, "name"));
-    bool sets_tenant = strcmp(method, "laneway_tenant_set") == 0;
-    if (sets_tenant &&
-        (json_object_get(params, "max_iops") || json_object_get(params, "max_bandwidth")) &&
-        tenant_by_name(name))
-        qos_release(tenant_by_name(name));
     bool lifts_policy =
         strcmp(method, "laneway_tenant_set_policy") == 0 && !json_object_get(params, "policy");
     if (strncmp(method, "laneway_tenant_", strlen("laneway_tenant_")) == 0 && !lifts_policy)
@@ -18,5 +13,4 @@ void spdk_after_call(const char *method, const json_t *params)
         strstr(method, "_delete_subsystem"))
         implied_remove_spare();
     delays_create_awaiting();
-    qos_follow();
 }

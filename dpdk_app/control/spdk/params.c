@@ -20,7 +20,6 @@ static const struct rule {
     {"bdev_aio_create", "nowait", ""},
     {"bdev_get_bdevs", "timeout", ""},
     {"bdev_get_iostat", "", "per_channel reset_mode"},
-    {"bdev_set_qos_limit", "", "r_mbytes_per_sec w_mbytes_per_sec"},
     {"framework_get_config", "with_batches", ""},
     {"nvmf_create_transport",
      "max_queue_depth max_aq_depth max_io_qpairs_per_ctrlr max_qpairs_per_ctrlr "

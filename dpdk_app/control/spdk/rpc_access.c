@@ -4,7 +4,6 @@
 
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/spdk/spdk.h"
-#include "dpdk_app/control/tables.h"
 #include "dpdk_app/transport/tcp/listener.h"
 
 static json_t *implied; /* its keys are tenants' names */
@@ -31,27 +30,18 @@ void implied_remove_spare(void)
     }
 }
 
-/* Finds or makes the tenant of that name, if the subsystem may have it. */
-static struct tenant *imply_tenant(const struct subsystem *subsystem, const char *name,
-                                   struct failure *why)
+/* Finds or makes the tenant of that name. */
+static struct tenant *imply_tenant(const char *name, struct failure *why)
 {
     struct tenant *tenant = tenant_by_name(name);
-    bool is_new = !tenant;
-    if (is_new && !(tenant = rpc_create_tenant(name, LANE_THROUGHPUT, why)))
-        return NULL;
-    if (!qos_allows(subsystem, tenant, NULL, why)) {
-        if (is_new)
-            tables_destroy_tenant(tenant);
-        return NULL;
-    }
-    if (is_new)
+    if (!tenant && (tenant = rpc_create_tenant(name, LANE_THROUGHPUT, why)))
         json_object_set_new(implied = implied ?: json_object(), name, json_true());
     return tenant;
 }
 
 bool spdk_admit_guests(struct subsystem *subsystem, struct failure *why)
 {
-    struct tenant *guest = imply_tenant(subsystem, GUEST_TENANT, why);
+    struct tenant *guest = imply_tenant(GUEST_TENANT, why);
     subsystem->guest = guest ?: subsystem->guest;
     return guest != NULL;
 }
@@ -116,10 +106,10 @@ static json_t *add_host(json_t *params, struct failure *why)
     if (look_up(host_nqn, &host))
         return RPC_ERROR(why, -EEXIST, "%s already admits %s", nqn, host_nqn);
     /* A host that a tenant lists is that tenant's here too, for only as long as it is listed. */
-    bool follows_listing = !tenant_name && host.listings.count;
-    const char *name = follows_listing ? host.listings.items[0]->tenant->name : tenant_name ?: host_nqn;
+    bool follows_listing = !tenant_name && host.listings.first;
+    const char *name = follows_listing ? host.listings.first->tenant->name : tenant_name ?: host_nqn;
     struct tenant *tenant =
-        tenant_name && !rpc_find_tenant(name, why) ? NULL : imply_tenant(host.subsystem, name, why);
+        tenant_name && !rpc_find_tenant(name, why) ? NULL : imply_tenant(name, why);
     struct host_entry *entry = tenant ? subsystem_note_host(host.subsystem, host_nqn, why) : NULL;
     if (!entry)
         return NULL;

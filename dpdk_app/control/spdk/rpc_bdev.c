@@ -110,9 +110,6 @@ static json_t *delay_create(json_t *params, struct failure *why)
     const struct volume *base = settings->base = rpc_find_volume(base_name, why);
     if (!base)
         return await_base(base_name, params, why);
-    if (qos_limit(base).iops || qos_limit(base).bytes_per_s)
-        return RPC_ERROR(why, -EBUSY, "\"%s\" has a limit; lift it, and limit the new volume",
-                         base_name);
     given.bytes = (json_int_t)base->bytes;
     given.block_bytes = 1 << base->block_shift;
     given.read_only = base->read_only;

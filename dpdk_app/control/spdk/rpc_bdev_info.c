@@ -72,10 +72,7 @@ static json_t *describe(const struct volume *volume)
     static const char *const hints[] = {"preferred_write_alignment", "preferred_write_granularity",
                                         "optimal_write_size", "preferred_unmap_alignment",
                                         "preferred_unmap_granularity"};
-    json_t *limits =
-        json_pack("{sI sI si si}", "rw_ios_per_sec", (json_int_t)qos_limit(volume).iops,
-                  "rw_mbytes_per_sec", (json_int_t)(qos_limit(volume).bytes_per_s / MIB),
-                  "r_mbytes_per_sec", 0, "w_mbytes_per_sec", 0);
+    json_t *limits = spdk_describe_limits(volume);
     json_t *description = json_pack(
         "{ss s[o] ss si sI so si so sb ss* sb so so}", "name", volume->name, "aliases",
         uuid_to_json(volume->uuid), "product_name", product_of(volume)->name, "block_size",

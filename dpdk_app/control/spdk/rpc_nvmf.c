@@ -78,8 +78,7 @@ static json_t *add_namespace(json_t *params, struct failure *why)
         return NULL;
     uuid_copy(wanted.nguid, wanted.uuid);
     if (!identifier_parse("nguid", nguid, wanted.nguid, why) ||
-        !parse_eui64(eui64, &wanted.eui64, why) ||
-        !(wanted.volume->claimed || qos_allows(subsystem, NULL, wanted.volume, why)))
+        !parse_eui64(eui64, &wanted.eui64, why))
         return NULL;
     const struct namespace_entry *entry = subsystem_add_namespace(subsystem, wanted, why);
     return entry ? json_integer(entry->nsid) : NULL;
@@ -139,12 +138,12 @@ static void add_host(json_t *list, const struct subsystem *subsystem,
 static json_t *describe_hosts(const struct subsystem *subsystem)
 {
     json_t *list = json_array();
-    struct listings listings = {.count = 1};
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
+    struct listings listings;
+    EACH_MEMBER (number, &subsystem->tenants) {
         const struct members *members = &tenant_members[number];
-        for (unsigned i = 0; subsystem->tenants[number] && i < members->host_count; i++) {
-            listings.items[0] = &members->hosts[i];
-            if (!subsystem_find_host(subsystem, listings.nqn = members->hosts[i].nqn))
+        for (unsigned i = 0; i < members->host_count; i++) {
+            listings = (struct listings){members->hosts[i].nqn, &members->hosts[i]};
+            if (!subsystem_find_host(subsystem, listings.nqn))
                 add_host(list, subsystem, &listings);
         }
     }
@@ -180,10 +179,9 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
         json_object_set_new(namespace, "name", json_string(entry->volume->name));
         json_array_append_new(namespaces, namespace);
     }
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (tenant_by_number(number) && access_admits_locally(subsystem, tenant_by_number(number)))
-            json_array_append_new(local_tenants, json_string(tenant_by_number(number)->name));
-    }
+    struct tenant_set local = access_local_tenants(subsystem);
+    EACH_MEMBER (number, &local)
+        json_array_append_new(local_tenants, json_string(tenant_by_number(number)->name));
     json_object_update_new(description, spdk_describe_subsystem_settings(subsystem));
     json_object_update_new(description,
                            json_pack("{sb si si so so}", "passthrough", false, "dmrsl",

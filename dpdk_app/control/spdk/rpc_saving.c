@@ -40,10 +40,16 @@ static json_t *volume_call(const struct volume *volume)
     return call;
 }
 
+static json_t *describe_limits(const struct volume *volume)
+{
+    json_t *params = spdk_describe_limits(volume);
+    json_object_set_new(params, "name", json_string(volume->name));
+    return params;
+}
+
 static void save_volumes(json_t *calls)
 {
     LIST_EACH (volume, &volumes, struct volume, link) {
-        struct caps limit = qos_limit(volume);
         if (volume->backend)
             json_array_append_new(calls, volume_call(volume));
         else if (!volume->is_tentative)
@@ -52,11 +58,8 @@ static void save_volumes(json_t *calls)
                                1 << volume->block_shift, "size", (json_int_t)volume->bytes, "uuid",
                                uuid_to_json(volume->uuid), "reason",
                                json_string("it was unavailable when this file was saved")));
-        if (limit.iops || limit.bytes_per_s)
-            add_call(calls, "bdev_set_qos_limit",
-                     json_pack("{ss sI sI}", "name", volume->name, "rw_ios_per_sec",
-                               (json_int_t)limit.iops, "rw_mbytes_per_sec",
-                               (json_int_t)(limit.bytes_per_s / MIB)));
+        if (volume->is_capped)
+            add_call(calls, "bdev_set_qos_limit", describe_limits(volume));
     }
 }
 
@@ -92,10 +95,8 @@ static void save_hosts(json_t *calls, const struct subsystem *subsystem)
                                           [HOST_BARRED] = "nvmf_subsystem_remove_host",
                                           [HOST_REKEYED] = "nvmf_subsystem_set_keys"};
     json_t *tenants = json_array();
-    for (unsigned number = 1; number <= MAX_TENANTS; number++) {
-        if (subsystem->tenants[number])
-            json_array_append_new(tenants, json_string(tenant_by_number(number)->name));
-    }
+    EACH_MEMBER (number, &subsystem->tenants)
+        json_array_append_new(tenants, json_string(tenant_by_number(number)->name));
     bool has_guests = subsystem->wants_guests && subsystem->guest;
     for (unsigned pass = 0; pass < 2; pass++) {
         /* One that was added may be listed too, so those go first. */
@@ -111,8 +112,9 @@ static void save_hosts(json_t *calls, const struct subsystem *subsystem)
         }
         if (!pass && (json_array_size(tenants) || has_guests))
             add_call(calls, "laneway_subsystem_set",
-                     json_pack("{ss sO sb}", "nqn", subsystem->nqn, "tenants", tenants, "guests",
-                               has_guests));
+                     json_pack("{ss sO sb so* so*}", "nqn", subsystem->nqn, "tenants", tenants,
+                               "guests", has_guests, "hosts", rpc_keys_of(subsystem->only_hosts),
+                               "hidden", subsystem->is_hidden ? json_true() : NULL));
     }
     json_decref(tenants);
 }

@@ -17,7 +17,7 @@ static void add_times(json_t *stat, const char *kind, const struct volume *volum
 {
     uint64_t count = 0, sum_ns = 0, most_ns = 0, least_ns = UINT64_MAX;
     for (unsigned core = 0; core < core_count && which < TIMED_KINDS; core++) {
-        const struct io_times *times = &volume->times[core].of[which];
+        const struct io_times *times = &volume->on_core[core].times.of[which];
         count += times->count;
         sum_ns += times->sum_ns;
         most_ns = MAX(most_ns, times->most_ns);
@@ -34,8 +34,8 @@ static json_t *describe_volume(const struct volume *volume)
     static const char *const kinds[] = {"read", "write", "unmap", "copy"};
     uint64_t totals[IO_COUNTER_COUNT] = {0}, discarded_bytes = 0;
     for (unsigned core = 0; core < core_count; core++) {
-        io_counters_add(totals, &volume->counters[core]);
-        discarded_bytes += volume->times[core].discarded_bytes;
+        io_counters_add(totals, &volume->on_core[core].counters);
+        discarded_bytes += volume->on_core[core].times.discarded_bytes;
     }
     json_t *errors = json_object();
     if (totals[COUNT_ERRORS])
@@ -156,7 +156,7 @@ static json_t *describe_group(const struct core *core)
     }
     uint64_t totals[IO_COUNTER_COUNT] = {0};
     LIST_EACH (volume, &volumes, struct volume, link)
-        io_counters_add(totals, &volume->counters[core->index]);
+        io_counters_add(totals, &volume->on_core[core->index].counters);
     const struct core_load *load = &core_loads[core->index];
     uint64_t completed =
         totals[COUNT_READS] + totals[COUNT_WRITES] + totals[COUNT_OTHERS] + totals[COUNT_ERRORS];

@@ -7,13 +7,13 @@
 #include "common/hmac.h"
 
 struct list keyring = {&keyring, &keyring};
+static struct name_index by_name;
 
 struct named_key *keyring_find(const char *name, struct failure *why)
 {
-    LIST_EACH (key, &keyring, struct named_key, link) {
-        if (strcmp(key->name, name) == 0)
-            return key;
-    }
+    struct named_key *key = NAME_INDEX_FIND(&by_name, name, struct named_key, indexed);
+    if (key)
+        return key;
     if (key_check_not_inline(name, why))
         failure_set(why, -ENOKEY, "there is no key \"%s\"; add it with keyring_file_add_key", name);
     return NULL;
@@ -41,7 +41,7 @@ bool keyring_add(const char *name, const char *path, const struct key *secret, s
     key->path = strdup(path);
     key->key = *secret;
     uint64_t digest[MAX_HASH_BYTES / sizeof(uint64_t)];
-    if (!key->name || !key->path ||
+    if (!key->name || !key->path || !name_index_add(&by_name, &key->indexed, key->name) ||
         !hmac(HASH_SHA256, secret->secret, secret->secret_bytes, &secret->transform,
               sizeof(secret->transform), (uint8_t *)digest)) {
         keyring_remove(key);
@@ -54,6 +54,7 @@ bool keyring_add(const char *name, const char *path, const struct key *secret, s
 void keyring_remove(struct named_key *key)
 {
     list_remove(&key->link);
+    name_index_remove(&by_name, &key->indexed);
     free(key->name);
     free(key->path);
     explicit_bzero(key, sizeof(*key));

@@ -3,9 +3,12 @@
 
 #include "common/key.h"
 #include "common/list.h"
+#include "dpdk_app/runtime/name_index.h"
 
 struct named_key {
     struct list link;
+    struct indexed_name indexed;
+    unsigned use_count;   /* as control/ last counted it */
     uint64_t fingerprint; /* never 0; the same for the same secret */
     char *name, *path;
     struct key key;

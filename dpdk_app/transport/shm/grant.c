@@ -131,6 +131,12 @@ static bool check_right(const struct grant_terms *terms, struct failure *why)
     if (tenant->mediated_only && terms->paths != 1U << LOCAL_MEDIATED)
         return FAIL(why, -EPERM, "tenant \"%s\" has a policy, so it may use only the mediated path",
                     tenant->name);
+    if (terms->by_membership &&
+        !access_admits_local_host(terms->subsystem, tenant, terms->host_nqn, terms->uid))
+        return FAIL(
+            why, -EACCES,
+            "that volume is for named hosts only; give the hostnqn of one. "
+            "One that has a key must use TCP, unless it runs as root or as the target's user");
     return !terms->by_membership ||
            (members_have_user(tenant, terms->uid) &&
             access_admits_locally(terms->subsystem, tenant) &&

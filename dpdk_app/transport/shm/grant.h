@@ -16,6 +16,7 @@ struct grant_terms {
     bool for_vm;
     bool by_membership; /* it lasts only while `uid` has the right, as a user of the tenant */
     uid_t uid;
+    char host_nqn[NVME_NQN_FIELD_BYTES]; /* which that user claims to be */
 };
 
 struct grant {

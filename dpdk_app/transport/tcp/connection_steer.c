@@ -72,7 +72,7 @@ void connection_bind_stages(struct connection *connection)
 {
     static const struct outside_stage_ops ops = {tagged_outside, completions_due};
     struct core *core = connection->queue.io.core;
-    uint8_t tenant = connection->queue.controller->tenant->number;
+    uint16_t tenant = connection->queue.controller->tenant->number;
     bool extension = connection->queue.extension;
     connection->steering.stream_lane = pdu_stage_tenant_lane(core_pipelines[core->index], tenant);
     pdu_stage_bind(&connection->steering.stage, core_pipelines[core->index],

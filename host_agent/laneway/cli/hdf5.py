@@ -8,8 +8,7 @@ from typing import IO, Annotated
 import typer
 
 from laneway import paths
-from laneway.errors import LanewayError
-from laneway.load import ToolFailedError
+from laneway.errors import LanewayError, ToolFailedError
 
 app = typer.Typer(
     help="Export, unlock or erase the HDF5 file on a volume.",

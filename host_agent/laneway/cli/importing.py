@@ -1,14 +1,13 @@
 """`laneway import`: a configuration from another target's."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import tomli_w
 import typer
 
-from laneway.config import checks, loading
+from laneway.config import checks, keys, loading
 from laneway.config.nvmet import Import
 from laneway.errors import LanewayError, log, printable
 
@@ -53,9 +52,7 @@ def nvmet(
         )
     output.parent.mkdir(parents=True, exist_ok=True)
     for path, text in key_texts.items():
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as key_file:
-            key_file.write(text)
+        keys.write(path, text)
     output.write_text(as_toml(result.tables), encoding="utf-8")
     log(*result.notes, *(problem for _, problem in checks.check_proof(config)))
     print(printable(f"Wrote {output}. Stop nvmet, and then run `laneway check {output}`."))

@@ -1,154 +1,124 @@
 """`laneway key`: makes a host's keys, and rotates them while both the old and the new work."""
 
-import json
 import os
-import re
-import shlex
-import tempfile
-from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from laneway.config import keys, loading
-from laneway.config.schema import Config, Host, Tenant
-from laneway.daemon.announcement import reachable_host
-from laneway.errors import LanewayError, printable
-from laneway.state import identity
+from laneway.api.client import route
+from laneway.cli import key_files
+from laneway.cli.calling import Facts, Session, command
+from laneway.config import keys
+from laneway.errors import LanewayError, RequestError
 
 app = typer.Typer(
     help="Make and rotate the keys that hosts prove themselves by.", no_args_is_help=True
 )
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The file that lists the host.")]
-Who = Annotated[str, typer.Argument(metavar="HOST", help="Its NQN, or a tenant for all its hosts.")]
-SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
+Words = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="[CONFIG] HOST",
+        help=(
+            "The file that lists the host; and its NQN, or a tenant for all its hosts. With "
+            "--tenant, only the NQN."
+        ),
+    ),
+]
+Tenant = Annotated[str | None, typer.Option(help="The host's tenant, if a command made that.")]
+MAX_SHOWN_VOLUMES = 8
 
 
-OPTIONS = {"dhchap_key_file": "--dhchap-secret", "dhchap_ctrl_key_file": "--dhchap-ctrl-secret"}
+def split(words: list[str], tenant: str | None) -> tuple[Path, str]:
+    if len(words) != (1 if tenant else 2):
+        raise typer.BadParameter("give CONFIG and HOST, or else --tenant and the host's NQN")
+    return Path(words[0]), words[-1]
 
 
-def say(*lines: str) -> None:
-    print("\n".join(map(printable, lines)))
+def host_of(session: Session, tenant: str, nqn: str) -> Facts:
+    hosts = session.call("GET", route("tenants", tenant))["hosts"]
+    return next((each for each in hosts if each["nqn"] == nqn), {"keys": [], "is_rotating": False})
 
 
-def find_hosts(config_file: Path, who: str) -> tuple[Config, list[tuple[Tenant, Host]]]:
-    config = loading.load(config_file, to_serve=False)
-    hosts = [
-        (tenant, host)
-        for tenant in config.tenant
-        for host in tenant.hosts
-        if who in (tenant.name, host.nqn)
+def give_keys(session: Session, tenant: str, nqn: str, uses: list[str], rotates: bool) -> None:
+    """They are made here, and written before the target has them, so that none is ever lost."""
+    files = {
+        use: Path(key_files.stem_of(nqn) + ".new" * rotates + key_files.SUFFIXES[use])
+        for use in uses
+    }
+    made = [path for path in files.values() if not os.path.lexists(path)]
+    order: Facts = {"keep_old_keys": rotates}
+    for use, path in files.items():
+        if path in made:
+            keys.write(path, keys.generate(keys.FORMATS[use]))
+        elif rotates:
+            raise LanewayError(f"{path} exists; move it away")
+        elif fault := keys.fault_of(path, keys.FORMATS[use]):
+            raise LanewayError(fault)
+        order[use.removesuffix("_file")] = path.read_text("utf-8-sig").strip()
+    try:
+        session.call("PUT", route("tenants", tenant, "hosts", nqn), order)
+    except RequestError as error:
+        for path in made if error.status < HTTPStatus.INTERNAL_SERVER_ERROR else ():
+            path.unlink()
+        raise
+    own = [each for each in session.call("GET", route("volumes")) if tenant in each["tenants"]][
+        :MAX_SHOWN_VOLUMES
     ]
-    if not hosts:
-        raise LanewayError(
-            f'{config_file} lists no host "{who}", nor a tenant of that name with hosts'
-        )
-    return config, hosts
-
-
-def write_key(path: Path, use: str) -> None:
-    """Whole or not at all, and never open to others. It has no newline, which SPDK would refuse."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-        print(keys.generate(keys.FORMATS[use]), end="", file=draft, flush=True)
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
-
-
-def volume_nqns(config: Config, tenant: Tenant) -> list[str]:
-    """Before the first start, there are only those that the file gives."""
-    has_identity = (config.state_dir / identity.IDENTITY_FILE_NAME).exists()
-    own = identity.load_identity(config.state_dir) if has_identity else None
-    volumes = (volume for volume in config.volume if tenant.name in volume.tenants)
-    nqns = (identity.nqn_of(each, own) if own else each.nqn or "VOLUME_NQN" for each in volumes)
-    return list(dict.fromkeys(nqns)) or ["VOLUME_NQN"]
-
-
-def host_instructions(
-    config: Config, tenant: Tenant, nqn: str, files: dict[str, Path]
-) -> Iterator[str]:
-    """Not connect-all: before version 3, nvme-cli shows discovery no DH-HMAC-CHAP key."""
-    address = next((each.address for each in config.listener if each.serves(tenant.name)), None)
-    host = "TARGET" if not address or address.host.is_unspecified else reachable_host(address)
-    place = f"-t tcp -a {host} -s {address.port if address else 4420} -q {shlex.quote(nqn)}"
-    keys_read = {use: f'"$(cat {shlex.quote(path.name)})"' for use, path in files.items()}
-    options = "".join(
-        f" {option} {keys_read[use]}" for use, option in OPTIONS.items() if use in files
+    listeners = session.call("GET", route("volumes", own[0]["name"]))["listeners"] if own else []
+    host, _, port = (listeners[0] if listeners else "TARGET:4420").rpartition(":")
+    lines = [f"{'Made' if path in made else 'Used'} {path}" for path in files.values()]
+    lines += key_files.instructions(
+        f"-t tcp -a {host.strip('[]')} -s {port}",
+        nqn,
+        [each["nqn"] for each in own] or ["VOLUME_NQN"],
+        files,
     )
-    yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
-    for subsystem in map(shlex.quote, volume_nqns(config, tenant)):
-        if psk := keys_read.get("psk_file"):
-            parties = f"--hostnqn {shlex.quote(nqn)} --subsysnqn {subsystem}"
-            yield f"  nvme check-tls-key --insert --identity 1 {parties} --keydata {psk}"
-        yield f"  nvme connect {place} -n {subsystem}{options}{' --tls' * bool(psk)}"
+    lines += ["The old keys work too, until you run `laneway key retire`."] * rotates
+    session.tell({"tenant": tenant, "nqn": nqn, "files": list(map(str, files.values()))}, lines)
 
 
-@app.command()
+@command(app, "create")
 def create(
-    config_file: ConfigFile,
-    who: Who,
+    session: Session,
+    words: Words,
+    tenant: Tenant = None,
     tls: Annotated[
         bool, typer.Option("--tls", help="Make a TLS key, which also encrypts.")
     ] = False,
 ) -> None:
-    """Make the key files that the host lacks, and print what it must run."""
-    config, hosts = find_hosts(config_file, who)
-    for tenant, host in hosts:
-        files, use = host.key_files, "psk_file" if tls else "dhchap_key_file"
-        if is_new := use not in files and (tls or not files):
-            stem = re.sub(r"[^\w.-]", "_", host.nqn, flags=re.ASCII)
-            files[use] = config_file.absolute().parent / "keys" / f"{stem}{SUFFIXES[use]}"
-        for each, path in files.items():
-            if not os.path.lexists(path):
-                write_key(path, each)
-                say(f"Made {path}")
-        if is_new:
-            table = {"nqn": host.nqn} | {each: str(path) for each, path in files.items()}
-            entry = ", ".join(
-                f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()
-            )
-            say(
-                f'In the hosts of tenant "{tenant.name}", write this one with its key, and reload:',
-                f"  {{ {entry} }}",
-            )
-        say(*host_instructions(config, tenant, host.nqn, files))
+    """Make the key that a host lacks, and print what it must run."""
+    config_file, who = split(words, tenant)
+    if not tenant:
+        return key_files.create(config_file, who, tls)
+    kind = "psk" if tls else "dhchap_key"
+    if kind in host_of(session, tenant, who)["keys"]:
+        raise LanewayError(f"{who} has such a key already; `laneway key rotate` replaces it")
+    give_keys(session, tenant, who, [f"{kind}_file"], rotates=False)
 
 
-def key_files(hosts: list[tuple[Tenant, Host]], who: str) -> dict[Path, str]:
-    if not (files := {path: use for _, host in hosts for use, path in host.key_files.items()}):
+@command(app, "rotate")
+def rotate(session: Session, words: Words, tenant: Tenant = None) -> None:
+    """Give a host new keys. The old ones go on working until `laneway key retire`."""
+    config_file, who = split(words, tenant)
+    if not tenant:
+        return key_files.rotate(config_file, who)
+    if not (kinds := host_of(session, tenant, who)["keys"]):
         raise LanewayError(f'"{who}" has no key; make one with `laneway key create`')
-    return files
+    give_keys(session, tenant, who, [f"{kind}_file" for kind in kinds], rotates=True)
 
 
-@app.command()
-def rotate(config_file: ConfigFile, who: Who) -> None:
-    """Give the host new keys. The old ones go on working until `laneway key retire`."""
-    config, hosts = find_hosts(config_file, who)
-    files = key_files(hosts, who)
-    if unfinished := next(filter(keys.retiring_of, files), None):
-        raise LanewayError(
-            f"{unfinished} is being rotated already; finish that with `laneway key retire`"
-        )
-    for path, use in files.items():
-        os.link(path.resolve(), keys.retiring_path(path))
-        write_key(path.resolve(), use)
-    say("Run `laneway reload`, after which both the old keys and the new ones work.")
-    for tenant, host in hosts:
-        say(*host_instructions(config, tenant, host.nqn, host.key_files) if host.key_files else ())
-    say(f"Then run `{shlex.join(['laneway', 'key', 'retire', str(config_file), who])}`.")
-
-
-@app.command()
-def retire(config_file: ConfigFile, who: Who) -> None:
+@command(app, "retire")
+def retire(session: Session, words: Words, tenant: Tenant = None) -> None:
     """Delete the keys that a rotation replaced."""
-    files = key_files(find_hosts(config_file, who)[1], who)
-    if not (old := [path for path in map(keys.retiring_of, files) if path]):
+    config_file, who = split(words, tenant)
+    if not tenant:
+        return key_files.retire(config_file, who)
+    if not host_of(session, tenant, who)["is_rotating"]:
         raise LanewayError(f'no key of "{who}" is being rotated')
-    for path in old:
-        path.unlink()
-    say(
-        *(f"Deleted {path}" for path in old),
-        "Run `laneway reload`, after which only the new keys work.",
+    session.tell(
+        session.call("DELETE", route("tenants", tenant, "old-keys", who)),
+        ["Only the new keys work now."],
     )

@@ -1,10 +1,8 @@
 """The `laneway` command."""
 
-import io
 import json
 import os
 import re
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.cli import hdf5, importing, key, p4, status, vm, volume
+from laneway.cli import entry, hdf5, importing, key, p4, status, vm
 from laneway.config import loading
 from laneway.config.schema import Port
 from laneway.daemon import reload, startup
@@ -28,18 +26,14 @@ from laneway.units import parse_size
 MAX_RUNTIME_S = 10**7
 EXIT_UNFINISHED = 3
 
-app = typer.Typer(
-    help="An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = entry.new_app("An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.")
 app.add_typer(hdf5.app, name="hdf5")
 app.add_typer(p4.app, name="p4")
 app.add_typer(vm.app, name="vm")
 app.add_typer(importing.app, name="import")
 app.add_typer(key.app, name="key")
-app.add_typer(volume.app, name="volume")
+for group in entry.API_GROUPS:
+    entry.add_group(app, group)
 
 
 class Pattern(StrEnum):
@@ -395,14 +389,3 @@ def bench(
     (output / "bench.html").write_text(report.page(results), encoding="utf-8")
     report.show(results)
     print(f"Wrote {output / 'bench.json'} and {output / 'bench.html'}")
-
-
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
-    try:
-        app(prog_name="laneway")
-    except load.ToolFailedError as error:
-        sys.exit(1 if error.explained else f"laneway: {error}")
-    except (LanewayError, OSError) as error:
-        sys.exit("\n".join(f"laneway: {line}" for line in str(error).splitlines()))

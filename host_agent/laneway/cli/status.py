@@ -8,19 +8,23 @@ from uuid import UUID
 from rich.console import Console
 from rich.text import Text
 
+from laneway.api.client import Client, route
+from laneway.cli import pool
+from laneway.cli.calling import caps_of
 from laneway.cli.refusals import refusal_lines
 from laneway.config.schema import ANYONE, GUEST
-from laneway.daemon.observed import FILE, Observed
-from laneway.errors import printable
+from laneway.daemon.observed import AGENT, Observed
+from laneway.errors import LanewayError, printable
 from laneway.rpc import Rpc
 from laneway.state import notes
 from laneway.tables import table
 from laneway.units import format_size
 
 Status = dict[str, Any]
+AGENT_PATIENCE_S = 5
 VOLUME_KEYS = (
     *("backend", "read_only", "block_size", "size_bytes", "allocated_bytes"),
-    *("available", "condition", "reason", "space", "write_cache"),
+    *("available", "condition", "reason", "space", "write_cache", "max_iops", "max_bandwidth"),
 )
 
 
@@ -51,7 +55,7 @@ def taken_at_their_word(observed: Observed) -> list[Status]:
 def tenants_of(rpc: Rpc, observed: Observed, nqn: str) -> list[str]:
     facts = observed.subsystems[nqn]
     names = set(observed.tenant_names(facts["tenants"]))
-    if facts["owner"] != FILE or observed.overrides.get(("subsystem", nqn)):
+    if facts["owner"] != AGENT or observed.overrides.get(("subsystem", nqn)):
         (described,) = rpc.call("nvmf_get_subsystems", nqn=nqn)
         names = {host["tenant"] for host in described["hosts"]} | set(described["local_tenants"])
     return sorted(names | ({GUEST} if facts["admits_anyone"] else set()))
@@ -72,8 +76,17 @@ def gather(rpc: Rpc) -> Status:
     if state := notes.read(rpc.run_dir, notes.DEVICE):
         address = state["settings"]["address"]
         status["p4_device"] = {"address": address, "problems": state["problems"]}
-    status["volumes"] = []
+    status["pools"], status["volumes"] = [], []
+    if (notes.read(rpc.run_dir, notes.DESIRED) or {"config": {}})["config"].get("pool"):
+        try:
+            status["pools"] = Client(run_dir=rpc.run_dir).call(
+                "GET", route("pools"), timeout_s=AGENT_PATIENCE_S
+            )
+        except LanewayError:
+            status["waiting"].append("the agent, which has not said what the pools hold")
     for name, namespace in observed.namespaces.items():
+        if observed.subsystems[namespace["nqn"]]["hidden"]:
+            continue  # a snapshot
         facts, driver = observed.volumes[name], drivers.get(name, {})
         status["volumes"].append(
             {"name": name}
@@ -103,13 +116,11 @@ def volume_row(volume: Status) -> list[object]:
 def tenant_row(tenant: Status) -> list[object]:
     moved = [format_size(tenant[key]) for key in ("read_bytes", "written_bytes")]
     commands = sum(tenant[key] for key in ("reads", "writes", "other_commands", "errors"))
-    caps = [f"{tenant['max_iops']:,} IOPS"] * bool(tenant["max_iops"])
-    caps += [f"{format_size(tenant['max_bandwidth'])}/s"] * bool(tenant["max_bandwidth"])
     return [
         tenant["name"],
         tenant["lane"],
         tenant["weight"],
-        ", ".join(caps) or "none",
+        caps_of(tenant),
         tenant["io_queues"],
         f"{commands:,}",
         *moved,
@@ -158,6 +169,7 @@ def p4_lines(status: Status) -> Iterable[str]:
 
 
 def trouble_lines(status: Status) -> Iterable[str]:
+    yield from pool.trouble_lines(status["pools"])
     for volume in status["volumes"]:
         name = f'Volume "{volume["name"]}"'
         if volume["reason"]:
@@ -167,8 +179,11 @@ def trouble_lines(status: Status) -> Iterable[str]:
         if volume["space"] == "not reserved":
             yield f"{name} is not reserved, as its filesystem cannot keep space for it"
     told = {volume["reason"] for volume in status["volumes"] if volume["reason"]}
+    told |= {each["reason"] for each in status["pools"]}
     yield from (
-        f"Awaited: {line}" for line in status["waiting"] if line.split(": ", 2)[-1] not in told
+        f"Awaited: {line}"
+        for line in status["waiting"]
+        if told.isdisjoint((line.split(": ", 2)[-1], line.partition(": ")[2]))
     )
 
 
@@ -182,7 +197,7 @@ def trust_lines(status: Status) -> Iterable[str]:
             yield f"Override: RPC has removed {subject}, until the next reload"
         else:
             given = json.dumps(each["replaced"])
-            yield f"Override: RPC has changed {each['key']} of {subject}; the file says {given}"
+            yield f"Override: RPC has changed {each['key']} of {subject}; it was set to {given}"
 
 
 def show(status: Status) -> None:
@@ -208,6 +223,8 @@ def show(status: Status) -> None:
         "errors",
     )
     host_titles = ("host", "from", "tenant", "attached to", "path")
+    if status["pools"]:
+        console.print(table(pool.TITLES.lower().split(), map(pool.row_of, status["pools"])))
     console.print(table(volume_titles, map(volume_row, status["volumes"])))
     console.print(table(tenant_titles, map(tenant_row, status["tenants"])))
     if status["controllers"]:

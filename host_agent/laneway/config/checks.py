@@ -15,9 +15,13 @@ from laneway.config.schema import (
     DELAY_DEFAULTS,
     DELAY_KEYS,
     GUEST,
+    MAX_TENANTS,
     SUBSYSTEM_LABELS,
     Address,
+    Api,
     Config,
+    Listener,
+    Pool,
     Port,
     Tenant,
     Volume,
@@ -26,7 +30,6 @@ from laneway.config.schema import (
 from laneway.units import format_size
 
 MAX_SOCKET_PATH_BYTES = 107
-MAX_TENANTS = 255
 BACKENDS_BY_KEY = {
     "path": ["file"],
     "buffered": ["file"],
@@ -40,7 +43,7 @@ Problem = tuple[str, str]  # where, and what with its remedy
 T = TypeVar("T")
 
 
-def key_of(item: Volume | Tenant | Port, key: str) -> str:
+def key_of(item: Volume | Tenant | Port | Pool, key: str) -> str:
     return f'{type(item).__name__.lower()} "{item.name}": {key}'
 
 
@@ -125,13 +128,13 @@ def check_storage(volume: Volume) -> Iterator[Problem]:
         yield key_of(volume, "path"), "is missing; name a file or a block device"
 
 
-def find_shared_hosts(config: Config) -> dict[str, dict[str, str]]:
+def find_shared_hosts(tenants: list[Tenant]) -> dict[str, dict[str, str]]:
     """For each tenant: the others that list one of its hosts, with that host."""
     listers: defaultdict[str, set[str]] = defaultdict(set)
-    for tenant in config.tenant:
+    for tenant in tenants:
         for host in tenant.hosts:
             listers[host.nqn].add(tenant.name)
-    shared: dict[str, dict[str, str]] = {tenant.name: {} for tenant in config.tenant}
+    shared: dict[str, dict[str, str]] = {tenant.name: {} for tenant in tenants}
     for names, nqn in {frozenset(names): nqn for nqn, names in listers.items()}.items():
         for name in names:
             shared[name] |= dict.fromkeys(names - {name}, nqn)
@@ -149,15 +152,25 @@ def check_access(volume: Volume, shared_hosts: dict[str, dict[str, str]]) -> Ite
         earlier.add(name)
 
 
+def unlisted_hosts(hosts: list[str] | None, tenants: Iterable[Tenant]) -> list[str]:
+    listed = {host.nqn for tenant in tenants for host in tenant.hosts} if hosts else set()
+    return [nqn for nqn in hosts or () if nqn not in listed]
+
+
+def wary_listener(config: Config, tenant_name: str) -> Listener | None:
+    """One at which the tenant's hosts need a key or addresses."""
+    wary = (
+        each
+        for each in config.listener
+        if not (each.address.host.is_loopback or each.trust_host_names or each.tls)
+    )
+    return next((each for each in wary if each.serves(tenant_name)), None)
+
+
 def check_proof(config: Config) -> Iterator[Problem]:
     """A name is no proof, so a host that has nothing else could never attach from elsewhere."""
-    wary = [
-        listener
-        for listener in config.listener
-        if not (listener.address.host.is_loopback or listener.trust_host_names or listener.tls)
-    ]
     for tenant in config.tenant:
-        listener = next((each for each in wary if each.serves(tenant.name)), None)
+        listener = wary_listener(config, tenant.name)
         for host in tenant.hosts if listener else ():
             if listener and not (host.dhchap_key_file or host.psk_file or host.addresses):
                 yield (
@@ -175,8 +188,10 @@ def check_shared_subsystem(volumes: list[Volume]) -> Iterator[Problem]:
     for volume in volumes:
         if volume.nsid is None:
             yield key_of(volume, "nsid"), "is missing; volumes that share an nqn must each set one"
-        if set(volume.tenants) != set(first.tenants):
-            yield key_of(volume, "tenants"), f'must be those of "{first.name}", whose nqn it shares'
+        for key in "tenants", "hosts":
+            ours, theirs = (getattr(each, key) for each in (volume, first))
+            if (ours and set(ours)) != (theirs and set(theirs)):
+                yield key_of(volume, key), f'must be those of "{first.name}", whose nqn it shares'
     for volume, other in repeats(volumes, lambda volume: volume.nsid):
         yield key_of(volume, "nsid"), f'is that of "{other.name}", whose nqn it shares; change one'
     for key in SUBSYSTEM_LABELS:
@@ -289,11 +304,28 @@ def check_wiring(config: Config) -> Iterator[Problem]:
         yield where, f"port {end} is also used by {earlier}; choose another"
 
 
+def check_api(api: Api) -> Iterator[Problem]:
+    if not api.cert_file:
+        return
+    import ssl  # few files need it, and every command would wait for it
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(api.cert_file, api.key_file, "")
+    except ssl.SSLError:
+        yield (
+            "api: cert_file",
+            "and key_file must be a PEM certificate and its own key, with no password",
+        )
+    except OSError as error:
+        yield "api: cert_file", f"or key_file cannot be read: {error.strerror}"
+
+
 def check_for_serving(config: Config) -> Iterator[Problem]:
     """What matters only on the machine that runs the target."""
     yield from check_machine(config)
     yield from plugin_backends.check_for_serving(config)
     yield from check_proof(config)
+    yield from check_api(config.api) if config.api else ()
     for tenant in config.tenant:
         yield from check_key_files(tenant)
         for user in tenant.users:
@@ -331,6 +363,9 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_listeners(config)
     yield from check_keys(config)
     yield from check_models(config)
+    for key in "name", "path":
+        for pool, _ in repeats(config.pool, attrgetter(key)):
+            yield key_of(pool, key), "is also another pool's; change one"
     yield from plugin_backends.check(config)
     tenants = {tenant.name for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):
@@ -349,10 +384,13 @@ def check(config: Config) -> Iterator[Problem]:
     for key, identify in identities.items():
         for volume, other in repeats(config.volume, identify):
             yield key_of(volume, key), f'is also that of volume "{other.name}"; change one'
-    by_nqn, shared_hosts = defaultdict(list), find_shared_hosts(config)
+    by_nqn, shared_hosts = defaultdict(list), find_shared_hosts(config.tenant)
+    by_name = {tenant.name: tenant for tenant in config.tenant}
     for volume in config.volume:
         yield from check_storage(volume)
         yield from check_access(volume, shared_hosts)
+        for host in unlisted_hosts(volume.hosts, filter(None, map(by_name.get, volume.tenants))):
+            yield key_of(volume, "hosts"), f"none of its tenants lists {host}; correct it"
         by_nqn[volume.nqn].append(volume)
     for nqn, volumes in by_nqn.items():
         if nqn and len(volumes) > 1:

@@ -5,10 +5,13 @@ import os
 import re
 import secrets
 import stat
+import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from laneway.paths import sync_folder
 
 MAX_FILE_BYTES = 512
 BLANKS = " \t\r\n"
@@ -79,6 +82,16 @@ def generate(form: KeyFormat) -> str:
     secret = secrets.token_bytes(32)
     body = base64.b64encode(secret + zlib.crc32(secret).to_bytes(4, "little")).decode()
     return f"{form.prefix}:{1 if form is PSK else 0:02}:{body}:"
+
+
+def write(path: Path, text: str) -> None:
+    """Whole or not at all, and never open to others. It has no newline, which SPDK would refuse."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        print(text.strip(), end="", file=draft, flush=True)
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)
+    sync_folder(path.parent)
 
 
 def name_of(path: Path) -> str:

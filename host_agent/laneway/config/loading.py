@@ -18,11 +18,13 @@ from laneway.config.schema import (
     DEFAULT_METRICS_ADDRESS,
     DELAY_KEYS,
     P4,
+    Api,
     Config,
     Host,
     Link,
     Listener,
     Policy,
+    Pool,
     Port,
     Range,
     Table,
@@ -42,6 +44,8 @@ TABLE_HEADER = re.compile(r"(?m)^[ \t]*\[")
 TABLES: dict[str, type[Table]] = {
     "listener": Listener,
     "volume": Volume,
+    "pool": Pool,
+    "api": Api,
     "tenant": Tenant,
     "hosts": Host,
     "policy": Policy,
@@ -104,8 +108,8 @@ def explain(error: ErrorDetails) -> str:
         return explain_unknown_key(location)
     if kind == "list_type" and len(location) == 1 and location[0] in TABLES:
         return f"must be a list of tables; write [[{location[0]}]] above each"
-    if kind == "model_type" and location == ("p4",):
-        return "must be one table; write [p4] above it, in single brackets"
+    if kind == "model_type" and location in (("p4",), ("api",)):
+        return f"must be one table; write [{location[0]}] above it, in single brackets"
     if kind == "value_error":
         return str(error["ctx"]["error"])
     if kind == "literal_error":
@@ -237,17 +241,20 @@ def summary(config: Config) -> list[str]:
             *(
                 f"{key} {value}"
                 for key, value in volume
-                if key in (*DELAY_KEYS, "buffered", "thin") and value is not None
+                if key in (*DELAY_KEYS, "buffered", "thin", "max_iops", "max_bandwidth", "hosts")
+                and value is not None
             ),
             f"for {', '.join(volume.tenants) or 'nobody'}",
         ]
         lines.append(f"volume {volume.name}: {', '.join(facts)}")
+    lines += [f"pool {pool.name}: {pool.path}" for pool in config.pool]
     for tenant in config.tenant:
         hosts = ", ".join(map(describe_host, tenant.hosts)) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
         facts += [f"weight {tenant.weight}"] * (tenant.weight != 1)
         facts += [f"at most {tenant.max_iops} IOPS"] * bool(tenant.max_iops)
         facts += [f"at most {tenant.max_bandwidth} bytes/s"] * bool(tenant.max_bandwidth)
+        facts += [f"a quota of {tenant.quota} bytes"] * (tenant.quota is not None)
         facts += [f"user {each}" for each in tenant.users] + [f"{p} path" for p in tenant.local]
         facts += (
             [f"policy {tenant.policy.model_dump_json(exclude_none=True)}"] if tenant.policy else []
@@ -269,6 +276,8 @@ def summary(config: Config) -> list[str]:
         lines.append(
             f"metrics {DEFAULT_METRICS_ADDRESS if config.metrics is True else config.metrics}"
         )
+    if config.api:
+        lines.append(f"API {config.api.address}" + ", with TLS" * bool(config.api.cert_file))
     if config.p4.address:
         lines.append(f"P4 device {config.p4.address}, id {config.p4.device_id}")
     if config.p4.engine:

@@ -35,6 +35,9 @@ ANYONE = "*"
 MAX_NQN_BYTES = 223
 MAX_NAME_BYTES = 128
 MAX_TABLE_KEYS = 64
+MAX_TENANTS = 4096
+MAX_VOLUME_HOSTS = 1024
+API_PORT = 9421
 KERNEL_DRIVERS = ("af_packet", "af_xdp")
 DELAY_DEFAULTS = {
     "channels": 8,
@@ -211,7 +214,7 @@ def check_name(name: str) -> str:
 def check_volume_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", name) or name.startswith("nqn."):
         raise ValueError(
-            "ends the volume's NQN and URL; use A-Z, a-z, 0-9, and . _ + - after the first, "
+            "is part of NQNs and URLs; use A-Z, a-z, 0-9, and . _ + - after the first, "
             'and do not start with "nqn."'
         )
     return name
@@ -261,13 +264,18 @@ Items = Annotated[list[T], Field(fail_fast=True)]
 Text = Annotated[StrictStr, AfterValidator(str.strip)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Nqn = Annotated[Text, AfterValidator(check_nqn)]
-Size = Annotated[int, PlainValidator(to_size)]
-Rate = Annotated[int, PlainValidator(to_rate)]
+Size = Annotated[int, PlainValidator(to_size, json_schema_input_type=int | str)]
+Rate = Annotated[int, PlainValidator(to_rate, json_schema_input_type=int | str)]
+VolumeName = Annotated[Name, AfterValidator(check_volume_name)]
+BlockSize = Annotated[Size, AfterValidator(check_block_size)]
+VolumeHosts = Annotated[Items[Nqn], Field(max_length=MAX_VOLUME_HOSTS)]
 Iops = Annotated[StrictInt, Field(ge=1, le=10**9)]
 Microseconds = Annotated[StrictInt, Field(ge=0, le=60_000_000)]
 Dscp = Annotated[StrictInt, Field(ge=0, le=63)]
 Subnet = Annotated[
-    ipaddress.IPv4Network | ipaddress.IPv6Network, PlainValidator(to_subnet), PlainSerializer(str)
+    ipaddress.IPv4Network | ipaddress.IPv6Network,
+    PlainValidator(to_subnet, json_schema_input_type=str),
+    PlainSerializer(str),
 ]
 LinkEnd = Annotated[int | str, PlainValidator(to_link_end)]
 FilePath = Annotated[Path, PlainValidator(to_path), PlainSerializer(str)]
@@ -339,17 +347,25 @@ class Policy(Table):
 LocalPath = Literal["direct", "mediated", "shared"]  # in the order that `auto` tries them
 
 
-class Tenant(Table):
-    name: Name
-    hosts: Items[Annotated[Host, BeforeValidator(to_host)]] = []
+class TenantSettings(Table):
+    """Those that a command can set too."""
+
     lane: Annotated[Literal["latency", "throughput"], BeforeValidator(to_keyword)] = "throughput"
     weight: Annotated[StrictInt, Field(ge=1, le=10000)] = 1
     max_iops: Iops | None = None
     max_bandwidth: Rate | None = None
     max_io_queues: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
-    users: Items[Annotated[int | str, PlainValidator(to_user)]] = []
+    quota: Size | None = None
+    users: Items[
+        Annotated[int | str, PlainValidator(to_user, json_schema_input_type=int | str)]
+    ] = []
     local: Items[Annotated[LocalPath, BeforeValidator(to_keyword)]] = []
     local_memory: Size = 4 << 30
+
+
+class Tenant(TenantSettings):
+    name: Name
+    hosts: Items[Annotated[Host, BeforeValidator(to_host)]] = []
     policy: Policy | None = None
     subnets: Items[Subnet] = []
     vlans: Items[Annotated[StrictInt, Field(ge=1, le=4094)]] = []
@@ -359,14 +375,17 @@ class Tenant(Table):
 
 
 class Volume(Table):
-    name: Annotated[Name, AfterValidator(check_volume_name)]
+    name: VolumeName
     backend: Annotated[
         Literal["ram", "null", "file", "delay", "spdk", "rbd"], BeforeValidator(to_keyword)
     ]
     path: FilePath | None = None
     size: Size | None = None
     tenants: Items[Text] = []
-    block_size: Annotated[Size, AfterValidator(check_block_size)] | None = None
+    hosts: VolumeHosts | None = None
+    max_iops: Iops | None = None
+    max_bandwidth: Rate | None = None
+    block_size: BlockSize | None = None
     read_only: StrictBool = False
     thin: StrictBool | None = None
     write_cache: StrictBool = False
@@ -395,6 +414,27 @@ class Volume(Table):
     def source(self) -> str | None:
         """Where its data is kept, unless that is in memory."""
         return str(self.path) if self.path else self.bdev or self.image
+
+
+class Pool(Table):
+    name: VolumeName
+    path: FilePath
+
+
+class Api(Table):
+    address: Annotated[
+        Address, PlainValidator(lambda value: to_address(value, API_PORT)), PlainSerializer(str)
+    ]
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def check_tls(self) -> Self:
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("cert_file and key_file go together; give both, or neither")
+        if not self.cert_file and not self.address.host.is_loopback:
+            raise ValueError("off loopback, tokens need TLS; add cert_file and key_file")
+        return self
 
 
 OwnAddress = Annotated[
@@ -482,7 +522,9 @@ class Config(Table):
     bdev_config: FilePath | None = None
     listener: Items[Listener] = Field(default=[], max_length=64)
     volume: Items[Volume] = []
-    tenant: Items[Tenant] = Field(default=[], max_length=255)
+    pool: Items[Pool] = Field(default=[], max_length=64)
+    api: Api | None = None
+    tenant: Items[Tenant] = Field(default=[], max_length=MAX_TENANTS)
     port: Items[Port] = Field(default=[], max_length=16)
     link: Items[Link] = Field(default=[], max_length=255)
     p4: P4 = P4()

@@ -1,28 +1,15 @@
 """The steps for listeners, tenants and subsystems: who may reach what."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from laneway.config import keys
 from laneway.config.checks import key_of
 from laneway.config.schema import GUEST, Tenant
-from laneway.daemon.desired import Desired, Params, listener_settings, policy_of, settings_of
-from laneway.daemon.observed import FILE, Facts, Observed, owned
-from laneway.daemon.step import Step
-
-
-def shown(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(str, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value or "none")
-
-
-def differences(before: Params, after: Params) -> str:
-    changed = (key for key in before | after if before.get(key) != after.get(key))
-    return ", ".join(
-        f"{key} {shown(before.get(key))} to {shown(after.get(key))}" for key in changed
-    )
+from laneway.daemon.desired import Params, listener_settings, policy_of, settings_of
+from laneway.daemon.goal import Goal
+from laneway.daemon.observed import AGENT, Facts, Observed, owned
+from laneway.daemon.step import Step, differences
 
 
 def strictest(first: Params, second: Params) -> Params:
@@ -63,62 +50,89 @@ def member_news(name: str, before: Params, after: Params) -> Iterator[str]:
         yield f'change tenant "{name}": {local}'
 
 
+class Admission(NamedTuple):
+    """Who may attach to a subsystem."""
+
+    tenants: frozenset[str] = frozenset()
+    guests: bool = False
+    hosts: list[str] | None = None
+    hidden: bool = False
+
+    def within(self, other: "Admission") -> "Admission":
+        limits = [set(each.hosts) for each in (self, other) if each.hosts is not None]
+        hosts = sorted(set.intersection(*limits)) if limits else None
+        return Admission(
+            self.tenants & other.tenants, self.guests and other.guests, hosts, other.hidden
+        )
+
+
 class AccessSteps:
-    def __init__(self, desired: Desired, observed: Observed) -> None:
-        self.desired, self.observed = desired, observed
+    def __init__(self, goal: Goal, observed: Observed) -> None:
+        self.goal, self.observed = goal, observed
         self.tenants = {
             name: each
-            for name, each in desired.tenants.items()
+            for name, each in goal.tenants.items()
             if not observed.was_removed("tenant", name)
         }
-        if GUEST in owned(observed.tenants) and observed.rpc_admits(GUEST):
+        # Only a pass over everything can tell that guests are admitted nowhere.
+        if GUEST in owned(observed.tenants) and (goal.scope or observed.rpc_admits(GUEST)):
             self.tenants.setdefault(GUEST, Tenant(name=GUEST))
-        self.listeners = {each.address: listener_settings(each) for each in desired.config.listener}
+        self.listeners = {each.address: listener_settings(each) for each in goal.config.listener}
         # By NQN, and kept up as steps are made.
-        self.admitted: dict[str, tuple[frozenset[str], bool]] = {
-            nqn: (observed.tenant_names(each["tenants"]), each["guests"])
+        self.admitted = {
+            nqn: Admission(
+                observed.tenant_names(each["tenants"]),
+                each["guests"],
+                each["hosts"],
+                each["hidden"],
+            )
             for nqn, each in owned(observed.subsystems).items()
         }
 
     def _admit(self, nqn: str, narrowing: bool) -> Iterator[Step]:
-        subsystem = self.desired.subsystems.get(nqn)
-        had, had_guests = self.admitted.get(nqn, (frozenset(), False))
-        names = frozenset(subsystem.tenants & self.tenants.keys() if subsystem else ())
-        guests = bool(subsystem and subsystem.guests and GUEST in self.tenants)
+        subsystem, had, wanted = (
+            self.goal.subsystems.get(nqn),
+            self.admitted.get(nqn, Admission()),
+            Admission(),
+        )
+        if subsystem:
+            names = frozenset(filter(self.tenants.__contains__, subsystem.tenants))
+            wanted = Admission(
+                names,
+                subsystem.guests and GUEST in self.tenants,
+                subsystem.hosts,
+                subsystem.is_hidden,
+            )
         if narrowing:
-            names, guests = names & had, guests and had_guests
-        if (names, guests) == (had, had_guests):
+            wanted = wanted.within(had)
+        if wanted == had:
             return
         news, where = [], f"subsystem {nqn}"
         if subsystem:
             volume = subsystem.volumes[0]
-            who = (
-                [f'tenant "{name}"' for name in sorted(names ^ had)] if nqn in self.admitted else []
-            )
-            who += ["any host"] * (guests != had_guests and nqn in self.admitted)
+            who = [f'tenant "{name}"' for name in sorted(wanted.tenants ^ had.tenants)]
+            who += ["any host"] * (wanted.guests != had.guests)
+            who += ["some hosts"] * (wanted.hosts != had.hosts)
+            verb = "refuse" if narrowing else "admit"
             news = [
-                f'{"refuse" if narrowing else "admit"} {each} at volume "{volume.name}"'
-                for each in who
+                f'{verb} {each} at volume "{volume.name}"' for each in who if nqn in self.admitted
             ]
             where = key_of(volume, "tenants")
-        self.admitted[nqn] = names, guests
-        listed = [name for name in self.tenants if name in names]
+        self.admitted[nqn] = wanted
+        params = wanted._asdict() | {"nqn": nqn, "tenants": list(wanted.tenants)}
         yield Step(
-            "laneway_subsystem_set",
-            {"nqn": nqn, "tenants": listed, "guests": guests},
-            where,
-            news,
-            nqn,
-            {nqn} if not narrowing else set(),
+            "laneway_subsystem_set", params, where, news, nqn, {nqn} if not narrowing else set()
         )
 
     def revoke(self) -> Iterator[Step]:
         """First of all, so that nobody gets a right that neither file gives."""
         for nqn, facts in owned(self.observed.subsystems).items():
             others = [
-                name for name in facts["namespaces"] if self.observed.volumes[name]["owner"] != FILE
+                name
+                for name in facts["namespaces"]
+                if self.observed.volumes[name]["owner"] != AGENT
             ]
-            subsystem = self.desired.subsystems.get(nqn)
+            subsystem = self.goal.subsystems.get(nqn)
             if not others and (not subsystem or subsystem.changed_labels(facts)):
                 del self.admitted[nqn]
                 yield Step("nvmf_delete_subsystem", {"nqn": nqn}, f"subsystem {nqn}")
@@ -149,9 +163,9 @@ class AccessSteps:
                 for key in wanted
             }
             changed = {key: value for key, value in wanted.items() if value != had[key]}
-            if facts["owner"] != FILE and name not in self.desired.members:
+            if facts["owner"] != AGENT and name not in self.goal.members:
                 changed = {}  # guests keep what RPC gave them
-            if changed or (facts["owner"] != FILE and name == GUEST):
+            if changed or (facts["owner"] != AGENT and name == GUEST):
                 news = [f'change tenant "{name}": {differences(had, had | changed)}'] * bool(
                     changed
                 )
@@ -190,7 +204,7 @@ class AccessSteps:
         for name, tenant in self.tenants.items():
             nobody: Params = {"name": name, "hosts": [], "uids": [], "local": []}
             had = self.observed.tenants.get(name, {}).get("members") or nobody
-            wanted, where = self.desired.members.get(name, nobody), key_of(tenant, "hosts")
+            wanted, where = self.goal.members.get(name, nobody), key_of(tenant, "hosts")
             for key in sorted(key_names(wanted) - known_keys):
                 yield Step(
                     "keyring_file_add_key",
@@ -233,12 +247,12 @@ class AccessSteps:
                 f'tenant "{name}"',
                 [f'remove tenant "{name}"'],
             )
-        wanted = {name for members in self.desired.members.values() for name in key_names(members)}
-        for name in self.observed.state["unused_keys"]:
-            if name.startswith(keys.OWN_PREFIX) and name not in wanted:
+        wanted = {name for members in self.goal.members.values() for name in key_names(members)}
+        for name, is_used in self.observed.state["keys"].items():
+            if name.startswith(keys.OWN_PREFIX) and not is_used and name not in wanted:
                 yield Step("keyring_file_remove_key", {"name": name}, "tenant: hosts")
 
     def admit(self, ready_nqns: set[str]) -> Iterator[Step]:
-        for nqn in self.desired.subsystems:
+        for nqn in self.goal.subsystems:
             if nqn in ready_nqns or nqn in self.admitted:
                 yield from self._admit(nqn, narrowing=False)

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from laneway.config.schema import GUEST, Address
-from laneway.daemon.observed import FILE, Facts, Observed, address_of
+from laneway.daemon.goal import Sources
+from laneway.daemon.observed import AGENT, Facts, Observed, address_of
 from laneway.errors import printable
 from laneway.rpc import Rpc
+
+MAX_POOL_LINES = 100
 
 
 def reachable_host(address: Address) -> str:
@@ -41,7 +43,7 @@ def connect_command(
 def first_way_in(rpc: Rpc, observed: Observed, nqn: str) -> tuple[list[Facts], Facts | None]:
     """A subsystem's listeners, and one of its hosts."""
     facts = observed.subsystems[nqn]
-    if facts["owner"] != FILE:
+    if facts["owner"] != AGENT:
         (described,) = rpc.call("nvmf_get_subsystems", nqn=nqn)
         places = [
             place | {"tls": "secure_channel" in place} for place in described["listen_addresses"]
@@ -50,17 +52,19 @@ def first_way_in(rpc: Rpc, observed: Observed, nqn: str) -> tuple[list[Facts], F
     names = observed.tenant_names(facts["tenants"])
     hosts = (
         host["keys"] | {"nqn": host["nqn"], "tenant": name}
-        for name, tenant in observed.tenants.items()
-        if name in names and tenant["members"]
-        for host in tenant["members"]["hosts"]
+        for name in sorted(names, key=lambda name: observed.tenants[name]["number"])
+        for host in (observed.tenants[name]["members"] or {"hosts": []})["hosts"]
+        if facts["hosts"] is None or host["nqn"] in facts["hosts"]
     )
     return [
-        each["settings"] for each in observed.listeners.values() if each["owner"] == FILE
+        each["settings"] for each in observed.listeners.values() if each["owner"] == AGENT
     ], next(hosts, None)
 
 
 def connect_lines(rpc: Rpc, observed: Observed) -> Iterator[str]:
     for name, namespace in observed.namespaces.items():
+        if observed.subsystems[namespace["nqn"]]["hidden"]:
+            continue
         places, host = first_way_in(rpc, observed, nqn := namespace["nqn"])
         if observed.subsystems[nqn]["admits_anyone"]:
             host = {"nqn": None, "tenant": GUEST}
@@ -82,9 +86,16 @@ def connect_lines(rpc: Rpc, observed: Observed) -> Iterator[str]:
             yield f"{command}  # volume {name}{note}"
 
 
-def announce(run_dir: Path) -> None:
-    with Rpc(run_dir) as rpc:
-        observed = Observed(rpc.call("laneway_get_state"))
-        addresses = ", ".join(map(str, observed.listeners)) or "nothing yet"
-        lines = [f"ready: listening on {addresses}", *connect_lines(rpc, observed)]
-    print("\n".join(map(printable, lines)), flush=True)
+def announcement(rpc: Rpc, sources: Sources) -> list[str]:
+    only, last = None, []
+    if (count := len(sources.catalog.entries)) > MAX_POOL_LINES:
+        only = {"volumes": list(sources.desired.volumes)}
+        last = [
+            f"# and {count:,} volumes in pools; `laneway volume show NAME` prints the line for one"
+        ]
+    rpc.envelope = {}
+    observed = Observed(rpc.call("laneway_get_state", only=only))
+    addresses = ", ".join(map(str, observed.listeners)) or "nothing yet"
+    return list(
+        map(printable, [f"ready: listening on {addresses}", *connect_lines(rpc, observed), *last])
+    )

@@ -14,7 +14,7 @@ from pathlib import Path
 from uuid import UUID
 
 from laneway import paths
-from laneway.config.schema import Config
+from laneway.config.schema import Tenant
 from laneway.daemon.local_access import (
     FOR_VM,
     Caller,
@@ -110,10 +110,12 @@ def make_sockets(filtered: bool, cleanup: ExitStack) -> tuple[socket.socket, soc
 
 
 class Broker:
-    def __init__(self, desired: Callable[[], Config], listener: socket.socket) -> None:
-        self.desired = desired
+    def __init__(
+        self, run_dir: Path, tenants: Callable[[], list[Tenant]], listener: socket.socket
+    ) -> None:
+        self.tenants = tenants  # those that have users
         self.listener = listener
-        self.rpc = Rpc(desired().run_dir)
+        self.rpc = Rpc(run_dir)
         self.rpc_lock = threading.Lock()
         self.waiting: Counter[int] = Counter()  # by uid
         self.waiting_lock = threading.Lock()
@@ -122,12 +124,15 @@ class Broker:
     def grant(
         self, request: Request, caller: Caller, offered: list[int], cleanup: ExitStack
     ) -> tuple[bytes, list[int]]:
-        config = self.desired()
-        offers = self.rpc.call("laneway_local_get_offers", name=request.name, uid=caller.uid)
+        tenants = self.tenants()
+        offers = self.rpc.call(
+            "laneway_local_get_offers", name=request.name, uid=caller.uid, host=request.host_nqn
+        )
         if not listeners_reached(request, offers):
             return refusal(errno.ENOENT, "the URL is not a listener of a local target", True), []
-        nqn, namespace, admitted = find_namespace(config, request, caller, offers)
-        tenant = tenant_for(admitted, config, request, caller)
+        nqn, namespace, admitted = find_namespace(tenants, request, caller, offers)
+        listers = offers["listers"]
+        tenant = tenant_for(admitted, listers, request, caller)
         allowed = paths_for(tenant, request)
         if not MIN_REGION_BYTES <= request.region_bytes <= tenant.local_memory:
             problem = f'a region must be from 1 MiB to the local_memory of "{tenant.name}"'
@@ -151,6 +156,7 @@ class Broker:
                     limit_bytes=tenant.local_memory,
                     paths=choice,
                     vm=for_vm,
+                    host=request.host_nqn,
                     uid=caller.uid,  # so the target judges it again, and for as long as it lasts
                 )
             except RpcError as error:

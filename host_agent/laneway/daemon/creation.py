@@ -36,7 +36,17 @@ def changed_keys(volume: Volume, config: Config, facts: Params) -> list[str]:
     if method != facts["origin"]["method"]:
         return ["backend"]
     given = facts["origin"]["params"]
-    apart = {"size", "num_blocks", "block_size", "uuid", "readonly", "backing", "thin", "create"}
+    apart = {
+        "size",
+        "num_blocks",
+        "block_size",
+        "uuid",
+        "readonly",
+        "backing",
+        "thin",
+        "create",
+        "grow",
+    }
     keys = [
         KEYS_BY_PARAMETER.get(key, key)
         for key in given | wanted

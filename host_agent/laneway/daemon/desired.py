@@ -1,4 +1,4 @@
-"""The desired state: the last file that was accepted, with all that was read beside it."""
+"""The last file that was accepted, with all that was read beside it."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -39,7 +39,14 @@ class Subsystem:
     labels: dict[str, str]  # its serial and model
     tenants: set[str]
     guests: bool
+    hosts: list[str] | None = None  # the only ones
+    is_hidden: bool = False  # from discovery
     volumes: list[Volume] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, volume: Volume, labels: dict[str, str]) -> Self:
+        hosts = None if volume.hosts is None else sorted(set(volume.hosts))
+        return cls(labels, set(volume.tenants) - {ANYONE}, ANYONE in volume.tenants, hosts)
 
     def changed_labels(self, facts: Params) -> list[str]:
         return [key for key, text in self.labels.items() if text != facts[key]]
@@ -63,10 +70,15 @@ def listener_settings(listener: Listener) -> Params:
     return settings
 
 
-def host_settings(host: Host) -> Params:
+def host_settings(host: Host, retiring_files: dict[str, Path] | None = None) -> Params:
+    """Unless they are given, the keys that are being replaced lie beside the new ones."""
     settings: Params = {"nqn": host.nqn, "addresses": [str(subnet) for subnet in host.addresses]}
     files = {keys.RPC_PARAMETERS[key]: path for key, path in host.key_files.items()}
-    retiring = {use: old for use, path in files.items() if (old := keys.retiring_of(path))}
+    if retiring_files is None:
+        retiring_files = {
+            key: old for key, path in host.key_files.items() if (old := keys.retiring_of(path))
+        }
+    retiring = {keys.RPC_PARAMETERS[key]: path for key, path in retiring_files.items()}
     if "dhchap_ctrlr_key" in retiring:
         retiring.setdefault("dhchap_key", files["dhchap_key"])
     for member, chosen in ("keys", files), ("retiring_keys", retiring):
@@ -74,8 +86,8 @@ def host_settings(host: Host) -> Params:
     return settings
 
 
-def members_of(tenant: Tenant) -> Params:
-    hosts = {host.nqn: host_settings(host) for host in tenant.hosts}
+def members_of(tenant: Tenant, retiring: dict[str, dict[str, Path]] | None = None) -> Params:
+    hosts = {host.nqn: host_settings(host, (retiring or {}).get(host.nqn)) for host in tenant.hosts}
     uids = sorted({uid for user in tenant.users if (uid := uid_of(user)) is not None})
     return {
         "name": tenant.name,
@@ -129,9 +141,7 @@ class Desired(BaseModel):
             nqn = identity.nqn_of(volume, self.identity)
             if nqn not in by_nqn:
                 labels = {"serial": identity.serial_of(nqn, self.identity), "model": "laneway"}
-                by_nqn[nqn] = Subsystem(
-                    labels, set(volume.tenants) - {ANYONE}, ANYONE in volume.tenants
-                )
+                by_nqn[nqn] = Subsystem.of(volume, labels)
             by_nqn[nqn].labels |= {
                 key: text for key in SUBSYSTEM_LABELS if (text := getattr(volume, key))
             }
@@ -140,8 +150,4 @@ class Desired(BaseModel):
 
     @cached_property
     def tenants(self) -> dict[str, Tenant]:
-        """With the one that guests belong to, if any are admitted."""
-        tenants = {tenant.name: tenant for tenant in self.config.tenant}
-        if any(subsystem.guests for subsystem in self.subsystems.values()):
-            tenants.setdefault(GUEST, Tenant(name=GUEST))
-        return tenants
+        return {tenant.name: tenant for tenant in self.config.tenant}

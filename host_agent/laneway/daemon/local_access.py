@@ -6,7 +6,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple, get_args
 
-from laneway.config.schema import Config, LocalPath, Tenant, uid_of
+from laneway.config.schema import LocalPath, Tenant, uid_of
 from laneway.errors import LanewayError
 
 Facts = dict[str, Any]  # from laneway_local_get_offers
@@ -68,10 +68,10 @@ def listeners_reached(request: Request, offers: Facts) -> dict[int, Facts]:
 
 
 def find_namespace(
-    config: Config, request: Request, caller: Caller, offers: Facts
+    tenants: list[Tenant], request: Request, caller: Caller, offers: Facts
 ) -> tuple[str, Facts, list[Tenant]]:
     """The NQN, the namespace, and those of the caller's tenants that it admits."""
-    own = [tenant for tenant in config.tenant if caller.uid in map(uid_of, tenant.users)]
+    own = [tenant for tenant in tenants if caller.uid in map(uid_of, tenant.users)]
     if not own:
         problem = f"uid {caller.uid} belongs to no tenant; add it to a tenant's users"
         raise RefusalError(errno.EACCES, problem)
@@ -105,11 +105,12 @@ def find_namespace(
     return nqn, namespaces[0], admitted
 
 
-def tenant_for(admitted: list[Tenant], config: Config, request: Request, caller: Caller) -> Tenant:
+def tenant_for(
+    admitted: list[Tenant], listers: list[str], request: Request, caller: Caller
+) -> Tenant:
     """The host NQN grants nothing here. It only chooses among the caller's own tenants."""
-    listing = [t for t in config.tenant if request.host_nqn in (host.nqn for host in t.hosts)]
-    chosen = [tenant for tenant in admitted if tenant in listing]
-    if listing and not chosen and not request.path_named:
+    chosen = [tenant for tenant in admitted if tenant.name in listers]
+    if listers and not chosen and not request.path_named:
         problem = f"host {request.host_nqn} is not of a tenant of uid {caller.uid}"
         raise RefusalError(errno.EACCES, problem)
     tenant, *others = chosen or admitted

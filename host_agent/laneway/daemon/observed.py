@@ -3,12 +3,13 @@
 from collections import defaultdict
 from functools import cache
 from ipaddress import ip_address
+from itertools import chain
 from typing import Any
 
 from laneway.config.schema import Address
 
 Facts = dict[str, Any]
-FILE = "file"  # the owner of what the configuration file makes
+AGENT = "agent"  # the owner of what the file, the pools and the commands make
 
 
 def address_of(settings: Facts) -> Address:
@@ -16,7 +17,7 @@ def address_of(settings: Facts) -> Address:
 
 
 def owned(objects: dict[Any, Facts]) -> dict[Any, Facts]:
-    return {key: facts for key, facts in objects.items() if facts["owner"] == FILE}
+    return {key: facts for key, facts in objects.items() if facts["owner"] == AGENT}
 
 
 class Observed:
@@ -34,13 +35,16 @@ class Observed:
         self.overrides: defaultdict[tuple[str, str], Facts] = defaultdict(dict)
         for each in state["overrides"]:
             self.overrides[each["kind"], each["name"]][each["key"]] = each["replaced"]
-        self.tenant_names = cache(self._tenant_names)
+        self._by_number = {facts["number"]: name for name, facts in self.tenants.items()}
+        self._tenant_names = cache(self._expand)
 
-    def _tenant_names(self, digits: str) -> frozenset[str]:
-        bits = int(digits, 16)
-        return frozenset(
-            name for name, facts in self.tenants.items() if bits >> facts["number"] & 1
-        )
+    def _expand(self, bounds: tuple[int, ...]) -> frozenset[str]:
+        numbers = chain.from_iterable(map(range, bounds[::2], bounds[1::2]))
+        return frozenset(filter(None, map(self._by_number.get, numbers)))
+
+    def tenant_names(self, bounds: list[int]) -> frozenset[str]:
+        """From runs of numbers, each given by its first and the one after its last."""
+        return self._tenant_names(tuple(bounds))
 
     def as_owned(self, kind: str, name: str, key: str, value: object) -> Any:
         """What the file last gave that key, whatever RPC has made of it since."""

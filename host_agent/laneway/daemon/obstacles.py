@@ -7,20 +7,21 @@ from laneway.config.checks import Problem, key_of
 from laneway.config.schema import GUEST, Volume
 from laneway.daemon import creation, storage
 from laneway.daemon.desired import Desired
-from laneway.daemon.observed import FILE, Facts, Observed, owned
+from laneway.daemon.goal import Goal
+from laneway.daemon.observed import AGENT, Facts, Observed, owned
 from laneway.machine.probe import Prober
 from laneway.state import identity
 from laneway.state.records import Records
 from laneway.state.verdicts import Judge, WithheldError
 
-LIVE_KEYS = "listener", "volume", "tenant"
+LIVE_KEYS = "listener", "volume", "pool", "tenant"
 RESTART = "needs a restart to change"
 
 
 def changed_identifiers(volume: Volume, new: Desired, observed: Observed) -> Iterator[str]:
     if (
         not (had := observed.namespaces.get(volume.name))
-        or observed.subsystems[had["nqn"]]["owner"] != FILE
+        or observed.subsystems[had["nqn"]]["owner"] != AGENT
     ):
         return
     wanted = {"nqn": identity.nqn_of(volume, new.identity), "nsid": volume.nsid or 1}
@@ -36,10 +37,10 @@ def restarts(old: Desired, new: Desired, observed: Observed) -> Iterator[Problem
         yield "spdk_config", RESTART
     for nqn, subsystem in new.subsystems.items():
         served = observed.subsystems.get(nqn)
-        labels = subsystem.changed_labels(served) if served and served["owner"] == FILE else []
+        labels = subsystem.changed_labels(served) if served and served["owner"] == AGENT else []
         for volume in subsystem.volumes:
             facts = observed.volumes.get(volume.name)
-            if facts and facts["owner"] == FILE and facts["available"]:
+            if facts and facts["owner"] == AGENT and facts["available"]:
                 keys = [
                     *creation.changed_keys(volume, new.config, facts),
                     *changed_identifiers(volume, new, observed),
@@ -48,9 +49,9 @@ def restarts(old: Desired, new: Desired, observed: Observed) -> Iterator[Problem
                 yield from ((key_of(volume, key), RESTART) for key in keys)
 
 
-def clashes(new: Desired, observed: Observed) -> Iterator[Problem]:
+def clashes(new: Goal, observed: Observed) -> Iterator[Problem]:
     def is_rpcs(objects: dict[str, Facts], key: str) -> bool:
-        return key in objects and objects[key]["owner"] != FILE
+        return key in objects and objects[key]["owner"] != AGENT
 
     holders = {
         (key, namespace[key]): name
@@ -59,7 +60,7 @@ def clashes(new: Desired, observed: Observed) -> Iterator[Problem]:
         for key in ("uuid", "nguid")
     }
     for nqn, subsystem in new.subsystems.items():
-        for volume in subsystem.volumes:
+        for volume in (each for each in subsystem.volumes if each.name not in new.pools):
             for key, value in ("uuid", volume.uuid), ("nguid", volume.nguid or volume.uuid):
                 if (holder := holders.get((key, str(value)), volume.name)) != volume.name:
                     yield key_of(volume, key), f'volume "{holder}" has that {key}; choose another'
@@ -78,7 +79,7 @@ def clashes(new: Desired, observed: Observed) -> Iterator[Problem]:
             )
 
 
-def cut_offs(new: Desired, observed: Observed) -> Iterator[Problem]:
+def cut_offs(new: Goal, observed: Observed) -> Iterator[Problem]:
     remedy = "to remove it anyway, use --force"
     for name in sorted(owned(observed.volumes).keys() - new.volumes.keys()):
         if (

@@ -8,12 +8,14 @@ import errno
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from laneway.config.checks import Problem
 from laneway.daemon import storage
 from laneway.daemon.access_steps import AccessSteps
 from laneway.daemon.desired import Desired
-from laneway.daemon.observed import FILE, Observed
+from laneway.daemon.goal import MAX_SCOPE, Goal, Scope, Sources
+from laneway.daemon.observed import AGENT, Facts, Observed
 from laneway.daemon.step import Step
 from laneway.daemon.volume_steps import VolumeSteps, where_of
 from laneway.machine.probe import Prober
@@ -40,6 +42,7 @@ class Report:
     waiting: list[Problem] = field(default_factory=list)
     failures: dict[str, None] = field(default_factory=dict)  # that no retry will find again
     error_codes: list[int] = field(default_factory=list)
+    troubled: set[str] | None = None  # the volumes that are left, or None if anything may be
 
     @property
     def unfinished(self) -> list[str]:
@@ -54,27 +57,38 @@ class Run:
         self,
         rpc: Rpc,
         prober: Prober,
-        desired: Desired,
+        sources: Sources,
         *,
+        scope: Scope | None = None,
         is_reload: bool = False,
         force: bool = False,
         opens: bool = True,
     ) -> None:
-        self.rpc, self.prober, self.desired = rpc, prober, desired
+        self.rpc, self.prober, self.sources = rpc, prober, sources
+        self.scope = scope if scope and len(scope.volumes) <= MAX_SCOPE else None
+        self.failed_volumes: set[str] = set()
         self.is_reload, self.force, self.opens = is_reload, force, opens
         self.report = Report()
         self.begun: dict[tuple[str, str], Step] = {}  # the slow steps, by method and volume
         self.began_s = time.monotonic()
         self.version: int | None = None
 
+    @property
+    def desired(self) -> Desired:
+        return self.sources.desired
+
     def call(self, method: str, /, **params: object) -> object:
         # No call waits for a disk, except that a key must be read before it can be used.
-        self.rpc.envelope = {"owner": FILE, "wait": method == "keyring_file_add_key"}
+        self.rpc.envelope = {"owner": AGENT, "wait": method == "keyring_file_add_key"}
         return self.rpc.call(method, **params)
 
-    def observe(self) -> Observed:
-        self.rpc.envelope = {"owner": FILE}
-        observed = Observed(self.rpc.call("laneway_get_state"))
+    def _concerns(self, pending: list[Facts]) -> list[Facts]:
+        return [each for each in pending if not self.scope or each["volume"] in self.scope.volumes]
+
+    def observe(self, selection: Facts | None = None) -> Observed:
+        self.rpc.envelope = {"owner": AGENT}
+        observed = Observed(self.rpc.call("laneway_get_state", only=selection))
+        observed.state["pending"] = self._concerns(observed.state["pending"])
         self.version = observed.state["version"]
         for failure in observed.state["failures"]:
             for (_, name), step in self.begun.items():
@@ -84,14 +98,24 @@ class Run:
             facts = observed.volumes.get(failure["volume"])
             if not facts or facts["is_open"] or failure["text"].startswith("cannot flush"):
                 self.report.failures[failure["text"]] = None
+                self.failed_volumes.add(failure["volume"] or "")
         return observed
 
     def records(self) -> Records:
         return Records(self.desired.config.state_dir, self.desired.path, self.desired.identity)
 
-    def _open_steps(self, volumes: VolumeSteps, records: Records) -> Iterator[Step]:
+    def _open_steps(self, volumes: VolumeSteps) -> Iterator[Step]:
         tried = {name for method, name in self.begun if method.endswith("_create")}
-        unavailable = [each for each in volumes.unavailable() if each.name not in tried]
+        unavailable = []
+        for volume in (each for each in volumes.unavailable() if each.name not in tried):
+            if volume.name in volumes.goal.pools:
+                yield from volumes.open_in_pool(volume)
+            else:
+                unavailable.append(volume)
+        if self.scope and not volumes.volumes.keys() & self.desired.volumes.keys():
+            return
+        records = volumes.records()
+        self._note_records(records, volumes)
         judge = Judge(records, self.desired.config.volume, self.force)
         verdicts = storage.judge_all(judge, self.prober, unavailable)
         storage.commit(records, self.prober, unavailable, verdicts)
@@ -101,14 +125,16 @@ class Run:
             yield from volumes.open(volume, verdict)
 
     def _steps(
-        self, observed: Observed, records: Records, failed: set[str], pretends: bool
+        self, goal: Goal, observed: Observed, failed: set[str], pretends: bool
     ) -> Iterator[Step]:
         """Access is taken away before anything waits on a disk, and given last."""
         access, volumes = (
-            AccessSteps(self.desired, observed),
-            VolumeSteps(self.desired, observed, records),
+            AccessSteps(goal, observed),
+            VolumeSteps(goal, observed, cache(self.records)),
         )
         yield from access.revoke()
+        yield from volumes.keep_free()
+        yield from volumes.release()
         yield from (removals := list(volumes.remove()))
         yield from access.set_tenants()
         yield from volumes.declare()
@@ -120,8 +146,7 @@ class Run:
         if removals and not pretends:
             return  # what they held may be wanted by another
         if self.opens and not pretends:
-            self._note_records(records, volumes)
-            yield from self._open_steps(volumes, records)
+            yield from self._open_steps(volumes)
         ready_nqns: set[str] = set()
         is_overdue = time.monotonic() > self.began_s + PAUSE_S
         yield from volumes.add_namespaces(set(access.admitted), ready_nqns, is_overdue)
@@ -130,7 +155,11 @@ class Run:
     def _note_records(self, records: Records, volumes: VolumeSteps) -> None:
         records.retire_all_but(self.desired.stored_names)
         for name, facts in volumes.own.items():
-            if name in volumes.volumes and (record := records.current.get(name)):
+            if (
+                name in volumes.volumes
+                and name in self.desired.volumes
+                and (record := records.current.get(name))
+            ):
                 storage.note_served(records, record, volumes.volumes[name], facts)
 
     def _take(self, step: Step, failed: set[str]) -> bool:
@@ -147,6 +176,7 @@ class Run:
             remedy = LISTEN_REMEDIES.get(error.code, "") * (step.method == "laneway_listener_set")
             if is_slow:
                 self.report.failures[f"{step.where}: {error}"] = None
+                self.failed_volumes.add(slow_key[1])
             else:
                 (self.report.waiting if step.may_wait else self.report.mistakes).append(
                     (step.where, f"{error}{remedy}")
@@ -160,24 +190,38 @@ class Run:
 
     def _pass(self) -> bool:
         """True if another may get further."""
-        observed, failed = self.observe(), set[str]()
-        self.report.mistakes, self.report.waiting, self.report.error_codes = [], [], []
-        records = self.records()
-        took_any = False
-        for step in self._steps(observed, records, failed, pretends=False):
-            took_any |= self._take(step, failed)
-        self._note_waiting(observed)
-        if not took_any and observed.state["changing"]:
-            self.call("laneway_set_changing", changing=False)
-        return took_any or bool(observed.state["pending"])
+        report, failed, took_any = self.report, set[str](), False
+        with self.sources.reconciling:
+            goal = Goal(self.sources, self.desired, self.scope)
+            observed = self.observe(goal.selection())
+            goal.include(
+                observed.volumes if self.scope else (), observed.tenants if self.scope else ()
+            )
+            report.mistakes, report.waiting, report.error_codes = [], [], []
+            for step in self._steps(goal, observed, failed, pretends=False):
+                took_any |= self._take(step, failed)
+            if not took_any and observed.state["changing"] and not self.scope:
+                self.call("laneway_set_changing", changing=False)
+        self._note_waiting(goal, observed)
+        pending = {each["volume"] for each in observed.state["pending"]}
+        left = {
+            name
+            for name, facts in observed.volumes.items()
+            if name in goal.volumes and (not facts["available"] or facts["is_held"])
+        }
+        is_local = not (took_any or report.mistakes or None in pending)
+        report.troubled = left | pending | self.failed_volumes if is_local else None
+        return took_any or bool(pending)
 
-    def _note_waiting(self, observed: Observed) -> None:
+    def _note_waiting(self, goal: Goal, observed: Observed) -> None:
         waiting = self.report.waiting
         told = {where.rpartition(": ")[0] for where, _ in waiting}
-        for name, volume in self.desired.volumes.items() if self.opens else ():
-            facts = observed.volumes.get(name)
+        for name, volume in goal.volumes.items() if self.opens else ():
+            facts, pool = observed.volumes.get(name), goal.pools.get(name)
             if (
                 facts
+                and name not in goal.steered
+                and (not pool or pool.folder)
                 and not facts["available"]
                 and not facts["is_busy"]
                 and f'volume "{name}"' not in told
@@ -189,8 +233,10 @@ class Run:
         waiting += [("", f"waiting for {each['text']}") for each in observed.state["pending"]]
 
     def await_operations(self, deadline_s: float) -> None:
-        pause_s = 0.001
-        while self.call("laneway_get_pending") and time.monotonic() < deadline_s:
+        pause_s = 0.0005
+        while (
+            self._concerns(self.rpc.call("laneway_get_pending")) and time.monotonic() < deadline_s
+        ):
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.05)
 
@@ -216,11 +262,13 @@ class Run:
         return self.report
 
     def set_listeners(self) -> Report:
-        for step in AccessSteps(self.desired, self.observe()).set_listeners():
+        for step in AccessSteps(
+            Goal(self.sources, self.desired, Scope()), self.observe()
+        ).set_listeners():
             self._take(step, set())
         return self.report
 
-    def foresee(self, observed: Observed) -> list[str]:
+    def foresee(self, goal: Goal, observed: Observed) -> list[str]:
         """What the first pass would do."""
-        steps = self._steps(observed, self.records(), set(), pretends=True)
+        steps = self._steps(goal, observed, set(), pretends=True)
         return list(dict.fromkeys(line for step in steps for line in step.news))

@@ -1,9 +1,8 @@
 """`laneway reload`, which asks the agent over a socket that only its owner can use."""
 
-import os
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -26,20 +25,6 @@ class Reply(BaseModel):
     changes: list[str] = []
     unfinished: list[str] = []  # which the agent goes on trying
     error: str = ""  # the file was refused
-
-
-@contextmanager
-def listening(run_dir: Path) -> Iterator[socket.socket]:
-    path = run_dir / SOCKET_NAME
-    path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        os.fchmod(listener.fileno(), 0o600)  # the file takes this mode, so it is never open
-        listener.bind(str(path))
-        listener.listen()
-        try:
-            yield listener
-        finally:
-            path.unlink(missing_ok=True)
 
 
 def answer(listener: socket.socket, reload: Callable[[Request], Reply]) -> None:

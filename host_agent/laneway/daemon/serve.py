@@ -20,8 +20,8 @@ from laneway.config.loading import ConfigError, refuse_if_any
 from laneway.config.plugin_backends import check_hugepages, target_options
 from laneway.config.schema import Config
 from laneway.daemon import broker, reload, startup, systemd
-from laneway.daemon.announcement import announce
 from laneway.daemon.desired import Desired, stored_volumes
+from laneway.daemon.sockets import listening_privately
 from laneway.errors import LanewayError, log
 from laneway.machine import hugepages, offloads, pci
 from laneway.state import claims, notes
@@ -79,9 +79,11 @@ class Server:
         refuse_if_any(
             path, startup.storage_problems(config, records, self.force, only_mistakes=True)
         )
+        desired = Desired.of(path, config, records.identity)
+        refuse_if_any(path, startup.remembered(desired).clashes(desired, self.force))
         notes.remove_all(config.run_dir)
         cleanup.callback(notes.remove_all, config.run_dir)
-        Desired.of(path, config, records.identity).write()
+        desired.write()
 
     def __enter__(self) -> Self:
         run_dir, checks = self.config.run_dir, (offloads.check, pci.check, check_hugepages)
@@ -94,13 +96,16 @@ class Server:
                 (run_dir / paths.PUBLIC_FOLDER_NAME / paths.AGENT_SOCKET_NAME).unlink,
                 missing_ok=True,
             )
-            self.requests = cleanup.enter_context(reload.listening(run_dir))
+            self.requests, self.api_socket = (
+                cleanup.enter_context(listening_privately(run_dir / name))
+                for name in (reload.SOCKET_NAME, paths.API_SOCKET_NAME)
+            )
             self.target = self._spawn_target(lock)
             cleanup.callback(self._stop_target)
             self.agent = self._spawn_agent()  # now, so that the two start up side by side
             cleanup.callback(self._stop_agent)
             startup.await_target(self.target, run_dir)
-            self._instruct_agent(self.force)
+            self.announcement = self._instruct_agent(self.force)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -137,7 +142,10 @@ class Server:
 
     def _spawn_agent(self) -> subprocess.Popen[str]:
         # Ours, so that a client waits out a change of agents, and the claims outlast one.
-        descriptors = [each.fileno() for each in (self.public_socket, self.requests, self.claims)]
+        descriptors = [
+            each.fileno()
+            for each in (self.public_socket, self.requests, self.api_socket, self.claims)
+        ]
         return subprocess.Popen(
             [sys.executable, "-P", "-m", agent.__name__, *map(str, descriptors)],
             pass_fds=descriptors,
@@ -147,7 +155,7 @@ class Server:
             process_group=0,  # Ctrl-C is ours to act on
         )
 
-    def _instruct_agent(self, force: bool = False) -> None:
+    def _instruct_agent(self, force: bool = False) -> list[str]:
         assert self.agent.stdin
         assert self.agent.stdout
         try:
@@ -157,8 +165,9 @@ class Server:
             answer = self.agent.stdout.readline()
         except BrokenPipeError:
             answer = ""
-        if (outcome := json.loads(answer) if answer else "the agent died") != agent.READY:
-            raise LanewayError(outcome)
+        if "error" in (outcome := json.loads(answer) if answer else {"error": "the agent died"}):
+            raise LanewayError(outcome["error"])
+        return list(outcome["ready"])
 
     def _stop_agent(self) -> None:
         # When its input ends, it takes its connections' entries off a device.
@@ -167,7 +176,10 @@ class Server:
                 self.agent.communicate(timeout=AGENT_STOP_TIMEOUT_S)
                 return
         self.agent.kill()
-        self.agent.communicate()
+        try:
+            self.agent.communicate(timeout=EXIT_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            log(f"process {self.agent.pid} cannot end until a pool's disk answers")
 
     def restart_agent(self) -> None:
         self._stop_agent()
@@ -188,7 +200,7 @@ def request_stop(*_: object) -> None:
 
 def attend(server: Server, signals: bytes) -> None:
     try:
-        if server.agent.poll() is not None:
+        if server.agent.poll() is not None or is_exiting(server.agent.pid):
             time.sleep(AGENT_RESTART_DELAY_S)
             if server.target.poll() is not None:
                 return
@@ -214,18 +226,20 @@ def serve(path: Path, config: Config, force: bool) -> None:
         signal.signal(number, request_stop)
     try:
         with server:
-            announce(config.run_dir)
+            print("\n".join(server.announcement), flush=True)
             systemd.notify_ready()
             while server.target.poll() is None and not is_exiting(server.target.pid):
-                if select.select([signals], [], [], EXIT_PATIENCE_S)[0]:
-                    attend(server, signals.recv(4096))
+                has_signals = select.select([signals], [], [], EXIT_PATIENCE_S)[0]
+                attend(server, signals.recv(4096) if has_signals else b"")
     except StopRequested:
         if not hasattr(server, "agent") or server.target.returncode in (
             -signal.SIGTERM,
             -signal.SIGINT,
         ):
             return  # it had not started
-    if server.target.returncode in (None, TARGET_EXIT_UNFLUSHED):
+    if server.target.returncode is None:
+        raise LanewayError("the target cannot finish exiting, as a disk does not answer")
+    if server.target.returncode == TARGET_EXIT_UNFLUSHED:
         raise LanewayError("the target stopped without flushing every volume; its log names them")
     if server.target.returncode:
         raise LanewayError(f"the target ended with status {server.target.returncode}")

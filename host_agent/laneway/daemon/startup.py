@@ -14,9 +14,11 @@ from laneway.config.loading import ConfigError, refuse_if_any, spdk_calls
 from laneway.config.schema import Config
 from laneway.daemon import storage
 from laneway.daemon.desired import Desired, stored_volumes
+from laneway.daemon.goal import Sources
 from laneway.daemon.reconciler import Run
 from laneway.errors import LanewayError
 from laneway.machine.probe import Prober
+from laneway.pools.folder import MARKER_NAME, check_new, reason_of
 from laneway.rpc import NoTargetError, Rpc, RpcError
 from laneway.state.records import Records, open_records
 from laneway.state.verdicts import Judge, Verdict, WithheldError, is_reserved
@@ -124,7 +126,7 @@ def configure(run: Run) -> None:
     run.call("laneway_start")
 
 
-def rehearse(path: Path, config: Config, records: Records) -> None:
+def rehearse(sources: Sources) -> None:
     """Makes the saved calls on a target that touches no disk and no address."""
     with tempfile.TemporaryDirectory(prefix="laneway-") as folder:
         command = [str(paths.program("laneway-target")), "--rehearse", "--exit-with-parent"]
@@ -139,19 +141,41 @@ def rehearse(path: Path, config: Config, records: Records) -> None:
             try:
                 await_target(target, Path(folder))
                 with Rpc(Path(folder)) as rpc:
-                    configure(
-                        Run(rpc, Prober(), Desired.of(path, config, records.identity), opens=False)
-                    )
+                    configure(Run(rpc, Prober(), sources, opens=False))
             finally:
                 target.terminate()
+
+
+def remembered(desired: Desired) -> Sources:
+    """With the pools' volumes as state_dir remembers them, even if the file has their names."""
+    sources = Sources(desired)
+    sources.catalog.adopt(desired.config.model_copy(update={"volume": []}))
+    return sources
+
+
+def pool_problems(sources: Sources) -> Iterator[Problem]:
+    pools = sources.catalog.pools.values()
+    found = Prober().look((pool.table.path / MARKER_NAME for pool in pools), PROBE_PATIENCE_S)
+    for pool in pools:
+        where, marker = key_of(pool.table, "path"), found.get(pool.table.path / MARKER_NAME)
+        if not marker:
+            yield where, f"{pool.table.path} does not answer"
+        elif marker.errno:
+            try:
+                check_new(pool.table, pool.uuid)
+            except (LanewayError, OSError) as error:
+                yield where, reason_of(pool.table, error)
 
 
 def check(path: Path, config: Config) -> None:
     """All that `serve` would refuse, or could not serve just now. It changes nothing."""
     try:
         records = open_records(config.state_dir, path, stored_volumes(config), to_write=False)
+        sources = remembered(Desired.of(path, config, records.identity))
     except (LanewayError, OSError) as error:
         raise ConfigError(path, [("state_dir", str(error))]) from error
     if config.spdk_config:
-        rehearse(path, config, records)
+        rehearse(Sources(sources.desired))
+    refuse_if_any(path, sources.clashes(sources.desired, force=False))
+    refuse_if_any(path, pool_problems(sources))
     refuse_if_any(path, storage_problems(config, records, force=False, only_mistakes=False))

@@ -15,3 +15,18 @@ class Step:
     subject: str = ""
     needs: frozenset[str] | set[str] = frozenset()
     may_wait: bool = False  # its failure is no mistake in the file, so the rest may start
+
+
+def shown(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(str, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value or "none")
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return ", ".join(
+        f"{key} {shown(before.get(key))} to {shown(after.get(key))}" for key in changed
+    )

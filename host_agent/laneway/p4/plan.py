@@ -125,7 +125,7 @@ def pdu_entries(facts: Facts, wiring: Wiring) -> Entries:
         return
     for flow in facts.flows:
         if flow["io"]:
-            binding = flow["tenant"], int(flow["extension"])
+            binding = flow["tenant"], flow["mark"], int(flow["extension"])
             yield Key("queue_tenant", (flow["queue"],)), Action("bind", binding)
     yield from steering(port, dict.fromkeys((TO_HOST, LATENCY, THROUGHPUT), port), wiring)
     yield Key("port_role", (port,)), Action("pdus")

@@ -11,6 +11,7 @@ from uuid import UUID, uuid4, uuid5
 
 from laneway.config.schema import Volume
 from laneway.errors import LanewayError
+from laneway.paths import sync_folder
 
 IDENTITY_FILE_NAME = "identity"
 
@@ -23,11 +24,7 @@ def create_identity(path: Path) -> None:
         os.fsync(draft.fileno())
         with suppress(FileExistsError):
             os.link(draft.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(path.parent)
 
 
 def load_identity(state_dir: Path) -> UUID:

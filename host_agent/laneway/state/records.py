@@ -3,9 +3,6 @@
 This is a stored format: an SQLite database, whose user_version is FORMAT_VERSION.
 """
 
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 from uuid import UUID, uuid4
@@ -13,11 +10,12 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel
 
 from laneway.config.schema import Volume
-from laneway.errors import LanewayError
 from laneway.state import identity
+from laneway.state.database import Database
 
 FILE_NAME = "volumes.db"
 FORMAT_VERSION = 1
+TABLES = ("volume (number INTEGER PRIMARY KEY, record TEXT)",)
 IN_MEMORY = "memory"  # the backing of an SPDK bdev that keeps nothing
 
 
@@ -43,19 +41,19 @@ class Records:
     """A copy in memory, whose changes reach the disk at `save`."""
 
     def __init__(self, state_dir: Path, config_path: Path, target_identity: UUID) -> None:
-        self.path, self.identity = state_dir / FILE_NAME, target_identity
+        self.database = Database(state_dir / FILE_NAME, FORMAT_VERSION, TABLES)
+        self.identity = target_identity
         self.config_path = str(config_path.absolute())
         self.all: list[Record] = []
         self.stored: dict[int | None, str] = {}
-        self.is_new = True
-        if self.path.exists():
-            with self._open() as database:
-                self.is_new = not database.execute("PRAGMA user_version").fetchone()[0]
-                rows = [] if self.is_new else database.execute("SELECT number, record FROM volume")
-                for number, text in rows:
-                    self.stored[number] = text
-                    self.all.append(Record.model_validate_json(text))
-                    self.all[-1].number, self.all[-1].is_kept = number, True
+        with self.database.reading() as database:
+            self.is_new = not database
+            for number, text in (
+                database.execute("SELECT number, record FROM volume") if database else ()
+            ):
+                self.stored[number] = text
+                self.all.append(Record.model_validate_json(text))
+                self.all[-1].number, self.all[-1].is_kept = number, True
         self.current = {record.name: record for record in self.all if record.is_current}
         self.by_backing = {
             record.backing: record
@@ -66,21 +64,6 @@ class Records:
         self.used_names = {record.name for record in self.all}
         self.served_uuids = {record.uuid for record in self.all if record.was_served}
 
-    @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self.path, isolation_level=None)) as database:
-                if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                    raise LanewayError(
-                        f"{self.path} is from a later release of laneway; use that one"
-                    )
-                yield database
-        except (sqlite3.Error, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise LanewayError(
-                f"cannot use {self.path}: {cause}; mend it, or restore it"
-            ) from error
-
     def save(self) -> None:
         texts = [
             (record, record.model_dump_json(exclude={"number", "is_kept"})) for record in self.all
@@ -90,20 +73,11 @@ class Records:
         ]
         if not changed and not self.is_new:
             return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.touch(0o600)
-        with self._open() as database:
-            database.execute("PRAGMA synchronous = EXTRA")
-            database.execute("BEGIN IMMEDIATE")
-            database.execute(
-                "CREATE TABLE IF NOT EXISTS volume (number INTEGER PRIMARY KEY, record TEXT)"
-            )
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        with self.database.writing() as database:
             for record, text in changed:
                 row = database.execute("REPLACE INTO volume VALUES (?, ?)", (record.number, text))
                 record.number = row.lastrowid
                 self.stored[record.number] = text
-            database.execute("COMMIT")
         self.is_new = False
 
     def draft(self, volume: Volume) -> Record:

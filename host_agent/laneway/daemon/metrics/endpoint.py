@@ -6,12 +6,14 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from pathlib import Path
+from itertools import chain
 from socketserver import BaseServer
 
+from laneway.daemon.goal import Sources
 from laneway.daemon.metrics import families
 from laneway.daemon.metrics.exposition import CONTENT_TYPE
 from laneway.errors import LanewayError
+from laneway.pools.report import report
 from laneway.rpc import Rpc
 
 # The agent's threads and descriptors are for local clients too.
@@ -47,16 +49,18 @@ class Scrape(BaseHTTPRequestHandler):
 
 
 class Endpoint(BaseServer):
-    def __init__(self, listener: socket.socket, run_dir: Path) -> None:
+    def __init__(self, listener: socket.socket, sources: Sources) -> None:
         super().__init__(listener.getsockname(), Scrape)
         self.listener = listener
-        self.run_dir = run_dir
+        self.run_dir, self.catalog = sources.desired.config.run_dir, sources.catalog
         self.rpc_lock = threading.Lock()  # so scrapers take at most one of the RPC socket's places
 
     def page(self) -> bytes:
         with self.rpc_lock, Rpc(self.run_dir) as rpc:
             facts = rpc.call("laneway_get_status"), rpc.call("laneway_get_metrics")
-        return "".join(families.page(*facts)).encode()
+        return "".join(
+            chain(families.page(*facts), families.pool_metrics(report(self.catalog)))
+        ).encode()
 
     def answer_scrapers(self) -> None:
         while True:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from laneway.daemon.metrics.exposition import Lines, histograms, labels, numbers
+from laneway.pools.report import PoolView
 
 Facts = dict[str, Any]
 Owners = dict[str, Facts]  # by their labels
@@ -131,3 +132,18 @@ def page(status: Facts, metrics: Facts) -> Lines:
     yield from tenant_metrics(status)
     yield from lane_metrics(metrics["tenants"], status["cores"], bounds_s)
     yield from volume_metrics(metrics["volumes"], bounds_s)
+
+
+def pool_metrics(views: list[PoolView]) -> Lines:
+    pools = {
+        labels(pool=view.name): dict(view) | {"available": int(view.available)} for view in views
+    }
+    return each(
+        "pool",
+        pools,
+        ("available", "1 while its disk is there, else 0.", "available"),
+        ("size_bytes", "The size of its filesystem.", "size_bytes"),
+        ("reserved_bytes", "The sizes of its reserved volumes.", "reserved_bytes"),
+        ("allocated_bytes", "What its files take.", "allocated_bytes"),
+        ("free_bytes", "What is left for new volumes, and for thin ones.", "free_bytes"),
+    )

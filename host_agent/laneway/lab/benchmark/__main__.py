@@ -1,6 +1,6 @@
 import sys
 
-from laneway.cli.main import main
+from laneway.cli.entry import main
 
 sys.argv.insert(1, "bench")
 main()

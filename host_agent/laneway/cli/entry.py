@@ -1,0 +1,36 @@
+"""Where the `laneway` command begins. Those that only call the API load nothing else."""
+
+import importlib
+import io
+import sys
+
+import typer
+
+from laneway.errors import LanewayError, ToolFailedError, printable
+
+API_GROUPS = "volume", "snapshot", "pool", "tenant", "token"
+
+
+def new_app(summary: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=summary, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+
+
+def add_group(app: typer.Typer, name: str) -> None:
+    app.add_typer(importlib.import_module(f"laneway.cli.{name}").app, name=name)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
+    if (first := "".join(sys.argv[1:2])) in API_GROUPS:
+        add_group(app := new_app(), first)
+    else:
+        from laneway.cli.main import app
+    try:
+        app(prog_name="laneway")
+    except ToolFailedError as error:
+        sys.exit(1 if error.explained else f"laneway: {error}")
+    except (LanewayError, OSError) as error:
+        sys.exit("\n".join(f"laneway: {printable(line)}" for line in str(error).splitlines()))

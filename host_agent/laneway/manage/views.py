@@ -1,0 +1,279 @@
+"""What a caller is told. These are the bodies of the API's answers."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from ipaddress import ip_address
+from itertools import islice
+from uuid import UUID
+
+from pydantic import BaseModel, Field
+
+from laneway.config import keys
+from laneway.config.schema import ANYONE, GUEST, Address, Listener, Tenant, TenantSettings, Volume
+from laneway.daemon.announcement import connect_command, reachable_host
+from laneway.daemon.goal import Goal, Scope
+from laneway.daemon.observed import Observed
+from laneway.manage.orders import Caller
+from laneway.manage.service import Service
+from laneway.pools.catalog import no_such_volume
+from laneway.pools.records import Image, PoolVolume
+from laneway.state import identity
+
+VOLUMES_PER_LOOK = 250  # so that the target's control core is never held for long
+MAX_CONNECT_LINES = 8
+SHARED_HOST_NQN = "nqn.2026-12.io.laneway:shared"  # as in common/region.h
+
+
+class SnapshotView(BaseModel):
+    volume: str
+    name: str
+    uuid: UUID
+    nqn: str
+    size_bytes: int
+    allocated_bytes: int = Field(description="With the blocks that it shares.")
+    created_at: datetime
+    available: bool
+
+
+class VolumeView(BaseModel):
+    name: str
+    pool: str | None = Field(description="Null for a volume of the configuration file.")
+    size_bytes: int
+    allocated_bytes: int = Field(description="With the blocks that it shares.")
+    nqn: str
+    nsid: int
+    uuid: UUID | None
+    block_size: int | None
+    space: str | None = Field(description='"reserved", "thin" or "not reserved".')
+    tenants: list[str]
+    hosts: list[str] | None = Field(description="The only ones that may attach, or null.")
+    max_iops: int | None
+    max_bandwidth: int | None
+    write_cache: bool
+    read_only: bool
+    origin: str | None
+    snapshots: list[str]
+    available: bool
+    reason: str = Field(description="What is wrong with it, if anything.")
+    attached_hosts: list[str]
+
+
+class VolumeDetails(VolumeView):
+    listeners: list[str]
+    url: str | None
+    connect: list[str] = Field(description="nvme-cli commands, for the first few of its hosts.")
+
+
+class HostView(BaseModel):
+    nqn: str
+    addresses: list[str]
+    keys: list[str] = Field(description="The kinds that it has. No key is ever shown.")
+    is_rotating: bool
+
+
+class TenantView(TenantSettings):
+    name: str
+    in_file: bool
+    used_bytes: int = Field(description="Of its quota.")
+    hosts: list[HostView]
+
+
+def describe_volume(
+    service: Service, caller: Caller, table: Volume, observed: Observed
+) -> VolumeView:
+    name, entry = table.name, service.catalog.entries.get(table.name)
+    facts, namespace = observed.volumes.get(name, {}), observed.namespaces.get(name, {})
+    nqn = identity.nqn_of(table, service.sources.desired.identity)
+    attached = observed.subsystems.get(nqn, {}).get("attached", [])
+    reason = facts.get("reason", "the target does not have it")
+    return VolumeView(
+        **{
+            key: getattr(table, key)
+            for key in (
+                "name",
+                "tenants",
+                "hosts",
+                "max_iops",
+                "max_bandwidth",
+                "write_cache",
+                "read_only",
+            )
+        },
+        pool=entry.pool.name if entry else None,
+        size_bytes=(entry and table.size) or facts.get("size_bytes", 0),
+        allocated_bytes=facts.get("allocated_bytes", 0),
+        nqn=nqn,
+        nsid=table.nsid or 1,
+        uuid=table.uuid or namespace.get("uuid"),
+        block_size=facts.get("block_size", table.block_size),
+        space=facts.get("space"),
+        origin=entry.volume.origin
+        if entry and not (caller.tenant and is_foreign(service, caller, entry.volume.origin))
+        else None,
+        snapshots=[each.name for each in entry.volume.snapshots] if entry else [],
+        available=bool(namespace and facts["available"]),
+        reason=facts.get("condition", "unavailable")
+        if reason and caller.tenant
+        else reason,  # it names paths
+        attached_hosts=sorted(
+            {
+                shown_host(each["host"])
+                for each in attached
+                if caller.tenant in (None, each["tenant"])
+            }
+        ),
+    )
+
+
+def is_foreign(service: Service, caller: Caller, origin: str | None) -> bool:
+    entry = service.catalog.entries.get((origin or "").partition("@")[0])
+    return bool(entry and entry.volume.owner != caller.tenant)
+
+
+def shown_host(nqn: str) -> str:
+    """A local client has no NQN, or one that names only its path."""
+    return nqn if nqn and nqn != SHARED_HOST_NQN else "(local)"
+
+
+def look_at(service: Service, names: list[str]) -> Iterator[tuple[Goal, Observed]]:
+    with service.connect() as rpc:
+        for start in range(0, len(names), VOLUMES_PER_LOOK):
+            part = frozenset(names[start : start + VOLUMES_PER_LOOK])
+            yield (
+                Goal(service.sources, service.sources.desired, Scope(part)),
+                service.observe(rpc, part),
+            )
+
+
+def pooled(service: Service, caller: Caller) -> list[PoolVolume]:
+    with service.catalog.lock:
+        return [
+            each
+            for each, _ in service.catalog.entries.values()
+            if caller.tenant in (None, each.owner)
+        ]
+
+
+def volumes(service: Service, caller: Caller) -> list[VolumeView]:
+    tables = service.sources.desired.config.volume
+    names = [each.name for each in tables if caller.tenant in (None, *each.tenants[:1])]
+    names += [each.name for each in pooled(service, caller)]
+    return [
+        describe_volume(service, caller, table, observed)
+        for goal, observed in look_at(service, sorted(names))
+        for table in goal.volumes.values()
+        if caller.tenant in (None, *table.tenants[:1])
+    ]
+
+
+def address_for(caller: Caller, listener: Listener) -> Address:
+    """A wildcard listener is at the address by which the caller reached us."""
+    address = listener.address
+    reached = ip_address(caller.reached) if caller.reached else None
+    if address.host.is_unspecified and reached and reached.version == address.host.version:
+        return Address(reached, address.port)
+    return Address(ip_address(reachable_host(address)), address.port)
+
+
+def connect_lines(caller: Caller, goal: Goal, table: Volume, nqn: str) -> Iterator[str]:
+    for name in (each for each in table.tenants if caller.tenant in (None, each)):
+        tenant = goal.tenants.get(GUEST if name == ANYONE else name)
+        listener = next(
+            (
+                each
+                for each in goal.config.listener
+                if each.serves(name) or (tenant and each.serves(tenant.name))
+            ),
+            None,
+        )
+        if not tenant or not listener:
+            continue
+        address = address_for(caller, listener)
+        if name == ANYONE and table.hosts is None:
+            yield connect_command(address, nqn, None, (), listener.tls)
+        for host in tenant.hosts if name != ANYONE else ():
+            if table.hosts is None or host.nqn in table.hosts:
+                uses = [keys.RPC_PARAMETERS[key] for key in host.key_files]
+                yield connect_command(address, nqn, host.nqn, uses, listener.tls)
+
+
+def volume(service: Service, caller: Caller, name: str) -> VolumeDetails:
+    ((goal, observed),) = look_at(service, [name])
+    if (
+        "@" in name
+        or not (table := goal.volumes.get(name))
+        or caller.tenant not in (None, *table.tenants[:1])
+    ):
+        raise no_such_volume(name)
+    view = describe_volume(service, caller, table, observed)
+    places = [
+        str(address_for(caller, each))
+        for each in goal.config.listener
+        if any(map(each.serves, table.tenants))
+    ]
+    last_part = view.nqn if table.nqn and not view.pool else name
+    return VolumeDetails(
+        **dict(view),
+        listeners=places,
+        url=f"nvme+tcp://{places[0]}/{last_part}" + f"?nsid={table.nsid}" * bool(table.nsid)
+        if places
+        else None,
+        connect=list(islice(connect_lines(caller, goal, table, view.nqn), MAX_CONNECT_LINES)),
+    )
+
+
+def snapshots(
+    service: Service, owners: Iterable[PoolVolume], only: str | None = None
+) -> list[SnapshotView]:
+    found: dict[str, tuple[PoolVolume, Image]] = {
+        served_name: (owner, image)
+        for owner in sorted(owners, key=lambda each: each.name)
+        for served_name, image in owner.images.items()
+        if image is not owner and only in (None, image.name)
+    }
+    facts = {
+        name: each
+        for _, observed in look_at(service, list(found))
+        for name, each in observed.volumes.items()
+    }
+    return [
+        SnapshotView(
+            **image.model_dump(exclude={"file"}),
+            volume=owner.name,
+            nqn=owner.nqn_of(name),
+            allocated_bytes=facts.get(name, {}).get("allocated_bytes", 0),
+            available=facts.get(name, {}).get("available", False),
+        )
+        for name, (owner, image) in found.items()
+    ]
+
+
+def describe_tenant(service: Service, tenant: Tenant, used_bytes: int) -> TenantView:
+    in_file = tenant.name in service.sources.desired.tenants
+    record = None if in_file else service.registry.tenants.get(tenant.name)
+    if record:
+        rotating = {host.nqn for host in record.hosts if host.retiring_names}
+    else:
+        members = service.sources.desired.members.get(tenant.name, {"hosts": []})
+        rotating = {host["nqn"] for host in members["hosts"] if host["retiring_keys"]}
+    hosts = [
+        HostView(
+            nqn=host.nqn,
+            addresses=list(map(str, host.addresses)),
+            keys=[key.removesuffix("_file") for key in host.key_files],
+            is_rotating=host.nqn in rotating,
+        )
+        for host in tenant.hosts
+    ]
+    settings = {key: getattr(tenant, key) for key in TenantSettings.model_fields}
+    return TenantView(
+        **settings, name=tenant.name, in_file=in_file, used_bytes=used_bytes, hosts=hosts
+    )
+
+
+def tenants(service: Service, names: Iterable[str]) -> list[TenantView]:
+    used = service.used_bytes()
+    return [
+        describe_tenant(service, tenant, used[tenant.name])
+        for tenant in filter(None, map(service.sources.tenant, sorted(names)))
+    ]

@@ -1,0 +1,1 @@
+"""Pools on folders: their records, their files and their space."""
