@@ -76,6 +76,11 @@ def test_a_clone_and_a_restore_give_a_snapshots_data_and_leave_it_as_it_is(
     assert (read(target), api("GET", "volumes/scratch")["uuid"]) == (DATA + bytes(9 * MIB), uuid)
     assert target.volume()["space"] == ("not reserved" if kind == "btrfs" else "reserved")
     write(target, "scratch", noise(MIB, 3))
+    write(target, "scratch", DATA[:512], 512)  # less than a block that it shares
+    assert (
+        read(target, size_bytes=2048) == noise(MIB, 3)[:512] + DATA[:512] + noise(MIB, 3)[1024:2048]
+    )
+    assert kind != "xfs" or all(each["direct_io"] for each in target.status()["volumes"])
     with open_volume(target, "scratch@then") as session:
         assert (session.read(MIB, 0), session.run("write", DATA, 4096, 0) < 0) == (DATA, True)
         assert "has a host attached" in refusal(target, "snapshot delete scratch then")

@@ -21,6 +21,9 @@
 
 #define FAIL_ERRNO(what) FAIL(why, -errno, "cannot " what " %s: %s", path, strerror(errno))
 
+/* From Linux 6.14, and so not in older headers. */
+enum { STATX_READ_ALIGN = 0x20000, READ_ALIGN_OFFSET = 0xb4 };
+
 static void release(struct file_state *file)
 {
     if (file->fd != file->locked_fd)
@@ -177,6 +180,9 @@ static bool enable_direct_io(int fd, const struct statx *facts,
     uint32_t alignment = 4 * KIB; /* enough for any disk, where the kernel does not say */
     if (facts->stx_mask & STATX_DIOALIGN)
         alignment = facts->stx_dio_offset_align;
+    /* For a file that shares blocks, XFS asks more of writes, but takes any through its cache. */
+    if (alignment && (facts->stx_mask & STATX_READ_ALIGN))
+        memcpy(&alignment, (const uint8_t *)facts + READ_ALIGN_OFFSET, sizeof(alignment));
     int flags = fcntl(fd, F_GETFL) & ~O_NONBLOCK;
     if (!settings->buffered && alignment && alignment <= settings->block_bytes &&
         fcntl(fd, F_SETFL, flags | O_DIRECT) == 0)
@@ -212,7 +218,8 @@ static bool take_over(struct file_state *file, struct volume_settings *settings,
 {
     const char *path = settings->path;
     struct statx facts;
-    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_DIOALIGN, &facts) != 0)
+    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_DIOALIGN | STATX_READ_ALIGN,
+              &facts) != 0)
         return FAIL_ERRNO("examine");
     file->is_device = S_ISBLK(facts.stx_mode);
     if (!S_ISREG(facts.stx_mode) && !file->is_device)

@@ -60,6 +60,7 @@ def running_target(
     metrics: str | bool = False,
     bdev_config: Path | None = None,
     links: Sequence[Mapping[str, object]] = (),
+    pools: Sequence[Path] = (),
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
@@ -81,6 +82,7 @@ def running_target(
                 "metrics": metrics,
                 "port": ports,
                 "link": links,
+                "pool": [{"name": path.name, "path": path} for path in pools],
                 "bdev_config": bdev_config,
                 "volume": [
                     {**each, "nqn": volume_nqn(str(each["name"])), "tenants": names}

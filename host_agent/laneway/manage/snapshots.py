@@ -1,5 +1,6 @@
 """Taking, restoring and deleting snapshots."""
 
+from contextlib import suppress
 from http import HTTPStatus
 from uuid import uuid4
 
@@ -68,6 +69,8 @@ def delete(service: Service, caller: Caller, name: str, snapshot_name: str, forc
         volume, pool = find_origin(service, caller, served_name)
         snapshot = volume.images[served_name]
         job.close_volume(served_name, "it is being deleted", force, FORCE)
+        with suppress(OSError):  # XFS may hold on to replaced blocks until a writer closes the file
+            pool.path_of(volume.file).open("r+b").close()
         service.catalog.edit(
             name,
             lambda latest: {

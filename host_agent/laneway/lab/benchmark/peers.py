@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from laneway import load, paths
@@ -34,13 +34,14 @@ class Peer:
     rpc: Rpc
     port: Port | None = None  # the host's own
     topology: Topology | None = None
+    nqns: dict[str, str] = field(default_factory=dict)  # of pools' volumes
 
     def reached(self) -> AbstractContextManager[None]:
         """Puts this thread where the host is."""
         return self.topology.hosts.entered() if self.topology else nullcontext()
 
     def volume_url(self, name: str) -> str:
-        return f"{self.url.rpartition('/')[0]}/{sandbox.volume_nqn(name)}"
+        return f"{self.url.rpartition('/')[0]}/{self.nqns.get(name) or sandbox.volume_nqn(name)}"
 
     def path_of(self, volume: str) -> Path:
         (described,) = self.rpc.call("bdev_get_bdevs", name=volume)
@@ -141,8 +142,11 @@ def laneway_peer(
     size: int = VOLUME_BYTES,
     volumes: Sequence[Mapping[str, object]] = (),
     ports: Sequence[Mapping[str, object]] = (),
+    pools: Sequence[Path] = (),
 ) -> Peer:
-    server, url = stack.enter_context(sandbox.running_target(size, volumes, host, ports))
+    server, url = stack.enter_context(
+        sandbox.running_target(size, volumes, host, ports, pools=pools)
+    )
     return Peer(server.target.pid, url, stack.enter_context(Rpc(server.config.run_dir)))
 
 

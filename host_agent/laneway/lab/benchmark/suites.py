@@ -16,6 +16,7 @@ from laneway.lab.benchmark.guarantee_suites import guarantee_suites
 from laneway.lab.benchmark.measures import busy
 from laneway.lab.benchmark.paper_suite import paper_suite
 from laneway.lab.benchmark.peers import LANEWAY, SPDK
+from laneway.lab.benchmark.pool_suites import pool_suites
 from laneway.lab.benchmark.port_suites import port_suites
 from laneway.lab.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads, ours
 from laneway.lab.benchmark.scale_suite import scale_suite
@@ -290,6 +291,7 @@ def all_suites() -> list[Suite]:
         paper_suite(),
         durable_suite(),
         scale_suite(),
+        *pool_suites(),
         bdev_suite(),
         *application_suites(),
     ]
