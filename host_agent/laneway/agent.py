@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from laneway.config.loading import ConfigError
+from laneway.config.schema import Config
 from laneway.daemon import reload, startup
 from laneway.daemon.announcement import announcement
 from laneway.daemon.broker import Broker
@@ -118,6 +119,12 @@ def keep(keeper: TargetKeeper, requests: socket.socket, rpc: Rpc | None) -> None
             rpc = None
 
 
+def leave_polling_cpus(config: Config) -> None:
+    """A thread of ours that woke there would hold up every tenant of that core."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, allowed - set(config.cores or [min(allowed)]) or allowed)
+
+
 def main() -> None:
     public, requests, api, claims_descriptor = map(int, sys.argv[1:5])
     if not (line := sys.stdin.readline()):  # which comes once the target answers
@@ -126,6 +133,7 @@ def main() -> None:
     try:
         keeper = TargetKeeper(Desired.read(Path(given["run_dir"])), claims_descriptor)
         config = keeper.desired.config
+        leave_polling_cpus(config)
         lines = start(keeper, given["force"], socket.socket(fileno=api))
         Broker(config.run_dir, keeper.sources.local_tenants, socket.socket(fileno=public)).start()
         rpc = Rpc(config.run_dir)

@@ -17,15 +17,19 @@ def new_app(summary: str | None = None) -> typer.Typer:
     )
 
 
-def add_group(app: typer.Typer, name: str) -> None:
-    app.add_typer(importlib.import_module(f"laneway.cli.{name}").app, name=name)
+def add_group(app: typer.Typer, name: str, only: str = "") -> None:
+    """typer takes several milliseconds over each command, so the one that is named will do."""
+    group: typer.Typer = importlib.import_module(f"laneway.cli.{name}").app
+    named = [each for each in group.registered_commands if each.name == only]
+    group.registered_commands = named or group.registered_commands
+    app.add_typer(group, name=name)
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     if (first := "".join(sys.argv[1:2])) in API_GROUPS:
-        add_group(app := new_app(), first)
+        add_group(app := new_app(), first, "".join(sys.argv[2:3]))
     else:
         from laneway.cli.main import app
     try:

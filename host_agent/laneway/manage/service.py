@@ -1,6 +1,5 @@
 """What all calls share: the records, the reconciler, and the rules of who sees what."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -101,38 +100,22 @@ class Service:
             raise RequestError(status, f'there is no pool "{name}"', "pool")
         return pool
 
-    def used_bytes(self) -> Counter[str | None]:
-        """Of each tenant's quota."""
-        used: Counter[str | None] = Counter()
-        with self.catalog.lock:
-            for volume, _ in self.catalog.entries.values():
-                used[volume.owner] += volume.quota_bytes
-        return used
-
     def charge(self, progress: Progress, size_bytes: int, image_count: int = 1) -> None:
         """Against its tenant's quota, until the records have it."""
         name = progress.tenant
         tenant = self.sources.tenant(name) if name else None
         with self.catalog.lock:
-            volumes = [each.volume for each in self.catalog.entries.values()]
-            own = [each for each in volumes if each.owner == name]
             coming = [each for each in self.running if each.tenant == name and each.quota_bytes]
-            used = sum(each.quota_bytes for each in own) + sum(each.quota_bytes for each in coming)
+            used = self.catalog.quota_bytes[name] + sum(each.quota_bytes for each in coming)
             if tenant and tenant.quota is not None and used + size_bytes > tenant.quota:
                 problem = (
                     f'tenant "{name}" uses {format_size(used)} of its quota of '
                     f"{format_size(tenant.quota)}, and this needs {format_size(size_bytes)} more"
                 )
                 raise RequestError(HTTPStatus.INSUFFICIENT_STORAGE, problem)
-            for counted, most in (own, MAX_TENANT_IMAGES), (volumes, MAX_IMAGES):
-                if (
-                    image_count
-                    and len(counted)
-                    + sum(len(each.snapshots) for each in counted)
-                    + len(coming)
-                    + image_count
-                    > most
-                ):
+            counts = self.catalog.image_counts
+            for count, most in (counts[name], MAX_TENANT_IMAGES), (counts.total(), MAX_IMAGES):
+                if image_count and count + len(coming) + image_count > most:
                     problem = (
                         f"a tenant has at most {MAX_TENANT_IMAGES} volumes and snapshots, and a "
                         f"target {MAX_IMAGES}"

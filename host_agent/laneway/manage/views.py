@@ -272,7 +272,7 @@ def describe_tenant(service: Service, tenant: Tenant, used_bytes: int) -> Tenant
 
 
 def tenants(service: Service, names: Iterable[str]) -> list[TenantView]:
-    used = service.used_bytes()
+    used = service.catalog.quota_bytes
     return [
         describe_tenant(service, tenant, used[tenant.name])
         for tenant in filter(None, map(service.sources.tenant, sorted(names)))

@@ -69,10 +69,14 @@ def choose_pool(service: Service, order: NewVolume, origin: Entry | None) -> Poo
     return origin.pool if origin else pools[0]
 
 
+def tenants_of(caller: Caller, order: NewVolume) -> list[str]:
+    return order.tenants or ([caller.tenant] if caller.tenant else [])
+
+
 def draft(service: Service, caller: Caller, order: NewVolume, origin: Entry | None) -> PoolVolume:
     """Its record, but for its file."""
     fields = order.model_dump(exclude={"pool", "size"}, exclude_none=True)
-    fields["tenants"] = order.tenants or ([caller.tenant] if caller.tenant else [])
+    fields["tenants"] = tenants_of(caller, order)
     if not fields["tenants"]:
         raise RequestError(INVALID, "is missing; name at least one", "tenants")
     check_access(service, fields["tenants"], order.hosts)
@@ -111,7 +115,7 @@ def is_made(service: Service, caller: Caller, order: NewVolume) -> bool:
         "size": entry.volume.size_bytes,
     }
     asked = order.model_dump(exclude_none=True, exclude={"hosts"} if order.hosts == [] else None)
-    asked |= {"origin": order.origin, "tenants": order.tenants or [caller.tenant]}
+    asked |= {"origin": order.origin, "tenants": tenants_of(caller, order)}
     asked |= {} if order.origin else {"thin": bool(order.thin)}
     if differing := [key for key, value in asked.items() if has[key] != value]:
         problem = f'volume "{name}" exists already, and differs in {", ".join(differing)}'

@@ -60,6 +60,8 @@ class Catalog:
         self.lock = threading.RLock()
         self.pools: dict[str, Pool] = {}
         self.entries: dict[str, Entry] = {}
+        self.quota_bytes: Counter[str | None] = Counter()  # by owner, like the next
+        self.image_counts: Counter[str | None] = Counter()
         self.shadowed: list[Entry] = []  # another volume has its name
         self.file_names: set[str] = set()  # of the configuration file's volumes
         self.seniority: list[UUID] = []  # of pools
@@ -81,9 +83,7 @@ class Catalog:
             if table.name not in kept
         ]
         for pool in new:
-            pool.volumes = (
-                {each.uuid: each for each in self.memory.volumes_of(pool.uuid)} if pool.uuid else {}
-            )
+            pool.put_all(self.memory.volumes_of(pool.uuid) if pool.uuid else ())
         seniority = self.memory.uuids()
         with self.lock:
             for pool in self.pools.values():
@@ -124,6 +124,13 @@ class Catalog:
                 ):
                     self.shadowed.append(entry)
         self.entries = entries
+        self.quota_bytes, self.image_counts = Counter(), Counter()
+        for entry in entries.values():
+            self._count(entry.volume, 1)
+
+    def _count(self, volume: PoolVolume, sign: int) -> None:
+        self.quota_bytes[volume.owner] += sign * volume.quota_bytes
+        self.image_counts[volume.owner] += sign * (1 + len(volume.snapshots))
 
     def note_opened(self, pool: Pool, folder: Folder) -> None:
         remembered = self.memory.texts_of(folder.uuid)
@@ -132,7 +139,7 @@ class Catalog:
         volumes, folder.volumes, folder.texts = folder.volumes, [], {}
         with self.lock:
             pool.uuid, pool.folder, pool.reason, pool.may_sweep = folder.uuid, folder, "", False
-            pool.volumes = {each.uuid: each for each in volumes}
+            pool.put_all(volumes)
             self.seniority += [folder.uuid] * (folder.uuid not in self.seniority)
             self._list_anew()
             self.news_count += 1
@@ -146,7 +153,8 @@ class Catalog:
         if pool.uuid:
             self.memory.forget(pool.uuid)
         with self.lock:
-            pool.uuid, pool.volumes = None, {}
+            pool.uuid = None
+            pool.put_all(())
             self._list_anew()
             self.news_count += 1
 
@@ -175,11 +183,13 @@ class Catalog:
         except (LanewayError, OSError) as error:
             log(str(error))
         with self.lock:
+            pool.put(record.uuid, put)
+            if before := self.entries.get(record.name):
+                self._count(before.volume, -1)
             if put:
-                pool.volumes[put.uuid] = put
                 self.entries[put.name] = Entry(put, pool)
+                self._count(put, 1)
             else:
-                del pool.volumes[record.uuid]
                 self.entries.pop(record.name, None)
             if record.moved_to or self.shadowed:
                 shadowed_count = len(self.shadowed)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -32,6 +33,7 @@ class Pool:
         self.folder: Folder | None = None
         self.reason = OPENING  # why it has no folder
         self.volumes: dict[UUID, PoolVolume] = {}
+        self.reserved_bytes = self.recorded_owed_bytes = 0  # sums over its own volumes
         self.claimed_bytes = 0  # by commands that are about to allocate
         self.coming_owed_bytes: dict[UUID, int] = {}  # by volume, while one is being cloned
         self.busy_files: set[str] = set()  # which commands may yet commit
@@ -52,17 +54,37 @@ class Pool:
     def own_volumes(self) -> list[PoolVolume]:
         return [each for each in list(self.volumes.values()) if not each.moved_to]
 
-    def reserved_bytes(self) -> int:
-        return sum(each.size_bytes for each in self.own_volumes() if not each.thin)
+    def _count(self, volume: PoolVolume | None, sign: int) -> None:
+        if volume and not volume.moved_to:
+            self.reserved_bytes += sign * volume.size_bytes * (not volume.thin)
+            self.recorded_owed_bytes += sign * volume.owed_bytes
+
+    def put(self, uuid: UUID, volume: PoolVolume | None) -> None:
+        """None takes it away."""
+        self._count(self.volumes.get(uuid), -1)
+        self._count(volume, 1)
+        if volume:
+            self.volumes[uuid] = volume
+        else:
+            del self.volumes[uuid]
+
+    def put_all(self, volumes: Iterable[PoolVolume]) -> None:
+        self.volumes, self.reserved_bytes, self.recorded_owed_bytes = {}, 0, 0
+        for volume in volumes:
+            self.put(volume.uuid, volume)
 
     def owed_bytes(self) -> int:
-        coming = self.coming_owed_bytes
-        return sum(max(each.owed_bytes, coming.get(each.uuid, 0)) for each in self.own_volumes())
+        coming = [
+            (self.volumes.get(uuid), owed) for uuid, owed in list(self.coming_owed_bytes.items())
+        ]
+        return self.recorded_owed_bytes + sum(
+            max(owed - each.owed_bytes, 0) for each, owed in coming if each
+        )
 
     def kept_bytes(self) -> int:
         """What thin volumes and commands must leave free."""
         owed_bytes = self.owed_bytes() + self.claimed_bytes
-        slack_bytes = self.reserved_bytes() // RESERVED_PER_KEPT + owed_bytes // OWED_PER_KEPT
+        slack_bytes = self.reserved_bytes // RESERVED_PER_KEPT + owed_bytes // OWED_PER_KEPT
         return LEAST_KEPT_BYTES + owed_bytes + slack_bytes
 
     def measure(self, folder: Folder) -> Space:

@@ -61,7 +61,7 @@ def report(catalog: Catalog) -> list[PoolView]:
                 available=bool(pool.folder),
                 path=str(pool.table.path),
                 reason=pool.reason,
-                reserved_bytes=pool.reserved_bytes(),
+                reserved_bytes=pool.reserved_bytes,
                 volume_count=len(pool.own_volumes()),
                 warnings=warnings_of(pool),
             )

@@ -101,8 +101,12 @@ def move(peer: Peer) -> None:
 def quiet_during(action: Callable[[Peer], None]) -> Measure:
     quiet = m.beside(busy(), busy_count=0, volumes=("reserved", "reserved"))
 
+    def act(peer: Peer) -> None:
+        os.sched_setaffinity(0, sandbox.target_and_host_cpus()[1:])  # this thread's
+        action(peer)
+
     def measure(peer: Peer, seconds: float) -> Figures:
-        with repeating(partial(action, peer)) as durations_s:
+        with repeating(partial(act, peer)) as durations_s:
             figures = quiet(peer, seconds)
         return figures | {"each takes ms": 1000 * min(durations_s)}
 
