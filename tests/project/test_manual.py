@@ -88,10 +88,11 @@ def commands(command, name=""):
 
 
 COMMANDS = dict(commands(get_command(main.app)))
+GROUPS = "|".join(f"{name} " for name, each in COMMANDS.items() if name and hasattr(each, "commands"))
 
 
 def options(command):
-    return {word for each in command.params for word in each.opts if word.startswith("--")}
+    return {word for each in command.params for word in each.opts + each.secondary_opts if word.startswith("--")}
 
 
 @each_page
@@ -123,8 +124,9 @@ def test_each_described_key_exists():
 
 
 def test_the_commands_page_has_exactly_the_commands_and_their_options():
-    usages = code(first_cells(sections(doc("commands"))["commands"]))
-    listed = {re.match(r"[a-z0-9]+( [a-z]+)?", usage)[0] for usage in usages}
+    tables = sections(doc("commands"))
+    usages = code(first_cells(tables["commands"] + tables["pools-and-tenants"]))
+    listed = {re.match(r"[a-z0-9]+( [a-z][a-z-]*)?", usage)[0] for usage in usages}
     assert listed == {name for name, each in COMMANDS.items() if not hasattr(each, "commands")}
     named = set(re.findall(r"--[\w-]+", " ".join(code(blocks(doc("commands"))))))
     assert named - {"--help"} == set().union(*map(options, COMMANDS.values()))
@@ -135,7 +137,7 @@ def test_commands_in_examples_have_the_options_that_they_are_given(page):
     lines = code(blocks(page)) + "".join(examples(blocks(page), "sh")).splitlines()
     for line in lines:
         if match := re.search(
-            r"(?:^|bin/|host |sudo )laneway ((?:hdf5 |key |p4 |vm |volume )?\w+)([^|#]*)", line
+            rf"(?:^|bin/|host |sudo )laneway ((?:{GROUPS})?\w[\w-]*)([^|#]*)", line
         ):
             assert match[1] in COMMANDS, line
             assert set(re.findall(r"--[\w-]+", match[2])) <= options(COMMANDS[match[1]]), line
