@@ -37,7 +37,8 @@ struct backend_io {
 
     /* The backend's own. */
     uint32_t done_bytes;
-    uint8_t stage, retry_count;
+    uint8_t stage;
+    uint16_t retry_count;
     bool is_charged; /* see file/headroom.h */
     union {
         void *bounce;

@@ -74,7 +74,7 @@ class Scope:
     def cell(self, array: str, index: str) -> str:
         size = self.program.arrays[array][0]
         position = list(self.program.arrays).index(array)
-        return f"pipeline->arrays[{position}][{self.value(index)} & {size - 1:#x}]"
+        return f"pipeline->arrays[{position}][{self.value(index)} & {index_mask(size):#x}]"
 
     def goto(self, label: str) -> str:
         return f"goto {self.label_prefix}_{label};"
@@ -113,7 +113,7 @@ class Scope:
 
     def meter(self, name: str, index: str, length: str, colour: str) -> str:
         position, size = list(self.program.meters).index(name), self.program.meters[name]
-        cell = f"&pipeline->meters[{position}][{self.value(index)} & {size - 1:#x}]"
+        cell = f"&pipeline->meters[{position}][{self.value(index)} & {index_mask(size):#x}]"
         return f"p4_meter({cell}, {self.value(length)}, {self.value(colour)})"
 
     def lookup(self, name: str) -> str:
@@ -244,6 +244,11 @@ def describe(program: Program) -> list[str]:
         f"{len(program.meters)}, meters"
     )
     return [*lines, "    {0}};", f"const struct p4_program p4_program = {{{counts}}};"]
+
+
+def index_mask(size: int) -> int:
+    """As in DPDK, an array has room for a power of two, so that an index can wrap."""
+    return (1 << (size - 1).bit_length()) - 1
 
 
 def declare_header(name: str, fields: Fields) -> str:

@@ -38,7 +38,7 @@ static bool create_table(struct p4_table *table, const struct p4_table_info *inf
 
 static uint64_t *create_array(const struct p4_array_info *info)
 {
-    uint64_t *cells = calloc(info->size, sizeof(*cells));
+    uint64_t *cells = calloc(rte_align32pow2(info->size), sizeof(*cells));
     for (uint32_t i = 0; cells && info->first_value && i < info->size; i++)
         cells[i] = info->first_value;
     return cells;
@@ -58,7 +58,8 @@ struct p4_pipeline *p4_pipeline_create(void)
     for (unsigned i = 0; whole && i < p4_program.array_count; i++)
         whole = (pipeline->arrays[i] = create_array(&p4_program.arrays[i])) != NULL;
     for (unsigned i = 0; whole && i < p4_program.meter_count; i++) {
-        pipeline->meters[i] = calloc(p4_program.meters[i].size, sizeof(struct p4_meter));
+        pipeline->meters[i] =
+            calloc(rte_align32pow2(p4_program.meters[i].size), sizeof(struct p4_meter));
         whole = pipeline->meters[i] != NULL;
     }
     if (whole)

@@ -67,11 +67,6 @@ def parse_struct(program: Program, name: str, members: list[Words]) -> None:
         fields[words[1]] = int(width[2])
 
 
-def array_size(size: str) -> int:
-    """Like DPDK, round up to a power of two, so that an index can wrap."""
-    return 1 << (int(size, 0) - 1).bit_length()
-
-
 def parse_table(lines: Iterator[Words]) -> Table:
     table = Table()
     for words in block(lines):
@@ -107,9 +102,9 @@ def parse(text: str) -> Program:
             case ["metadata", "instanceof", struct]:
                 program.metadata = program.structs[struct]
             case ["regarray", name, "size", size, "initval", value]:
-                program.arrays[name] = (array_size(size), int(value, 0))
+                program.arrays[name] = (int(size, 0), int(value, 0))
             case ["metarray", name, "size", size]:
-                program.meters[name] = array_size(size)
+                program.meters[name] = int(size, 0)
             case ["action", name, "args", "none", "{"]:
                 program.actions[name] = Action({}, list(block(lines)))
             case ["action", name, "args", "instanceof", struct, "{"]:

@@ -191,7 +191,7 @@ MISTAKES = {
     with_volume(tenants=["nobody"]): 'tenants: there is no tenant "nobody"',
     with_volume(tenants="db"): "tenants: must be a list",
     with_volume("first"): "name: is also that of",
-    with_volume("a:b"): "name: ends the volume's NQN",
+    with_volume("a:b"): "name: is part of NQNs and URLs",
     with_volume("\x1b[2J"): 'volume "\\x1b[2J": name: must be',
     with_volume(uuid="123"): "uuid: must be 32 hexadecimal digits",
     pair(nqn=PAIR): 'volume "b": nsid: is missing',

@@ -199,8 +199,8 @@ def test_rpc_refusals_change_nothing(target):
         ("laneway_p4_set_entry", {"table": "queue_tenant", "key": [0], "action": "bind"}, "own"),
         (
             "laneway_p4_set_entry",
-            {"table": "tenant_lane", "key": [256], "action": "latency"},
-            "8 bits",
+            {"table": "tenant_lane", "key": [65536], "action": "latency"},
+            "16 bits",
         ),
         ("laneway_p4_delete_entry", {"table": "coalescing", "key": [200]}, "no such entry"),
     ]

@@ -25,7 +25,7 @@ from support.spdk_rpc import (
     set_up_script,
     spdk_rpc,
 )
-from support.target import ETL, UNLISTED, laneway, perf, volume
+from support.target import ETL, TENANTS, UNLISTED, laneway, perf, volume
 from support.wire import DSM, Controller, Queue, entry
 
 DATA = random.Random(0).randbytes(8192)
@@ -153,7 +153,7 @@ def test_a_limit_is_its_volumes_own_whoever_uses_that(serve):
     target.call("nvmf_subsystem_add_host", nqn=target.nqn(), host=UNLISTED)
     assert target.tenant("db")["max_iops"] == 9000
     assert 'RPC has changed max_iops of volume "scratch"; it was set to 500' in target.shown()
-    target.reload(volume(max_iops=600) + volume("other"))
+    target.reload(volume(max_iops=600) + volume("other") + TENANTS)
     assert target.volume()["max_iops"] == 600
 
 
@@ -179,7 +179,7 @@ def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
     block = {"num_blocks": 8, "block_size": 512}
     for method, params, words in [
         ("bdev_malloc_create", block | {"dif_type": 1}, "dif_type"),
-        ("bdev_set_qos_limit", {"name": "scratch", "w_mbytes_per_sec": 5}, "w_mbytes_per_sec"),
+        ("bdev_set_qos_limit", {"name": "scratch", "w_ios_per_sec": 5}, "w_ios_per_sec"),
         ("bdev_null_delete", {"name": "scratch"}, "bdev_null_create did not make"),
         ("nvmf_create_transport", {"trtype": "rdma"}, "trtype"),
         ("nvmf_create_subsystem", {"nqn": SECOND, "ana_reporting": True}, "ana_reporting"),

@@ -24,13 +24,13 @@ static void admit_capped(const char *nqn)
     budget_set(&tenant->budget, (struct caps){1000, MIB}, world.now_ns);
 }
 
-static const struct named_key host_key = {.fingerprint = -1, .name = "host", .key = HOST_KEY},
-                              controller_key = {.fingerprint = -2,
-                                                .name = "controller",
-                                                .key = CONTROLLER_KEY},
-                              short_psk = {.fingerprint = -3, .name = "short", .key = SHORT_PSK},
-                              long_psk = {.fingerprint = -4, .name = "long", .key = LONG_PSK},
-                              untold_key = {.fingerprint = -5, .name = "untold", .key = UNTOLD_KEY};
+static struct named_key host_key = {.fingerprint = -1, .name = "host", .key = HOST_KEY},
+                        controller_key = {.fingerprint = -2,
+                                          .name = "controller",
+                                          .key = CONTROLLER_KEY},
+                        short_psk = {.fingerprint = -3, .name = "short", .key = SHORT_PSK},
+                        long_psk = {.fingerprint = -4, .name = "long", .key = LONG_PSK},
+                        untold_key = {.fingerprint = -5, .name = "untold", .key = UNTOLD_KEY};
 
 /* To add a host, add it at the end here, and give it seeds in target_pdus.py. */
 static const struct known_host {

@@ -201,9 +201,9 @@ def test_a_refused_program_or_a_full_table_is_named_and_io_goes_on(switch, serve
 
     switch.stop()  # BMv2 takes no program after one that it could not parse
     switch.start()
-    subnets = ", ".join(f'"10.0.{n // 256}.{n % 256}"' for n in range(1030))
+    subnets = ", ".join(f'"10.0.{n // 256}.{n % 256}"' for n in range(4100))
     target = serve(on_device(switch, "[[tenant]]", 'name = "many"', f"subnets = [{subnets}]"))
-    message = f"P4 device {switch.address}: table subnet_v4 is full, at 1024 entries"
+    message = f"P4 device {switch.address}: table subnet_v4 is full, at 4096 entries"
     wait_until(lambda: message in target.log())
     assert perf(target.url())["errors"] == 0
     assert target.log().count(message) == 1

@@ -230,7 +230,7 @@ def test_rpc_refuses_what_does_not_fit_the_ports_pipeline(namespace, serve):
             ("p4_set_entry", rule | {"key": [0]}, "prefix_length must be from 0 to 32"),
             ("p4_set_entry", rule | {"key": [0], "prefix_length": 33}, "from 0 to 32"),
             ("p4_set_entry", rule | {"key": [1], "prefix_length": 31}, "beyond its prefix"),
-            ("p4_set_meter", meter | {"index": 256}, "index must be below 256"),
+            ("p4_set_meter", meter | {"index": 4097}, "index must be below 4097"),
             ("p4_set_meter", meter | {"rates": [2, 1, 1, 1]}, "peak rate no lower"),
             ("p4_get_counter", {"counter": "none"}, "has no counter"),
         ]:

@@ -88,11 +88,18 @@ def commands(command, name=""):
 
 
 COMMANDS = dict(commands(get_command(main.app)))
-GROUPS = "|".join(f"{name} " for name, each in COMMANDS.items() if name and hasattr(each, "commands"))
+GROUPS = "|".join(
+    f"{name} " for name, each in COMMANDS.items() if name and hasattr(each, "commands")
+)
 
 
 def options(command):
-    return {word for each in command.params for word in each.opts + each.secondary_opts if word.startswith("--")}
+    return {
+        word
+        for each in command.params
+        for word in each.opts + each.secondary_opts
+        if word.startswith("--")
+    }
 
 
 @each_page

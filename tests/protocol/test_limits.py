@@ -38,12 +38,13 @@ from support.wire import (
 )
 
 MIB = 1 << 20
-CONNECTIONS, IO_QUEUES, QUEUE_ENTRIES, RPC_CLIENTS = 4096, 128, 256, 64
+CONNECTIONS, IO_QUEUES, QUEUE_ENTRIES, RPC_CLIENTS = 16384, 128, 256, 64
 LOCAL_SESSIONS, TENANT_LOCAL_SESSIONS = 2048, 256
 INVALID_FIELD, TOO_MANY_EVENT_REQUESTS, BUSY, INVALID_PARAMETERS = 0x2, 0x105, 0x181, 0x182
 NUMBER_OF_QUEUES, ASKS_FOR_PROOF = 7, 1 << 17
 HANDSHAKE_S = 30
 FILES_NEEDED = 16384
+FILES_FOR_4098 = 5464  # connections: many machines allow too few files for all of them
 KEPT = b"kept".ljust(BLOCK)
 
 
@@ -106,13 +107,13 @@ def connect_until_refused(target, nqn, host, stack):
 
 def test_a_tenant_stops_at_its_share_of_connections_and_others_still_get_in(many_files, target):
     nqn = target.nqn()
-    with ExitStack() as stack:
+    with file_limit(target, FILES_FOR_4098), ExitStack() as stack:
         early = stack.enter_context(closing(Controller(target.port, nqn)))
         count, status = connect_until_refused(target, nqn, ETL, stack)
-        assert (1 + count, status) == (3072, BUSY)
+        assert (1 + count, status) == (3074, BUSY)
         queue = stack.enter_context(closing(Queue(target.port)))
         assert queue.connect(nqn, ETL, 1, early.cntlid).status == BUSY
-        assert 'tenant "etl" has 3072 connections' in target.log()
+        assert 'tenant "etl" has 3074 connections' in target.log()
         (refusal,) = target.call("laneway_get_status")["refused_connects"]
         assert (refusal["cause"], refusal["hostnqn"]) == ("no_room", ETL)
         check_serves(target, nqn, DB)
@@ -133,7 +134,7 @@ def test_as_it_fills_the_target_grants_fewer_queues_instead_of_refusing_hosts(ma
     nqn = target.nqn()
 
     def grants(host_count, asked_count):
-        with ExitStack() as stack:
+        with file_limit(target, FILES_FOR_4098), ExitStack() as stack:
             hosts = (Controller(target.port, nqn) for _ in range(host_count))
             counts = [ask_for_queues(stack.enter_context(closing(h)), asked_count) for h in hosts]
         await_controllers(target, 0)
@@ -142,7 +143,7 @@ def test_as_it_fills_the_target_grants_fewer_queues_instead_of_refusing_hosts(ma
     # 200 machines of 128 CPUs start together: all that they are granted fits one tenant's share.
     counts = grants(200, IO_QUEUES)
     assert counts == [128] * 8 + [16] * 60 + [4] * 102 + [2] * 30
-    assert sum(counts) + len(counts) <= 3072
+    assert sum(counts) + len(counts) <= 3074
     assert "16 I/O queues, not 128: the target is filling up" in target.log()
     assert set(grants(100, 8)) == {8}
     assert set(grants(100, 1024)) == {IO_QUEUES}  # as SPDK asks, whatever it will use
@@ -159,9 +160,9 @@ def was_dropped(caller):
         return False
 
 
-@pytest.mark.parametrize("file_count", [256, FILES_NEEDED])
+@pytest.mark.parametrize("file_count", [256, FILES_FOR_4098])
 def test_callers_that_never_connect_push_out_only_their_own(many_files, target, file_count):
-    nqn, capacity = target.nqn(), min(CONNECTIONS, file_count * 3 // 4)
+    nqn, capacity = target.nqn(), file_count * 3 // 4
     with file_limit(target, file_count), bystander(target), ExitStack() as stack:
         slow_host = stack.enter_context(closing(Queue(target.port)))
         callers = []

@@ -73,7 +73,7 @@ class Model:
             return TO_HOST, frame(queue, event, response(cid, status))
         self.running[window].remove(cid & 31)
         over = not self.running[window] and window not in self.filling
-        if status or QUEUES[queue][0] == 3:
+        if status or QUEUES[queue][0] == 4096:
             return TO_HOST, frame(
                 queue, event, response(cid, status), over and bool(self.held[window])
             )

@@ -10,7 +10,8 @@
 
 enum stage { CHECKING, ASKING_FOR_SPACE, TRANSFERRING, AWAITING_SYNC, SYNCING_ITSELF };
 
-enum { MAX_RETRIES = 8 }; /* after which the host is told to try again */
+/* For EAGAIN. After about 10 s, the host is told to try again. */
+enum { MAX_RETRIES = 1000, RETRY_PAUSE_US = 10000 };
 
 static int flags_of(const struct backend_io *io)
 {
@@ -122,6 +123,8 @@ static void run_line(struct backend_io **batch, unsigned count)
 int file_run_blocking(struct backend_io *io)
 {
     const struct file_state *file = io->volume->state;
+    if (io->retry_count > 1)
+        usleep(RETRY_PAUSE_US);
     if (io->stage == ASKING_FOR_SPACE)
         return headroom_ask(file->headroom, io, file->fd);
     if (io->stage == CHECKING)
