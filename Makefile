@@ -4,7 +4,9 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 C_FILES = $(shell find common ports dpdk_app initiator tests -name '*.[ch]')
 TCP_STACK := $(VENV)/libexec/laneway/liblaneway_smoltcp.so
-CRATE := ports/tcp/smoltcp
+VHOST := $(VENV)/libexec/laneway/liblaneway_vhost.so
+VHOST_LOAD := $(VENV)/libexec/laneway/laneway-load-vhost
+RUST_PARTS := $(TCP_STACK) $(VHOST) $(VHOST_LOAD)
 # Adapters and backends whose headers were not found.
 OPTIONAL := initiator/adapters initiator/examples dpdk_app/backend/rbd dpdk_app/backend/spdk
 UNBUILT = $(shell for file in $(filter $(OPTIONAL:=/%.c),$(C_FILES)); \
@@ -14,15 +16,16 @@ TIDY_FLAGS := -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	fuzzers test-sanitized adapters backends long-packages packages tcp-stack arm64 test-packages wheel deb deb-packages
+	fuzzers test-sanitized adapters backends long-packages packages tcp-stack vhost arm64 test-packages wheel deb deb-packages
 .NOTPARALLEL:
 
-all: packages $(VENV)/installed build/build.ninja $(wildcard $(TCP_STACK))
+all: packages $(VENV)/installed build/build.ninja $(wildcard $(RUST_PARTS))
 	@ninja -C build
 	@meson install -C build --no-rebuild --quiet
 
-# For ports with addresses. Only this needs Rust; once it is built, `make` keeps it current.
+# For ports with addresses, and for VMs' disks. Only these need Rust. Once built, they are kept current.
 tcp-stack: all $(TCP_STACK)
+vhost: all $(VHOST) $(VHOST_LOAD)
 
 arm64: packages
 	@scripts/build-arm64 build/arm64
@@ -35,7 +38,7 @@ adapters: all
 	@meson install -C build --no-rebuild --quiet
 
 # Both go to build/dist. setuptools would pack whatever an earlier build left in build/lib.*.
-wheel: packages $(VENV)/installed $(wildcard $(TCP_STACK))
+wheel: packages $(VENV)/installed $(wildcard $(RUST_PARTS))
 	@rm -rf build/lib.* build/dist/*.whl
 	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build/dist .
 
@@ -94,7 +97,7 @@ ptf: test-tools
 bench-p4: all
 	build/dpdk_app/stage-costs
 
-bench: tcp-stack
+bench: tcp-stack vhost
 	$(BIN)/laneway bench --output build $(ARGS)
 
 clean:
@@ -113,7 +116,7 @@ long-packages:
 	@scripts/install-packages long
 
 # Packages come first: pip compiles one of PTF's dependencies.
-test-tools: tcp-stack test-packages adapters $(VENV)/test-installed
+test-tools: tcp-stack vhost test-packages adapters $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
 	@scripts/unpack-package prometheus /usr/bin/promtool $(BIN)/promtool
 
@@ -128,8 +131,12 @@ $(VENV)/test-installed: $(VENV)/installed
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
 	@touch $@
 
-$(TCP_STACK): $(wildcard $(CRATE)/Cargo.* $(CRATE)/src/*)
-	@scripts/cargo build --quiet --release --locked --manifest-path $(CRATE)/Cargo.toml \
+crate_files = $(1)/Cargo.toml $(1)/Cargo.lock $(wildcard $(1)/src/*)
+$(TCP_STACK): $(call crate_files,ports/tcp/smoltcp)
+$(VHOST): $(call crate_files,dpdk_app/transport/vhost/protocol)
+$(VHOST_LOAD): $(call crate_files,initiator/tools/vhost_load)
+$(RUST_PARTS):
+	@scripts/cargo build --quiet --release --locked --manifest-path $(filter %.toml,$^) \
 		--target-dir build/cargo
 	@install -D build/cargo/release/$(@F) $@
 

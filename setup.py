@@ -13,7 +13,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import ExecError
 
-TCP_STACK = Path("build/cargo/release/liblaneway_smoltcp.so")
+RUST_PARTS = "liblaneway_smoltcp.so", "liblaneway_vhost.so", "laneway-load-vhost"
 REMEDY = "laneway's C needs the packages that docs/install.md lists"
 
 
@@ -39,8 +39,8 @@ def build_into(prefix: Path, work: Path) -> None:
     run("meson", "install", "-C", build, "--no-rebuild", "--quiet", "--destdir", stage)
     shutil.rmtree(prefix, ignore_errors=True)
     shutil.copytree(stage / "native", prefix)  # a wheel cannot hold links, so they become copies
-    if TCP_STACK.exists():
-        shutil.copy(TCP_STACK, prefix / "libexec/laneway")
+    for part in filter(Path.exists, map(Path("build/cargo/release").joinpath, RUST_PARTS)):
+        shutil.copy(part, prefix / "libexec/laneway")
 
 
 class BuildWithMeson(build_ext):

@@ -74,6 +74,19 @@ foreach name, sources : tools
   )
 endforeach
 
+liburing = dependency('liburing', version: '>=2.2', required: false)
+if liburing.found()
+  executable(
+    'laneway-block',
+    files('tools/block/main.c', 'tools/block/server.c', 'tools/block/ublk.c'),
+    dependencies: [laneway, tool_dependencies, liburing, uuid],
+    link_with: tool_library,
+    install: true,
+    install_dir: program_dir,
+    install_rpath: '$ORIGIN/../../' + get_option('libdir'),
+  )
+endif
+
 # The load generator has the library's own code: it times its sockets, or uses another transport.
 foreach name, transport : {
   'laneway-load': ['lib/transport_socket.c', [], []],

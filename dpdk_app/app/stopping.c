@@ -9,6 +9,7 @@
 #include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/listener.h"
+#include "dpdk_app/transport/vhost/guest.h"
 
 enum { ANSWER_TIMEOUT_S = 5, BACKEND_TIMEOUT_S = 20, FLUSH_TIMEOUT_S = 60 };
 #define CHECK_INTERVAL_NS NS_PER_MS
@@ -115,7 +116,9 @@ static void answer_taken_commands(void)
 static bool all_have_left(void)
 {
     connections_cancel_all();
-    return !grants_count() && !connections_count();
+    LIST_EACH (guest, &guests, struct guest, link)
+        guest_cancel(guest);
+    return !grants_count() && !connections_count() && list_empty(&guests);
 }
 
 static bool end_sessions(void)

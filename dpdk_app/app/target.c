@@ -11,14 +11,33 @@
 #include "dpdk_app/transport/shm/policy.h"
 #include "dpdk_app/transport/tcp/connection.h"
 #include "dpdk_app/transport/tcp/ports.h"
+#include "dpdk_app/transport/vhost/sockets.h"
 
-const struct rpc_method *const rpc_method_groups[] = {
-    rpc_own_methods,        rpc_owner_methods,  rpc_mirror_methods,   rpc_tenant_methods,
-    rpc_member_methods,     rpc_policy_methods, rpc_key_methods,      rpc_opening_methods,
-    rpc_volume_methods,     rpc_local_methods,  rpc_pipeline_methods, rpc_port_methods,
-    rpc_tuning_methods,     rpc_status_methods, rpc_metrics_methods,  spdk_bdev_methods,
-    spdk_bdev_info_methods, spdk_nvmf_methods,  spdk_access_methods,  spdk_framework_methods,
-    spdk_saving_methods,    spdk_qos_methods,   spdk_stats_methods,   NULL};
+const struct rpc_method *const rpc_method_groups[] = {rpc_own_methods,
+                                                      rpc_owner_methods,
+                                                      rpc_mirror_methods,
+                                                      rpc_tenant_methods,
+                                                      rpc_member_methods,
+                                                      rpc_policy_methods,
+                                                      rpc_key_methods,
+                                                      rpc_opening_methods,
+                                                      rpc_volume_methods,
+                                                      rpc_local_methods,
+                                                      rpc_pipeline_methods,
+                                                      rpc_port_methods,
+                                                      rpc_tuning_methods,
+                                                      rpc_status_methods,
+                                                      rpc_metrics_methods,
+                                                      spdk_bdev_methods,
+                                                      spdk_bdev_info_methods,
+                                                      spdk_nvmf_methods,
+                                                      spdk_access_methods,
+                                                      spdk_framework_methods,
+                                                      spdk_saving_methods,
+                                                      spdk_qos_methods,
+                                                      spdk_stats_methods,
+                                                      rpc_vhost_methods,
+                                                      NULL};
 
 const struct rpc_dialect rpc_dialect = {spdk_sift_params, spdk_after_call};
 
@@ -42,6 +61,7 @@ void target_destroy(void)
     ports_close();
     engine_destroy();
     tcp_transport_stop();
+    vhost_sockets_destroy();
     subsystems_destroy();
     keyring_destroy();
     volumes_destroy();

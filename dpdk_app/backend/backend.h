@@ -5,6 +5,7 @@
 
 #include "common/failure.h"
 #include "common/list.h"
+#include "dpdk_app/backend/data.h"
 
 enum io_operation {
     IO_READ,
@@ -28,6 +29,7 @@ struct backend_io {
     uint64_t offset;
     uint32_t bytes;
     uint8_t *buffer;
+    const struct io_data *scattered; /* if set, the data instead; see `takes_scattered` */
     union {
         const uint8_t *next_source; /* a hint for memory: where the next command lies, or NULL */
         struct backend_io *batch;   /* for a file: those that share its sync */
@@ -91,6 +93,7 @@ struct backend {
     void (*detach)(struct volume *volume); /* on the control core, before `close` */
     /* Set by backends whose data another target may own. */
     bool (*is_standby)(const struct volume *volume);
+    bool takes_scattered; /* so data in several pieces is one transfer, and not one for each */
 };
 
 /* For IO_READ and IO_WRITE: the usual added latency, and that of one command in a hundred. */

@@ -34,7 +34,8 @@ const char *condition_name(enum condition condition)
 
 void volume_note_error(struct volume *volume, int error)
 {
-    if (error != -ECANCELED && error != -ESTALE && !(error == -EROFS && volume->read_only))
+    if (error != -ECANCELED && error != -ESTALE && error != -EFAULT &&
+        !(error == -EROFS && volume->read_only))
         (volume->base ?: volume)->health.new_error = error;
 }
 

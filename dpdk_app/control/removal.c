@@ -9,6 +9,7 @@
 #include "dpdk_app/nvme/access.h"
 #include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/listener.h"
+#include "dpdk_app/transport/vhost/guest.h"
 
 /* Without memory for one, the thing is out of reach but never freed. */
 struct removal {
@@ -226,6 +227,7 @@ void review_access(struct subsystem *subsystem)
 {
     discovery_changed();
     grants_review(subsystem);
+    guests_review();
     if (subsystem) {
         review_hosts(subsystem);
         return;

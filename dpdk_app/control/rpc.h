@@ -38,7 +38,8 @@ extern const struct rpc_dialect rpc_dialect;
 extern const struct rpc_method rpc_own_methods[], rpc_tenant_methods[], rpc_member_methods[],
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_opening_methods[],
-    rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[], rpc_mirror_methods[];
+    rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[], rpc_mirror_methods[],
+    rpc_vhost_methods[];
 
 /* Of the call that is being handled. */
 extern enum owner rpc_caller;
@@ -86,6 +87,7 @@ extern const char *const io_counter_names[];
 /* Parts of the status. The last two may be NULL. */
 json_t *rpc_describe_health(const struct volume *volume);
 json_t *rpc_describe_mirror(const struct volume *volume); /* NULL unless it is a source */
+json_t *rpc_describe_vhost_sockets(void);
 json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);
 json_t *rpc_describe_refusals(void);

@@ -189,14 +189,14 @@ static json_t *get_state(json_t *params, struct failure *why)
     json_t *failures = rpc_caller == OWNER_AGENT ? operations_take_failures(names) : json_array();
     json_decref(names);
     uint64_t own_count = rpc_change_count(OWNER_AGENT) + operations_finished_count(OWNER_AGENT);
-    return json_pack("{si so sI sI sb sb so so so so so so so so so}", "tenant_count",
-                     tenants_count(), "run_id", uuid_to_json(run_id), "version",
-                     news_count() + (json_int_t)own_count, "news_count", news_count(), "started",
-                     listeners_started(), "changing", access_is_changing, "tenants",
-                     describe_tenants(&selection.tenants), "volumes", selection.volumes,
-                     "subsystems", selection.subsystems, "listeners", places, "keys",
-                     rpc_describe_keys(), "kept_free", headrooms_describe(), "overrides",
-                     overrides_describe(), "pending", operations_describe(), "failures", failures);
+    return json_pack(
+        "{si so sI sI sb sb so so so so so so so so so so}", "tenant_count", tenants_count(),
+        "run_id", uuid_to_json(run_id), "version", news_count() + (json_int_t)own_count,
+        "news_count", news_count(), "started", listeners_started(), "changing", access_is_changing,
+        "tenants", describe_tenants(&selection.tenants), "volumes", selection.volumes, "subsystems",
+        selection.subsystems, "listeners", places, "keys", rpc_describe_keys(), "kept_free",
+        headrooms_describe(), "overrides", overrides_describe(), "pending", operations_describe(),
+        "failures", failures, "vhost", rpc_describe_vhost_sockets());
 }
 
 static json_t *get_news_count(json_t *params, struct failure *why)

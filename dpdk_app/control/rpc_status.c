@@ -95,7 +95,7 @@ json_t *rpc_describe_controller(const struct controller *controller)
         session ? session->peer : controller->admin->peer, "extension",
         controller->features.extension, "path", controller->path, "dhchap",
         controller->admin->authentication != NULL, "tls", controller->admin->tls != NULL, "proof",
-        session ? "uid" : proof_of(controller));
+        controller->admin->listener && !session ? proof_of(controller) : "uid");
 }
 
 static json_t *get_status(json_t *params, struct failure *why)
@@ -114,11 +114,12 @@ static json_t *get_status(json_t *params, struct failure *why)
                 json_array_append_new(controllers, rpc_describe_controller(controller));
         }
     }
-    return json_pack("{ss si sb so so so so so? so so}", "version", LANEWAY_VERSION, "pid",
+    return json_pack("{ss si sb so so so so so? so so so}", "version", LANEWAY_VERSION, "pid",
                      getpid(), "started", listeners_started(), "cores", core_list, "tenants",
                      list_tenants(), "controllers", controllers, "ports", rpc_describe_ports(),
                      "engine", rpc_describe_engine(), "devices", rpc_describe_devices(),
-                     "refused_connects", rpc_describe_refusals());
+                     "refused_connects", rpc_describe_refusals(), "vhost",
+                     rpc_describe_vhost_sockets());
 }
 
 const struct rpc_method rpc_status_methods[] = {{"laneway_get_status", get_status}, {0}};

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "common/util.h"
-#include "dpdk_app/io/data.h"
+#include "dpdk_app/backend/data.h"
 
 enum {
     POOL_UNIT_BYTES = 64 * KIB,

@@ -29,6 +29,7 @@ static uint16_t status_of_error(const struct backend_io *io, int error)
         return REFUSE(NVME_WRITE_PROTECTED);
     case EAGAIN:
     case ENOMEM:
+    case EFAULT: /* the host's own memory has gone */
         return NVME_INTERNAL_ERROR;
     default:
         return io->operation == IO_READ ? NVME_UNRECOVERED_READ_ERROR : NVME_WRITE_FAULT;
@@ -177,7 +178,10 @@ size_t piece_start(struct request *request, size_t budget_bytes)
     io->bytes = MIN(request->extent_bytes, limit_bytes);
     io->done = piece_done;
     bool moves_data = io_moves_data(io);
-    if (moves_data)
+    io->scattered = NULL;
+    if (moves_data && request->data.rest_count && io->volume->backend->takes_scattered)
+        io->scattered = &request->data;
+    else if (moves_data)
         io->bytes = MIN(io->bytes, next_data(request).iov_len);
     size_t cost_bytes = memory || moves_data
                             ? io->bytes

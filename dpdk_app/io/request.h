@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/nvme.h"
+#include "dpdk_app/backend/data.h"
 #include "dpdk_app/backend/volume.h"
 #include "dpdk_app/io/buffers.h"
-#include "dpdk_app/io/data.h"
 
 /* Each state names what the request waits for. */
 enum request_state {

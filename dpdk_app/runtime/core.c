@@ -13,9 +13,12 @@
 #include "common/memory.h"
 #include "dpdk_app/runtime/mechanisms.h"
 
-/* Each connection or local client has at most one message under way, and so has RPC: posting cannot
+/* Each queue or guest's thread has at most one message under way, and so has RPC: posting cannot
  * fail. */
 #define INBOX_SLOTS (2 * MAX_CONNECTIONS)
+_Static_assert(INBOX_SLOTS > MAX_CONNECTIONS + MAX_LOCAL_CLIENTS + MAX_VIRTQUEUES + 2 * MAX_GUESTS +
+                                 MAX_CORES,
+               "inboxes");
 #define YIELD_AFTER_IDLE_NS (200 * NS_PER_US)
 #define YIELD_FOR_DISK_NS (20 * NS_PER_US)
 #define MIN_SPIN_NS (500 * NS_PER_US)

@@ -10,6 +10,9 @@ enum {
     MAX_CONNECTIONS = 16384,
     MAX_LOCAL_CLIENTS = 2048,
     MAX_TENANT_LOCAL_CLIENTS = 256,
+    MAX_VHOST_SOCKETS = 1024,
+    MAX_GUESTS = 2 * MAX_VHOST_SOCKETS, /* with those that have gone but still have I/O */
+    MAX_VIRTQUEUES = 8192,
     MAX_IO_QUEUES = 128, /* per controller */
     MAX_QUEUE_ENTRIES = 256,
     MAX_NSID = 1024,

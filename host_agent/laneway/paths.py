@@ -12,6 +12,7 @@ API_SOCKET_NAME = "api.sock"
 PUBLIC_FOLDER_NAME = "public"
 AGENT_SOCKET_NAME = "agent.sock"
 TCP_STACK = "liblaneway_smoltcp.so"
+VHOST_PROTOCOL = "liblaneway_vhost.so"
 SYSTEM_RUN_DIR = Path("/run/laneway")
 
 

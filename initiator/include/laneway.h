@@ -59,6 +59,11 @@ struct laneway_options {
     const char *dhchap_key_file;      /* to prove who this host is */
     const char *dhchap_ctrl_key_file; /* the target must prove that it has this one */
     const char *psk_file;             /* to use TLS */
+    /*
+     * 16 bytes, which are random by default. Connecting over TCP ends any session of this tenant
+     * and volume that has the same, so a program's successor can fence its unfinished writes.
+     */
+    const uint8_t *session_id;
 };
 
 struct laneway_info {
@@ -72,6 +77,7 @@ struct laneway_info {
     const char *subsystem_nqn;
     const char *fallback_reason; /* why "auto" became "tcp", or "" */
     uint64_t reconnects;
+    uint8_t uuid[16]; /* the volume's, or zeroes if it has none */
 };
 
 /* Sums over the session's completed commands, as the target saw them. */

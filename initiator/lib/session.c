@@ -81,7 +81,10 @@ static bool open_first_link(struct laneway *session, const char *url)
     options->flags |= plan.address.no_reconnect ? LANEWAY_NO_RECONNECT : 0;
     plan.options = *options;
     plan.step_timeout_ms = options->timeout_ms;
-    uuid_generate_random(plan.session_id);
+    if (options->session_id)
+        memcpy(plan.session_id, options->session_id, sizeof(plan.session_id));
+    else
+        uuid_generate_random(plan.session_id);
     struct link *link = address_read_keys(&plan.address, &plan.keys, &session->why)
                             ? link_open(&plan, &session->why)
                             : NULL;
@@ -155,6 +158,7 @@ int laneway_get_info(const struct laneway *session, struct laneway_info *info)
                                  .subsystem_nqn = session->subsystem_nqn,
                                  .fallback_reason = session->fallback.text,
                                  .reconnects = session->reconnect_count};
+    memcpy(known.uuid, volume->uuid, sizeof(known.uuid));
     memset(info, 0, known.size);
     memcpy(info, &known, MIN(known.size, sizeof(known)));
     return 0;

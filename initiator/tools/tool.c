@@ -60,8 +60,15 @@ enum laneway_lane lane_named(const char *name)
 struct laneway *open_session(json_t *connection, unsigned queue_depth, unsigned slice_bytes,
                              struct laneway_info *info)
 {
-    struct laneway_options options = {
-        .size = sizeof(options), .queue_depth = queue_depth, .slice_bytes = slice_bytes};
+    return open_session_with(
+        connection,
+        (struct laneway_options){.queue_depth = queue_depth, .slice_bytes = slice_bytes}, info);
+}
+
+struct laneway *open_session_with(json_t *connection, struct laneway_options options,
+                                  struct laneway_info *info)
+{
+    options.size = sizeof(options);
     const char *url, *lane = NULL;
     int stock = false, digests = false;
     json_int_t without = 0;

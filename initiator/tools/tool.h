@@ -1,4 +1,4 @@
-/* What the programs behind `laneway perf` and `laneway cp` share. Each takes its job as JSON. */
+/* What the programs behind `laneway perf`, `cp` and `attach` share. Each takes its job as JSON. */
 #pragma once
 
 #include <jansson.h>
@@ -20,6 +20,10 @@ enum laneway_lane lane_named(const char *name);
 /* `connection` has url, and may have hostnqn, lane, path, stock, digests and window_size. */
 struct laneway *open_session(json_t *connection, unsigned queue_depth, unsigned slice_bytes,
                              struct laneway_info *info);
+
+/* The connection's own settings are added to those options. */
+struct laneway *open_session_with(json_t *connection, struct laneway_options options,
+                                  struct laneway_info *info);
 
 /* Runs the one request that has been taken. */
 void run_request(struct laneway *session);

@@ -53,6 +53,7 @@ fuzzers = {
   'rings': [stage],
   'rpc': [stage, confinement],
   'target_pdus': [stage],
+  'virtqueue': [stage],
 }
 fuzzer_programs = []
 foreach name, needs : fuzzers

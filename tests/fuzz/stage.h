@@ -1,4 +1,4 @@
-/* A new simulated target for each input, for the three fuzzers that need one. */
+/* A new simulated target for each input, for the fuzzers that need one. */
 #pragma once
 
 #include "tests/fuzz/script.h"

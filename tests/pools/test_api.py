@@ -74,6 +74,7 @@ def test_by_no_call_can_a_tenant_see_or_touch_anothers(served, folder):
         "nqn": [DB],
         "pool": ["fast"],
         "token": ["dbs"],
+        "socket": ["run/secret.vhost"],
     }
     harmless = {"name": "new", "size": "16M", "pool": "slow"}
     probes = {
@@ -81,6 +82,9 @@ def test_by_no_call_can_a_tenant_see_or_touch_anothers(served, folder):
         "tenants": [["db"], ["etl", "db"], ["*"]],
         "tenant": ["db"],
         "admin": [True],
+        "volume": ["secret"],
+        "socket": ["/secret.vhost"],
+        "host": [DB],
     }
     known = {
         *harmless,

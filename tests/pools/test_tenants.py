@@ -5,11 +5,12 @@ import os
 
 import pytest
 
+from laneway.rpc import Rpc
 from support.library import Session, exercise
 from support.local import LOCAL
 from support.pools import MIB, Api, command, noise, pool_table, refusal
 from support.reloading import listener
-from support.target import TENANTS, UNLISTED
+from support.target import TENANTS, UNLISTED, perf
 from support.wire import DNR, INVALID_HOST, connect_status
 
 DATA = noise(MIB)
@@ -130,3 +131,27 @@ def test_a_token_does_not_outlive_its_tenant_or_pass_to_another_of_that_name(
     target.reload(pool_table(folder, held))
     target.reload(pool_table(folder, held) + TENANTS)
     assert [each.ask("GET", "volumes")[0] for each in (web, etl)] == [401, 401]
+
+
+def test_tenants_beyond_255_share_a_tags_byte_and_nothing_else(target):
+    nqn, hosts = target.nqn(), [f"nqn.2026-12.com.example:h{n}" for n in range(520)]
+    with Rpc(target.run_dir) as rpc:
+        for host in hosts:
+            rpc.call("nvmf_subsystem_add_host", nqn=nqn, host=host)
+    names = {each["number"]: each["name"] for each in target.call("laneway_get_status")["tenants"]}
+    for number in 255, 256, 511:  # the last two have the mark of "db", whose lane is latency
+        result = perf(
+            target.url(),
+            "--hostnqn",
+            names[number],
+            "--iodepth",
+            8,
+            "--lane",
+            "latency",
+            runtime=0.1,
+        )
+        counts = target.tenant(names[number])
+        assert result["extension"]
+        assert counts["lowered_lanes"] == counts["throughput_commands"] >= result["ios"] > 0
+        assert counts["forged_tenants"] == counts["latency_commands"] == 0
+    assert target.tenant("db")["reads"] == target.tenant("db")["latency_commands"] == 0

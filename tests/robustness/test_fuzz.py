@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from fuzz import initiator_pdus, rings, rpc, target_pdus
+from fuzz import initiator_pdus, rings, rpc, target_pdus, virtqueue
 from fuzz.script import script, step
 from support.sanitizers import SANITIZED_BUILD
 
@@ -17,10 +17,17 @@ FUZZERS = {
     "rings": rings,
     "rpc": rpc,
     "target_pdus": target_pdus,
+    "virtqueue": virtqueue,
 }
 PROGRAMS = SANITIZED_BUILD / "tests/fuzz"
 FINDINGS = SANITIZED_BUILD / "findings"
-SHORT_RUNS = {"initiator_pdus": 5000, "rings": 1000, "rpc": 600, "target_pdus": 1000}
+SHORT_RUNS = {
+    "initiator_pdus": 5000,
+    "rings": 1000,
+    "rpc": 600,
+    "target_pdus": 1000,
+    "virtqueue": 1000,
+}
 LONG_RUN_S = int(os.environ.get("LANEWAY_FUZZ_SECONDS", 600))
 
 pytestmark = pytest.mark.skipif(

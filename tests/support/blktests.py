@@ -9,13 +9,11 @@ import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from support.guest import HOST_LOOPBACK, KERNEL, Guest
+from support.guest import HOST_LOOPBACK, KERNEL, SHARED_ROOT, Guest
 
 CONTROL = Path(sys.prefix, "bin", "laneway-blktests")
 PROGRAMS = ("bash", "gawk", "fio", "mkfs.xfs", "udevadm", "column", "losetup", "findmnt")
 MODULES = ("9p", "9pnet_virtio", "loop", "xfs")
-# Too many programs for an initramfs, so the guest borrows ours.
-SHARED_ROOT = "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
 PREPARATIONS = [
     "mount -t 9p -o ro,trans=virtio,cache=loose,msize=262144 root /mnt",
     "for place in proc sys dev; do mount --rbind /$place /mnt/$place; done",

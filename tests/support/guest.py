@@ -15,6 +15,8 @@ PROGRAMS = ("busybox", "nvme", "mkfs.ext4", "e2fsck")
 MODULES = ("virtio_pci", "virtio_net", "crc32c_generic", "ext4", "nvme-tcp", "nvmet-tcp")
 HOST_LOOPBACK = "10.0.2.2"  # QEMU turns connections to this into ones to 127.0.0.1
 OWN_ADDRESS = "10.0.2.15"
+# For a test that has too many programs for an initramfs, so that the guest borrows ours.
+SHARED_ROOT = "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
 NEEDS = [
     pytest.mark.needs("qemu-system-x86_64", "cpio", "modprobe", *PROGRAMS),
     pytest.mark.skipif(

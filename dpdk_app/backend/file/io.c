@@ -27,17 +27,39 @@ static int transferred(struct backend_io *io, int result)
     return io->done_bytes < io->bytes;
 }
 
+/* What is left of its data, or the next of its zeroes. Returns how many pieces. */
+static int list_pieces(const struct backend_io *io, struct iovec pieces[MAX_DATA_PIECES])
+{
+    size_t left_bytes = MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES);
+    if (!io->scattered) {
+        *pieces = (struct iovec){io_moves_data(io) ? io->buffer + io->done_bytes
+                                                   : (uint8_t *)volume_zeroes(),
+                                 left_bytes};
+        return 1;
+    }
+    int count = 0;
+    for (size_t i = 0, skipped_bytes = io->done_bytes; left_bytes; i++) {
+        struct iovec piece = i ? io->scattered->rest[i - 1] : io->scattered->first;
+        size_t start = MIN(skipped_bytes, piece.iov_len),
+               bytes = MIN(piece.iov_len - start, left_bytes);
+        skipped_bytes -= start;
+        left_bytes -= bytes;
+        pieces[count] = (struct iovec){(uint8_t *)piece.iov_base + start, bytes};
+        count += bytes != 0;
+    }
+    return count;
+}
+
 int file_transfer(struct backend_io *io, int flags)
 {
     const struct file_state *file = io->volume->state;
     int result;
     do {
-        struct iovec piece = {io_moves_data(io) ? io->buffer + io->done_bytes
-                                                : (uint8_t *)volume_zeroes(),
-                              MIN(io->bytes - io->done_bytes, MAX_TRANSFER_BYTES)};
+        struct iovec pieces[MAX_DATA_PIECES];
+        int piece_count = list_pieces(io, pieces);
         off_t offset = (off_t)(io->offset + io->done_bytes);
-        ssize_t count = TEMP_FAILURE_RETRY(
-            (io->operation == IO_READ ? preadv2 : pwritev2)(file->fd, &piece, 1, offset, flags));
+        ssize_t count = TEMP_FAILURE_RETRY((io->operation == IO_READ ? preadv2 : pwritev2)(
+            file->fd, pieces, piece_count, offset, flags));
         result = transferred(io, count < 0 ? -errno : (int)count);
     } while (result > 0);
     return result;
@@ -73,28 +95,46 @@ static void aio_finished(struct backend_io *io, int result)
         finish(io, result);
 }
 
+static void submit_blocks(struct backend_io **batch, struct iocb **blocks, unsigned count)
+{
+    for (unsigned done = 0; done < count;) {
+        int taken = aio_submit(&batch[done]->origin->aio, blocks + done, count - done);
+        if (taken < 0)
+            backend_return(batch[done], aio_finished, taken);
+        done += MAX(taken, 1);
+    }
+}
+
 static void submit_direct(struct backend_io **batch, unsigned count)
 {
     struct iocb blocks[MAX_SUBMITTED_BATCH], *pointers[MAX_SUBMITTED_BATCH];
+    struct iovec pieces[4 * MAX_DATA_PIECES];
+    unsigned first = 0, piece_count = 0;
     for (unsigned i = 0; i < count; i++) {
         struct backend_io *io = batch[i];
+        bool reads = io->operation == IO_READ;
         io->resume = aio_finished;
         blocks[i] = (struct iocb){.aio_data = (uintptr_t)io,
-                                  .aio_lio_opcode =
-                                      io->operation == IO_READ ? IOCB_CMD_PREAD : IOCB_CMD_PWRITE,
+                                  .aio_lio_opcode = reads ? IOCB_CMD_PREAD : IOCB_CMD_PWRITE,
                                   .aio_fildes = ((const struct file_state *)io->volume->state)->fd,
                                   .aio_buf = (uintptr_t)io->buffer,
                                   .aio_nbytes = io->bytes,
                                   .aio_offset = (int64_t)io->offset,
                                   .aio_rw_flags = flags_of(io)};
         pointers[i] = &blocks[i];
+        if (!io->scattered)
+            continue;
+        if (piece_count + MAX_DATA_PIECES > ARRAY_LENGTH(pieces)) {
+            submit_blocks(batch + first, pointers + first, i - first);
+            first = i;
+            piece_count = 0;
+        }
+        blocks[i].aio_lio_opcode = reads ? IOCB_CMD_PREADV : IOCB_CMD_PWRITEV;
+        blocks[i].aio_buf = (uintptr_t)&pieces[piece_count];
+        blocks[i].aio_nbytes = list_pieces(io, &pieces[piece_count]);
+        piece_count += blocks[i].aio_nbytes;
     }
-    for (unsigned done = 0; done < count;) {
-        int taken = aio_submit(&batch[done]->origin->aio, pointers + done, count - done);
-        if (taken < 0)
-            backend_return(batch[done], aio_finished, taken);
-        done += MAX(taken, 1);
-    }
+    submit_blocks(batch + first, pointers + first, count - first);
 }
 
 static void run_through_cache(struct backend_io *io)

@@ -304,8 +304,9 @@ static bool allow_writes(struct volume *volume, struct failure *why)
 static bool attach(struct volume *volume, const struct volume_settings *settings,
                    struct failure *why)
 {
-    static const struct backend backend = {"file", file_submit,  NULL,         close_volume,
-                                           extend, allow_writes, file_examine, file_map_data};
+    static const struct backend backend = {"file",       file_submit,   NULL,
+                                           close_volume, extend,        allow_writes,
+                                           file_examine, file_map_data, .takes_scattered = true};
     struct file_state *file = volume->state = settings->loaded;
     volume->backend = &backend;
     volume->traits = file->traits;

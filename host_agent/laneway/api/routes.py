@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from laneway.config.schema import Nqn, TenantSettings
 from laneway.errors import RequestError
-from laneway.manage import moving, orders, snapshots, tenants, views, volumes
+from laneway.manage import moving, orders, snapshots, tenants, vhosts, views, volumes
 from laneway.manage.orders import Caller
 from laneway.manage.service import Progress, Service
 from laneway.manage.views import SnapshotView, TenantView, VolumeDetails, VolumeView
@@ -275,6 +275,27 @@ def retire_keys(tenant: str, nqn: HostNqn, service: Own, caller: Who) -> TenantV
     """Ends a rotation, after which only the host's new keys work."""
     tenants.edit_host(service, tenant, nqn, stays=True)
     return show_tenant(tenant, service, caller)
+
+
+@admin.get("/vhosts", tags=["vhosts"])
+def list_vhosts(service: Own) -> list[vhosts.VhostView]:
+    """The sockets by which VMs on the target's machine get disks."""
+    return list(vhosts.describe(service).values())
+
+
+@admin.post("/vhosts", tags=["vhosts"], status_code=CREATED)
+def add_vhost(order: orders.NewVhost, service: Own, response: Response) -> vhosts.VhostView:
+    """The same order again gives that socket, with status 200."""
+    path, is_new = vhosts.add(service, order)
+    if not is_new:
+        response.status_code = HTTPStatus.OK
+    return vhosts.describe(service)[path]
+
+
+@admin.delete("/vhosts/{socket:path}", tags=["vhosts"], status_code=NO_CONTENT)
+def remove_vhost(socket: str, service: Own, force: Force = False) -> None:
+    """By its path. `force` cuts off its guest, and waits for that one's last command."""
+    vhosts.remove(service, "/" + socket.lstrip("/"), force)
 
 
 @admin.get("/tokens", tags=["tokens"])

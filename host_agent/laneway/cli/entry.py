@@ -1,5 +1,7 @@
 """Where the `laneway` command begins. Those that only call the API load nothing else."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -8,7 +10,7 @@ import typer
 
 from laneway.errors import LanewayError, ToolFailedError, printable
 
-API_GROUPS = "volume", "snapshot", "pool", "tenant", "token"
+API_GROUPS = "volume", "snapshot", "pool", "tenant", "token", "vhost"
 
 
 def new_app(summary: str | None = None) -> typer.Typer:
@@ -29,7 +31,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     if (first := "".join(sys.argv[1:2])) in API_GROUPS:
+        gc.disable()  # these two save a sixth of such a command's time
+        atexit.register(gc.freeze)
         add_group(app := new_app(), first, "".join(sys.argv[2:3]))
+    elif first in ("attach", "detach"):  # a machine may run these early in its start
+        from laneway.cli import block
+
+        (app := new_app()).add_typer(block.app)
     else:
         from laneway.cli.main import app
     try:

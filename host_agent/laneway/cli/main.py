@@ -11,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.cli import entry, hdf5, importing, key, p4, status, vm
+from laneway.cli import block, entry, hdf5, importing, key, p4, status, vm
 from laneway.config import loading
 from laneway.config.schema import Port
 from laneway.daemon import reload, startup
@@ -27,6 +27,7 @@ MAX_RUNTIME_S = 10**7
 EXIT_UNFINISHED = 3
 
 app = entry.new_app("An NVMe-over-TCP target where a busy tenant cannot ruin a quiet one.")
+app.add_typer(block.app)
 app.add_typer(hdf5.app, name="hdf5")
 app.add_typer(p4.app, name="p4")
 app.add_typer(vm.app, name="vm")

@@ -15,6 +15,7 @@ from laneway.config.schema import (
     DELAY_DEFAULTS,
     DELAY_KEYS,
     GUEST,
+    MAX_SOCKET_PATH_BYTES,
     MAX_TENANTS,
     SUBSYSTEM_LABELS,
     Address,
@@ -24,12 +25,12 @@ from laneway.config.schema import (
     Pool,
     Port,
     Tenant,
+    Vhost,
     Volume,
     uid_of,
 )
 from laneway.units import format_size
 
-MAX_SOCKET_PATH_BYTES = 107
 BACKENDS_BY_KEY = {
     "path": ["file"],
     "buffered": ["file"],
@@ -324,6 +325,8 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
     """What matters only on the machine that runs the target."""
     yield from check_machine(config)
     yield from plugin_backends.check_for_serving(config)
+    if config.vhost and not paths.has_program(paths.VHOST_PROTOCOL):
+        yield "vhost", "needs a part that is not built; run `make vhost`"
     yield from check_proof(config)
     yield from check_api(config.api) if config.api else ()
     for tenant in config.tenant:
@@ -357,12 +360,39 @@ def check_models(config: Config) -> Iterator[Problem]:
                     )
 
 
+def vhost_mistakes(vhost: Vhost, volume: Volume | None, tenant: Tenant | None) -> Iterator[Problem]:
+    """By key, as far as its volume and its tenant are known."""
+    if tenant and not tenant.users:
+        yield "tenant", f'"{tenant.name}" has no users; add the account that runs the VM'
+    if tenant and tenant.policy:
+        yield "tenant", f'"{tenant.name}" has a policy, which holds only on the mediated path'
+    if volume and vhost.tenant not in volume.tenants:
+        yield "tenant", f'is not among those of volume "{volume.name}"'
+    if volume and volume.hosts is not None and vhost.host not in volume.hosts:
+        yield "host", f'must be one of the hosts that volume "{volume.name}" names'
+
+
+def check_vhosts(config: Config) -> Iterator[Problem]:
+    """Its volume and its tenant may be ones that commands make."""
+    volumes = {volume.name: volume for volume in config.volume}
+    tenants = {tenant.name: tenant for tenant in config.tenant}
+    for vhost, _ in repeats(config.vhost, attrgetter("socket")):
+        yield f'vhost "{vhost.socket}": socket', "is used twice; change one"
+    for vhost in config.vhost:
+        volume, tenant = volumes.get(vhost.volume), tenants.get(vhost.tenant)
+        mistakes = list(vhost_mistakes(vhost, volume, tenant))
+        if not volume and not config.pool:
+            mistakes.append(("volume", f'there is no volume "{vhost.volume}"; correct it'))
+        yield from ((f'vhost "{vhost.socket}": {key}', problem) for key, problem in mistakes)
+
+
 def check(config: Config) -> Iterator[Problem]:
     yield from check_classifiers(config)
     yield from check_wiring(config)
     yield from check_listeners(config)
     yield from check_keys(config)
     yield from check_models(config)
+    yield from check_vhosts(config)
     for key in "name", "path":
         for pool, _ in repeats(config.pool, attrgetter(key)):
             yield key_of(pool, key), "is also another pool's; change one"

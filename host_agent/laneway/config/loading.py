@@ -29,6 +29,7 @@ from laneway.config.schema import (
     Range,
     Table,
     Tenant,
+    Vhost,
     Volume,
 )
 from laneway.errors import LanewayError, printable
@@ -45,6 +46,7 @@ TABLES: dict[str, type[Table]] = {
     "listener": Listener,
     "volume": Volume,
     "pool": Pool,
+    "vhost": Vhost,
     "api": Api,
     "tenant": Tenant,
     "hosts": Host,

@@ -37,6 +37,8 @@ MAX_NAME_BYTES = 128
 MAX_TABLE_KEYS = 64
 MAX_TENANTS = 4096
 MAX_VOLUME_HOSTS = 1024
+MAX_VHOST_SOCKETS = 1024
+MAX_SOCKET_PATH_BYTES = 107
 API_PORT = 9421
 KERNEL_DRIVERS = ("af_packet", "af_xdp")
 DELAY_DEFAULTS = {
@@ -421,6 +423,19 @@ class Pool(Table):
     path: FilePath
 
 
+def check_socket_path(path: Path) -> Path:
+    if len(bytes(path)) > MAX_SOCKET_PATH_BYTES:
+        raise ValueError(f"is too long for a socket; it may have {MAX_SOCKET_PATH_BYTES} bytes")
+    return path
+
+
+class Vhost(Table):
+    socket: Annotated[FilePath, AfterValidator(check_socket_path)]
+    volume: Name
+    tenant: Name
+    host: Nqn | None = None
+
+
 class Api(Table):
     address: Annotated[
         Address, PlainValidator(lambda value: to_address(value, API_PORT)), PlainSerializer(str)
@@ -523,6 +538,7 @@ class Config(Table):
     listener: Items[Listener] = Field(default=[], max_length=64)
     volume: Items[Volume] = []
     pool: Items[Pool] = Field(default=[], max_length=64)
+    vhost: Items[Vhost] = Field(default=[], max_length=MAX_VHOST_SOCKETS)
     api: Api | None = None
     tenant: Items[Tenant] = Field(default=[], max_length=MAX_TENANTS)
     port: Items[Port] = Field(default=[], max_length=16)

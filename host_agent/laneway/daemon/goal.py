@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain
 
 from laneway.config.checks import Problem, key_of
-from laneway.config.schema import GUEST, MAX_TENANTS, Tenant, Volume
+from laneway.config.schema import GUEST, MAX_TENANTS, Tenant, Vhost, Volume
 from laneway.daemon.desired import Desired, Params, Subsystem, members_of
 from laneway.pools.catalog import Catalog, Entry
 from laneway.pools.pool import Pool
 from laneway.pools.records import Image
 from laneway.state import identity
-from laneway.state.registry import Registry
+from laneway.state.registry import Registry, VhostRecord
 
 MAX_SCOPE = 1000  # past this, naming the volumes costs more than taking them all
 # Given whole, as pydantic is slow to look for defaults.
@@ -45,6 +45,20 @@ class Sources:
 
     def tenant_names(self) -> list[str]:
         return list(self.desired.tenants | self.registry.tenants)
+
+    def vhosts(self, desired: Desired) -> dict[str, Params]:
+        """By socket. The file's take the place of commands'."""
+        config = desired.config
+        made = (
+            each
+            for each in self.registry.vhosts.values()
+            if each.run_dir == config.run_dir.absolute()
+        )
+        every: list[Vhost | VhostRecord] = [*made, *config.vhost]
+        return {
+            str(each.socket.absolute()): each.model_dump(include={"volume", "tenant", "host"})
+            for each in every
+        }
 
     def local_tenants(self) -> list[Tenant]:
         tenants = self.registry.tenants | self.desired.tenants

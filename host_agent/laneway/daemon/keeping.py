@@ -160,6 +160,7 @@ class TargetKeeper:
             obstacles.clashes(goal, observed),
             self.sources.clashes(new, request.force),
             () if request.force else obstacles.cut_offs(goal, observed),
+            () if request.force else obstacles.vhost_cut_offs(goal, observed),
         )
         refuse_if_any(new.path, chain(*problems, offloads.check(new.config)))
         refuse_if_any(

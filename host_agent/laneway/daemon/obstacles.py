@@ -9,12 +9,13 @@ from laneway.daemon import creation, storage
 from laneway.daemon.desired import Desired
 from laneway.daemon.goal import Goal
 from laneway.daemon.observed import AGENT, Facts, Observed, owned
+from laneway.daemon.vhost_steps import VhostSteps
 from laneway.machine.probe import Prober
 from laneway.state import identity
 from laneway.state.records import Records
 from laneway.state.verdicts import Judge, WithheldError
 
-LIVE_KEYS = "listener", "volume", "pool", "tenant"
+LIVE_KEYS = "listener", "volume", "pool", "tenant", "vhost"
 RESTART = "needs a restart to change"
 
 
@@ -77,6 +78,12 @@ def clashes(new: Goal, observed: Observed) -> Iterator[Problem]:
                 f'tenant "{name}"',
                 f"RPC has given it a host or a right in {admitting}; remove that",
             )
+
+
+def vhost_cut_offs(new: Goal, observed: Observed) -> Iterator[Problem]:
+    for step in VhostSteps(new, observed).remove():
+        if guest := observed.state["vhost"][step.params["socket"]]["guest"]:
+            yield step.where, f"a guest ({guest}) is using it; stop that VM, or use --force"
 
 
 def cut_offs(new: Goal, observed: Observed) -> Iterator[Problem]:

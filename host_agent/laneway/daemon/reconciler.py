@@ -17,6 +17,7 @@ from laneway.daemon.desired import Desired
 from laneway.daemon.goal import MAX_SCOPE, Goal, Scope, Sources
 from laneway.daemon.observed import AGENT, Facts, Observed
 from laneway.daemon.step import Step
+from laneway.daemon.vhost_steps import VhostSteps
 from laneway.daemon.volume_steps import VolumeSteps, where_of
 from laneway.machine.probe import Prober
 from laneway.rpc import Rpc, RpcError
@@ -77,10 +78,10 @@ class Run:
     def desired(self) -> Desired:
         return self.sources.desired
 
-    def call(self, method: str, /, **params: object) -> object:
+    def call(self, method: str, /, *descriptors: int, **params: object) -> object:
         # No call waits for a disk, except that a key must be read before it can be used.
         self.rpc.envelope = {"owner": AGENT, "wait": method == "keyring_file_add_key"}
-        return self.rpc.call(method, **params)
+        return self.rpc.call(method, *descriptors, **params)
 
     def _concerns(self, pending: list[Facts]) -> list[Facts]:
         return [each for each in pending if not self.scope or each["volume"] in self.scope.volumes]
@@ -132,6 +133,8 @@ class Run:
             AccessSteps(goal, observed),
             VolumeSteps(goal, observed, cache(self.records)),
         )
+        vhosts = VhostSteps(goal, observed)
+        yield from vhosts.remove()
         yield from access.revoke()
         yield from volumes.keep_free()
         yield from volumes.release()
@@ -151,6 +154,7 @@ class Run:
         is_overdue = time.monotonic() > self.began_s + PAUSE_S
         yield from volumes.add_namespaces(set(access.admitted), ready_nqns, is_overdue)
         yield from access.admit(ready_nqns)
+        yield from vhosts.add()
 
     def _note_records(self, records: Records, volumes: VolumeSteps) -> None:
         records.retire_all_but(self.desired.stored_names)
@@ -170,7 +174,11 @@ class Run:
         if is_slow:
             self.begun[slow_key] = step
         try:
-            self.call(step.method, **step.params)
+            with step.around() as descriptors:
+                self.call(step.method, *descriptors, **step.params)
+        except OSError as error:
+            self.report.waiting.append((step.where, f"cannot be made: {error.strerror}"))
+            return False
         except RpcError as error:
             failed.add(step.subject)
             remedy = LISTEN_REMEDIES.get(error.code, "") * (step.method == "laneway_listener_set")

@@ -1,5 +1,7 @@
 """One call that brings the target nearer to the desired state."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,10 @@ class Step:
     subject: str = ""
     needs: frozenset[str] | set[str] = frozenset()
     may_wait: bool = False  # its failure is no mistake in the file, so the rest may start
+    # What is done around the call. It gives the descriptors to send, and may raise OSError.
+    around: Callable[[], AbstractContextManager[tuple[int, ...]]] = field(
+        default=lambda: nullcontext(()), kw_only=True
+    )
 
 
 def shown(value: object) -> str:

@@ -61,11 +61,12 @@ def running_target(
     bdev_config: Path | None = None,
     links: Sequence[Mapping[str, object]] = (),
     pools: Sequence[Path] = (),
+    is_for_vms: bool = False,
 ) -> Iterator[tuple[Server, str]]:
     """Yields the server and the RAM volume's URL. Programs started meanwhile find its agent."""
     names = [*QUIET_TENANTS, *THROUGHPUT_TENANTS, LOCAL_TENANT]
     tenants: list[dict[str, object]] = [
-        {"name": name, "hosts": [host_nqn(name)]}
+        {"name": name, "hosts": [host_nqn(name)], "users": [os.geteuid()] * is_for_vms}
         | ({} if name in THROUGHPUT_TENANTS else {"lane": "latency"})
         for name in names
     ]

@@ -57,6 +57,8 @@ def programs(ports: list[Port]) -> Iterator[Finding]:
     yield finding("the target", "serving", paths.has_program("laneway-target"), "run `make`", True)
     present, needed = paths.has_program(paths.TCP_STACK), any(port.addresses for port in ports)
     yield finding("the TCP stack", "ports with addresses", present, "run `make tcp-stack`", needed)
+    present = paths.has_program(paths.VHOST_PROTOCOL)
+    yield finding("vhost-user", "disks for VMs", present, "run `make vhost`", False)
 
 
 def privileges(drivers: set[str], has_policy: bool) -> Iterator[Finding]:

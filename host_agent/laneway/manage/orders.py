@@ -120,6 +120,17 @@ class NewTenant(TenantSettings):
     hosts: Items[NewHost] = Field(default_factory=list)
 
 
+class NewVhost(Table):
+    volume: Name
+    tenant: Name | None = Field(None, description="Default: the volume's first.")
+    socket: Text | None = Field(
+        None, description="An absolute path. Default: run_dir/public/VOLUME.vhost."
+    )
+    host: Nqn | None = Field(
+        None, description="For a volume that names its hosts: the one that the guest is."
+    )
+
+
 class NewToken(Table):
     name: VolumeName
     tenant: Name | None = Field(None, description="Whose it is. Give this, or admin.")

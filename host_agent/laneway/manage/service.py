@@ -71,7 +71,7 @@ class Service:
         finally:
             with self.catalog.lock:
                 self.catalog.news_count += not is_finished
-        return [line for line in report.unfinished if not line.startswith("listener ")]
+        return [line for line in report.unfinished if not line.startswith(("listener ", "vhost "))]
 
     def apply(self, volumes: Iterable[str] = (), tenants: Iterable[str] = ()) -> None:
         """For a change of access or caps, which a volume that is unavailable takes too."""

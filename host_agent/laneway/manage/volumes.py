@@ -243,3 +243,7 @@ def delete(service: Service, caller: Caller, name: str, force: bool) -> None:
         job.touched.update(volume.images)
         with service.catalog.edits.take([name], "deletion"):
             service.catalog.commit(pool, drop=volume, undo=job.to_undo(pool, volume.files))
+        sockets = service.registry.vhosts.values()
+        service.registry.drop_vhosts(
+            {each.socket for each in sockets if each.volume in volume.images}
+        )

@@ -1,4 +1,4 @@
-"""The tenants and tokens that commands have made. This is a stored format."""
+"""The tenants, tokens and vhost sockets that commands have made. This is a stored format."""
 
 import hashlib
 import re
@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 TABLES = (
     "tenant (name TEXT PRIMARY KEY, record TEXT)",
     "token (name TEXT PRIMARY KEY, record TEXT)",
+    "vhost (name TEXT PRIMARY KEY, record TEXT)",
 )
 
 
@@ -53,6 +54,14 @@ class TokenRecord(BaseModel):
     created_at: datetime
 
 
+class VhostRecord(BaseModel):
+    socket: Path
+    volume: str
+    tenant: str
+    host: str | None
+    run_dir: Path  # of the target that serves it
+
+
 class Registry:
     """Its dictionaries are replaced and never changed, so any thread may read them."""
 
@@ -64,14 +73,16 @@ class Registry:
 
     def read(self) -> None:
         with self.changing, self.database.reading() as database:
-            tenants, tokens = (
+            tenants, tokens, vhosts = (
                 database.execute(f"SELECT record FROM {table}").fetchall() if database else []
-                for table in ("tenant", "token")
+                for table in ("tenant", "token", "vhost")
             )
             records = (TenantRecord.model_validate_json(text) for (text,) in tenants)
             self.tenants = {record.name: record for record in records}
             made = (TokenRecord.model_validate_json(text) for (text,) in tokens)
             self.tokens = {token.digest: token for token in made}
+            sockets = (VhostRecord.model_validate_json(text) for (text,) in vhosts)
+            self.vhosts = {record.socket: record for record in sockets}
 
     def as_table(self, record: TenantRecord) -> Tenant:
         """As the configuration file would give it."""
@@ -122,6 +133,23 @@ class Registry:
             self.tokens = {
                 k: each for k, each in self.tokens.items() if each.name not in token_names
             }
+
+    def put_vhost(self, record: VhostRecord) -> None:
+        with self.changing:
+            with self.database.writing() as database:
+                database.execute(
+                    "REPLACE INTO vhost VALUES (?, ?)",
+                    (str(record.socket), record.model_dump_json()),
+                )
+            self.vhosts = self.vhosts | {record.socket: record}
+
+    def drop_vhosts(self, sockets: set[Path]) -> None:
+        if not sockets:
+            return
+        with self.changing:
+            with self.database.writing() as database:
+                database.executemany("DELETE FROM vhost WHERE name = ?", zip(map(str, sockets)))
+            self.vhosts = {key: each for key, each in self.vhosts.items() if key not in sockets}
 
     def token_tenants(self) -> set[str]:
         return {token.tenant for token in self.tokens.values() if token.tenant}

@@ -56,7 +56,7 @@ def make_folder(stack: ExitStack, kind: str) -> Path:
 
 @contextmanager
 def pool_rig(kind: str) -> Iterator[Peers]:
-    """A file volume and two pools, all on one filesystem. No volume is synced."""
+    """A file volume and two pools, all on one filesystem. Only "durable" is synced."""
     with ExitStack() as stack:
         folder = make_folder(stack, kind)
         for pool in (pools := [folder / "first", folder / "second"]):
@@ -66,7 +66,7 @@ def pool_rig(kind: str) -> Iterator[Peers]:
         peer = peers.laneway_peer(
             stack, sandbox.LOOPBACK, peers.SMALL_VOLUME_BYTES, [file], pools=pools
         )
-        for name in "reserved", "thin", "subject":
+        for name in "reserved", "thin", "subject", "durable":
             made = call(
                 peer,
                 "POST",
@@ -75,7 +75,7 @@ def pool_rig(kind: str) -> Iterator[Peers]:
                 pool="first",
                 tenants=TENANTS,
                 thin=name == "thin",
-                **shape,
+                **shape | {"write_cache": name != "durable"},
             )
             peer.nqns[name] = made["nqn"]
         peers.fill({LANEWAY: peer}, "file", *peer.nqns)
@@ -128,6 +128,10 @@ def quiet_rows() -> dict[str, Row]:
     for name, each in loads((128, "mixed", 128)):
         row[f"beside one of {name}"] = ours(
             m.beside(each, busy_count=1, volumes=("reserved", "subject"))
+        )
+    for name, each in loads((4, "write", 128)):
+        row[f"beside one of durable {name}"] = ours(
+            m.beside(each, busy_count=1, volumes=("reserved", "durable"))
         )
     actions = {"snapshots": take_snapshot, "clones": make_clone, "moves": move}
     return {

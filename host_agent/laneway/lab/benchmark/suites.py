@@ -22,6 +22,7 @@ from laneway.lab.benchmark.rows import KIB, Entry, Rig, Suite, bare, both, loads
 from laneway.lab.benchmark.scale_suite import scale_suite
 from laneway.lab.benchmark.scraping import scraping_suite
 from laneway.lab.benchmark.security_suite import security_suite
+from laneway.lab.benchmark.vhost_suites import vhost_suites
 from laneway.load import Mechanism
 
 
@@ -292,6 +293,7 @@ def all_suites() -> list[Suite]:
         durable_suite(),
         scale_suite(),
         *pool_suites(),
+        *vhost_suites(),
         bdev_suite(),
         *application_suites(),
     ]

@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+enum { MAX_DATA_PIECES = 258 }; /* room for a megabyte of pages, and a virtio request's two ends */
+
 struct io_data {
     struct iovec first; /* its base is NULL while there is no data */
     const struct iovec *rest;
