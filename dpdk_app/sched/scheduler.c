@@ -1,7 +1,8 @@
 #include "dpdk_app/sched/scheduler.h"
 
 /* Under a flood in the latency lane, the throughput lane still gets one slice in five. */
-#define MAX_LATENCY_STREAK_BYTES ((size_t)4 * SLICE_TIGHT_BYTES)
+#define STREAK_SLICES ((size_t)4)
+#define MAX_LATENCY_STREAK_BYTES (STREAK_SLICES * SLICE_TIGHT_BYTES)
 /* A flood of lone commands takes its time in system calls, not in bytes. */
 #define MIN_STREAK_TURN_BYTES ((size_t)24 * KIB)
 /* However busy a tenant is elsewhere, its queues here get a sixteenth of its share. */
@@ -120,9 +121,9 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     struct sched_entity *entity = CONTAINER_OF(share->entities.next, struct sched_entity, link);
     list_remove(&entity->link);
     /* Small slices cost throughput, so they apply only where they shorten another's wait. */
-    size_t cost_bytes =
-        entity->serve(entity, scheduler_has_rival(scheduler, entity, now_ns) ? SLICE_TIGHT_BYTES
-                                                                             : SLICE_MAX_BYTES);
+    size_t tight_bytes = entity->has_cheap_turns ? SLICE_FINE_BYTES : SLICE_TIGHT_BYTES;
+    size_t cost_bytes = entity->serve(
+        entity, scheduler_has_rival(scheduler, entity, now_ns) ? tight_bytes : SLICE_MAX_BYTES);
     turn_meter_finish(&scheduler->meter, cost_bytes != 0);
     if (urgent && cost_bytes && !entity->misplaced)
         note_latency_turn(scheduler, entity, now_ns);
@@ -133,7 +134,9 @@ bool scheduler_run_turn(struct scheduler *scheduler, uint64_t now_ns)
     if (list_empty(&share->entities))
         list_remove(&share->link);
     if (!urgent)
-        scheduler->latency_streak_bytes = 0;
+        scheduler->latency_streak_bytes =
+            MIN(scheduler->latency_streak_bytes,
+                MAX_LATENCY_STREAK_BYTES - STREAK_SLICES * tight_bytes);
     else if (bulk)
         scheduler->latency_streak_bytes += MAX(cost_bytes, MIN_STREAK_TURN_BYTES);
     return true;

@@ -17,6 +17,7 @@ enum {
     /* With their PDU headers, these just fit one and eight 64 KiB TCP segments. */
     SLICE_TIGHT_BYTES = 60 * KIB, /* while someone else is waiting on latency */
     SLICE_MAX_BYTES = 504 * KIB,
+    SLICE_FINE_BYTES = 8 * KIB, /* the tight one, for an entity that has cheap turns */
 };
 
 /* A clock counts cost divided by weight, with this many bits of fraction. It wraps. */
@@ -63,7 +64,8 @@ struct sched_entity {
     struct share *share;
     /* Does about `budget_bytes` of work and returns its cost. Wakes itself if it has more. */
     size_t (*serve)(struct sched_entity *entity, size_t budget_bytes);
-    bool misplaced; /* set by `serve` if what it found was another lane's work */
+    bool misplaced;       /* set by `serve` if what it found was another lane's work */
+    bool has_cheap_turns; /* with no system calls to spread over a long slice */
 };
 
 /* The latency tenant that is attached to something: its number, 0 for none, or this for several. */

@@ -43,7 +43,16 @@ def vm_tables(*sockets, tenant=None, **keys):
 
 
 def libblkio(path, io_bytes, read_percent, depth, seconds=0.2):
-    command = [paths.program("laneway-load-vhost"), 0, seconds, path, io_bytes, read_percent, depth]
+    command = [
+        paths.program("laneway-load-vhost"),
+        "sleep",
+        0,
+        seconds,
+        path,
+        io_bytes,
+        read_percent,
+        depth,
+    ]
     return json.loads(subprocess.check_output(list(map(str, command)), timeout=60))
 
 

@@ -18,8 +18,8 @@ enum {
 struct block_disk block_disk_of(const struct namespace_entry *entry, const struct tenant *tenant)
 {
     const struct volume *volume = entry->volume;
-    struct block_disk disk = {entry->nsid, volume->number, volume->block_shift,
-                              tenant->max_io_queues, volume->read_only};
+    struct block_disk disk = {entry->nsid,           volume->number,    volume->block_shift,
+                              tenant->max_io_queues, volume->read_only, volume_is_memory(volume)};
     uuid_copy(disk.uuid, entry->uuid);
     /* Namespaces share their subsystem's serial, and no two disks of a guest may have one. */
     char text[UUID_STR_LEN];

@@ -11,7 +11,7 @@ struct block_disk {
     uint32_t nsid;
     uint64_t volume_number;
     unsigned block_shift, queue_count;
-    bool read_only;
+    bool read_only, is_memory;
     bool is_another; /* than the guest had before the target restarted, so every request fails */
     uuid_t uuid;
     char serial[VIRTIO_BLK_ID_BYTES];

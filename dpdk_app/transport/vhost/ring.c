@@ -43,12 +43,13 @@ static bool can_take(const struct vhost_ring *ring)
 
 /* ---- A turn. Each of these returns its cost ---- */
 
-static size_t take_requests(struct vhost_ring *ring, struct lane_queue *lane)
+static size_t take_requests(struct vhost_ring *ring, struct lane_queue *lane, size_t budget_bytes)
 {
     struct virtqueue *virtqueue = &ring->virtqueue;
     uint16_t heads[BATCH_REQUESTS];
     struct request *requests[BATCH_REQUESTS];
     unsigned room = MAX_QUEUE_ENTRIES - lane->owner->pool.taken_count;
+    room = MIN(room, (budget_bytes + NVME_PAGE_BYTES - 1) / NVME_PAGE_BYTES);
     unsigned count = virtqueue_take(virtqueue, heads, MIN(room, BATCH_REQUESTS), takes_new(ring));
     size_t cost_bytes = 0;
     for (unsigned i = 0; i < count; i++) {
@@ -162,8 +163,9 @@ static size_t serve(struct sched_entity *entity, size_t budget_bytes)
     bool is_tenants = lane == tenant_lane(ring);
     size_t cost_bytes = 0, step_bytes = 1;
     while (step_bytes && cost_bytes < budget_bytes && may_go_on(ring)) {
-        size_t taking_bytes =
-            is_tenants && !lane_queue_can_run(lane) ? take_requests(ring, lane) : 0;
+        size_t taking_bytes = is_tenants && !lane_queue_can_run(lane)
+                                  ? take_requests(ring, lane, budget_bytes - cost_bytes)
+                                  : 0;
         step_bytes = lane_queue_run(lane, budget_bytes - cost_bytes);
         step_bytes = MAX(step_bytes, taking_bytes) + answer(ring, lane);
         cost_bytes += step_bytes;
@@ -217,6 +219,7 @@ static bool arrive(struct io_queue *queue)
     struct vhost_ring *ring = ring_of(queue);
     ring->poller = (struct poller){.poll = poll_ring, .expecting = true};
     ring->kick.ready = kicked;
+    queue->lanes[LANE_THROUGHPUT].entity.has_cheap_turns = ring->disk->is_memory;
     awaken(ring);
     /* An earlier target may have died before it could send one. */
     if (ring->call_fd >= 0)

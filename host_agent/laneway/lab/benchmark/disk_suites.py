@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,8 +12,8 @@ from pathlib import Path
 from laneway.lab import sandbox
 from laneway.lab.benchmark import fio, peers
 from laneway.lab.benchmark import measures as m
-from laneway.lab.benchmark.measures import Measure, busy
-from laneway.lab.benchmark.peers import LANEWAY, SPDK, VOLUME_BYTES, Peers
+from laneway.lab.benchmark.measures import Figures, Measure, busy
+from laneway.lab.benchmark.peers import LANEWAY, SPDK, VOLUME_BYTES, Peer, Peers
 from laneway.lab.benchmark.rows import Entry, Row, Suite, loads, ours
 from laneway.load import Workload
 
@@ -64,6 +65,30 @@ def beside_on(workload: Workload, busy_count: int, volume: str) -> Measure:
     return m.beside(workload, busy_count=busy_count, volumes=(volume, volume))
 
 
+def beside_polling(measure: Measure) -> Measure:
+    """With two CPUs, a target and its host keep both busy, which alone can slow a virtual disk."""
+
+    def run(peer: Peer, seconds: float) -> Figures:
+        cpu = str(sandbox.target_and_host_cpus()[0])
+        command = [
+            "timeout",
+            str(m.PATIENCE_S),
+            "taskset",
+            "--cpu-list",
+            cpu,
+            "sh",
+            "-c",
+            "while :; do :; done",
+        ]
+        with subprocess.Popen(command) as spinner:
+            try:
+                return measure(peer, seconds)
+            finally:
+                spinner.terminate()
+
+    return run
+
+
 def speed_rows() -> dict[str, Row]:
     rows = {}
     shapes = (4, "read write", 128), (128, "read write", 32), (4, "read write", 1)
@@ -73,6 +98,7 @@ def speed_rows() -> dict[str, Row]:
             **on_spdk(partial(alone_on, each)),
             "fio": ours(fio.on_file(each, "file")),
         }
+        rows[name]["fio, beside a polling host"] = ours(beside_polling(fio.on_file(each, "file")))
         if each.io_bytes == BLOCK_BYTES:
             rows[name]["direct"] = ours(m.rested(m.alone(each, "direct", volume="file")))
     return rows

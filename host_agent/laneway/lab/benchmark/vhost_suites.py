@@ -89,20 +89,22 @@ def vhost_rig(kind: str) -> Iterator[Peers]:
         yield running
 
 
-def drive(peer: Peer, clients: Sequence[tuple[str, Workload]], seconds: float) -> list[Figures]:
+def drive(
+    peer: Peer, clients: Sequence[tuple[str, Workload]], seconds: float, manner: str = "poll"
+) -> list[Figures]:
     words = [
         word
         for name, each in clients
         for word in (socket_of(peer, name), each.io_bytes, each.read_percent, each.depth)
     ]
     pinned = "taskset", "--cpu-list", sandbox.target_and_host_cpus()[1]
-    output = m.output_of(*pinned, paths.program(LOAD), m.warmup_s(seconds), seconds, *words)
+    output = m.output_of(*pinned, paths.program(LOAD), manner, m.warmup_s(seconds), seconds, *words)
     return list(map(json.loads, output.splitlines()))
 
 
-def alone(name: str, workload: Workload) -> Measure:
+def alone(name: str, workload: Workload, manner: str) -> Measure:
     def measure(peer: Peer, seconds: float) -> Figures:
-        (got,) = drive(peer, [(name, workload)], seconds)
+        (got,) = drive(peer, [(name, workload)], seconds, manner)
         return m.figures_of(workload, got["iops"], 1e6 / got["iops"])
 
     return measure
@@ -123,11 +125,12 @@ def beside(workload: Workload, busy_count: int) -> Measure:
 
 def rows_of(kind: str) -> dict[str, Row]:
     rows: dict[str, Row] = {}
+    manner = "sleep" if kind == "disk" else "poll"  # as fio and `direct` do
     for name, each in loads((4, "read write", 128), (128, "read", 32), (4, "read", 1)):
         tenant = sandbox.QUIET_TENANT if each.depth == 1 else sandbox.BUSY_TENANTS[0]
-        rows[name] = row = {LANEWAY: ours(m.rested(alone(tenant, each)))}
+        rows[name] = row = {LANEWAY: ours(m.rested(alone(tenant, each, manner)))}
         row |= {
-            f"{DAEMON}, {engine}": Entry(DAEMON, alone(engine, each))
+            f"{DAEMON}, {engine}": Entry(DAEMON, alone(engine, each, manner))
             for engine in DAEMON_ENGINES[kind]
         }
         if kind == "disk":

@@ -1,6 +1,6 @@
-//! Loads vhost-user disks through libblkio, from one polling thread, for benchmarks and tests.
+//! Loads vhost-user disks through libblkio, from one thread, for benchmarks and tests.
 //!
-//! Usage: WARMUP_S SECONDS, then for each client SOCKET IO_BYTES READ_PERCENT DEPTH. It prints a
+//! Usage: `poll` or `sleep`, WARMUP_S, SECONDS, then for each client SOCKET IO_BYTES READ_PERCENT DEPTH. It prints a
 //! line of JSON for each. A write starts with its own offset, plus one.
 
 use std::error::Error;
@@ -11,8 +11,9 @@ use blkio::{Blkio, Blkioq, Completion, ReqFlags};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-/// A turn is short, so that a client at depth 1 is soon looked at again.
-const COMPLETIONS_PER_TURN: usize = 16;
+/// In completions. Beside others a turn is short, so that a quiet client is soon looked at again.
+const SHARED_TURN: usize = 4;
+const WHOLE_TURN: usize = 128;
 
 struct Client {
     queue: Blkioq,
@@ -21,6 +22,8 @@ struct Client {
     io_bytes: usize,
     read_percent: u64,
     depth: usize,
+    sleeps: bool,
+    turn: usize,
     place_count: u64,
     random: u64,
     sent: Instant,
@@ -29,7 +32,7 @@ struct Client {
 }
 
 impl Client {
-    fn connect(words: &[String], seed: u64) -> Outcome<Self> {
+    fn connect(words: &[String], seed: u64, sleeps: bool, turn: usize) -> Outcome<Self> {
         let (io_bytes, depth): (usize, usize) = (words[1].parse()?, words[3].parse()?);
         let mut device = Blkio::new("virtio-blk-vhost-user")?;
         device.set_str("path", &words[0])?;
@@ -40,7 +43,7 @@ impl Client {
             (4 * depth).next_power_of_two().max(128).try_into()?,
         )?;
         let mut queue = device.start()?.queues.remove(0);
-        queue.set_completion_fd_enabled(false);
+        queue.set_completion_fd_enabled(sleeps);
         let region = device.alloc_mem_region(io_bytes * depth)?;
         device.map_mem_region(&region)?;
         Ok(Self {
@@ -51,6 +54,8 @@ impl Client {
             io_bytes,
             read_percent: words[2].parse()?,
             depth,
+            sleeps,
+            turn,
             random: seed.wrapping_mul(0x9E37_79B9_7F4A_7C15),
             sent: Instant::now(),
             done_count: 0,
@@ -80,8 +85,13 @@ impl Client {
 
     /// Returns how many finished. With `goes_on`, each is followed by another.
     fn turn(&mut self, goes_on: bool) -> Outcome<usize> {
-        let mut completions = [const { MaybeUninit::<Completion>::uninit() }; COMPLETIONS_PER_TURN];
-        let count = self.queue.do_io(&mut completions, 0, None, None)?;
+        let mut completions = [const { MaybeUninit::<Completion>::uninit() }; WHOLE_TURN];
+        let count = self.queue.do_io(
+            &mut completions[..self.turn],
+            self.sleeps.into(),
+            None,
+            None,
+        )?;
         for completion in &completions[..count] {
             // SAFETY: do_io has filled in that many.
             let completion = unsafe { completion.assume_init_ref() };
@@ -135,12 +145,17 @@ fn run(clients: &mut [Client], seconds: f64) -> Outcome<f64> {
 
 fn main() -> Outcome<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let [warmup_s, seconds, described @ ..] = &words[..] else {
+    let [manner, warmup_s, seconds, described @ ..] = &words[..] else {
         return Err("this program is run by `laneway bench`".into());
+    };
+    let turn = if described.len() > 4 {
+        SHARED_TURN
+    } else {
+        WHOLE_TURN
     };
     let each_client = described.chunks_exact(4).zip(1..);
     let mut clients = each_client
-        .map(|(words, seed)| Client::connect(words, seed))
+        .map(|(words, seed)| Client::connect(words, seed, manner == "sleep", turn))
         .collect::<Outcome<Vec<_>>>()?;
     for client in &mut clients {
         (0..client.depth).for_each(|slot| client.send(slot));
