@@ -161,8 +161,9 @@ static void select_some(struct selection *selection, const json_t *only)
 /* What has changed that the agent did not ask for. */
 static json_int_t news_count(void)
 {
-    return (json_int_t)(rpc_change_count(OWNER_RPC) + health_news_count +
-                        operations_finished_count(OWNER_RPC));
+    uint64_t count =
+        rpc_change_count(OWNER_RPC) + health_news_count + operations_finished_count(OWNER_RPC);
+    return (json_int_t)count;
 }
 
 static json_t *get_state(json_t *params, struct failure *why)

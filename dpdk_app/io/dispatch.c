@@ -76,7 +76,8 @@ void request_proceed(struct request *request)
         buffer_taken(request);
     } else if (request_data(request) || !request->data_bytes) {
         enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
-    } else if (request->kind->lock == RANGE_LOCK_READ && volume_is_memory(request->io.volume)) {
+    } else if (request->kind->lock == RANGE_LOCK_READ && request->io.volume &&
+               volume_is_memory(request->io.volume)) {
         enqueue(request, REQUEST_SENDING, &queue->sending);
     } else if (request->data_bytes <= MAX_CAPSULE_DATA_BYTES) {
         request_set_data(request, request->slot);

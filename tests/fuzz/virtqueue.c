@@ -16,9 +16,9 @@ enum guest_action {
     GUEST_ACTION_COUNT,
 };
 enum {
-    RING_SIZE = 16,
+    ENTRY_COUNT = 16,
     SLOT_BYTES = 32 * KIB,
-    JOURNAL_BYTES = sizeof(struct ring_journal) + RING_SIZE
+    JOURNAL_BYTES = sizeof(struct ring_journal) + ENTRY_COUNT
 };
 
 /* Two slots that adjoin in the guest, and that the sanitizer keeps apart here. */
@@ -68,7 +68,8 @@ static void start_ring(void)
     static const uint64_t addresses[] = {0, 0x100, 0x200};
     if (!(ring = ring_create()))
         finding("there is no memory for a ring");
-    ring->virtqueue = (struct virtqueue){.memory = &memory, .journal = journal, .size = RING_SIZE};
+    ring->virtqueue =
+        (struct virtqueue){.memory = &memory, .journal = journal, .size = ENTRY_COUNT};
     ring->queue.qid = 1;
     ring->queue.controller = admin.controller;
     ring->disk = &disk;

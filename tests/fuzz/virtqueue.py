@@ -18,11 +18,10 @@ SCRIBBLE, KICK, STEP, WAIT, RECONNECT, SPOIL_JOURNAL, ACTION_COUNT = range(7)
 AVAILABLE, HEADERS, TABLES, RANGE, DATA, SLOT_END = 0x100, 0x400, 0x800, 0x1800, 0x2000, 0x8000
 
 MUST_REACH = {
-    "recover",
-    "fetch_staged",
-    "deliver_staged",
-    "parse_discard",
-    "parse_write_zeroes",
+    "virtqueue_start",
+    "request_data_arrived",
+    "request_borrow_data",
+    "check_discarded_ranges",
     "throttle_admit",
     "kicked",
 }

@@ -141,8 +141,8 @@ def test_only_its_tenants_users_connect_one_at_a_time_and_while_they_have_the_ri
 
 
 def test_commands_make_and_remove_a_socket_for_a_pools_volume(serve_pools, guest):
-    target, api = serve_pools(local_tenant())
-    api.create("disk", tenants=["local", "db", "etl"])
+    target, api = serve_pools(local_tenant(), fast="folder", slow="folder")
+    api.create("disk", pool="fast", tenants=["local", "db", "etl"])
     (target.folder / "taken").write_text("kept")
     for options, words in [
         (["--tenant", "db"], "has no users"),
@@ -158,6 +158,7 @@ def test_commands_make_and_remove_a_socket_for_a_pools_volume(serve_pools, guest
     write(target, "disk", noise(MIB))
     target.restart()
     driver = guest(target, path).connect()
+    api("POST", "volumes/disk/move", pool="slow")
     assert driver.read(0, MIB) == noise(MIB)
     assert "--force" in refusal(target, "vhost remove", path)
     assert "--force" in refusal(target, "volume delete disk")

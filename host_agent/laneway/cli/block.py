@@ -91,6 +91,10 @@ def detach(
     if not (own := [link for link in links if link.resolve() == device.resolve()]):
         raise LanewayError(f"{device} is no device that `laneway attach` made")
     for link in own:  # a link that a crash left may lead to the same number
-        command = [paths.program("laneway-block"), "detach", link.name.removeprefix(LINK_PREFIX)]
+        command = [
+            str(paths.program("laneway-block")),
+            "detach",
+            link.name.removeprefix(LINK_PREFIX),
+        ]
         if subprocess.run(command, check=False).returncode:
             raise typer.Exit(1)
