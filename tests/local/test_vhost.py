@@ -129,6 +129,11 @@ def test_only_its_tenants_users_connect_one_at_a_time_and_while_they_have_the_ri
         "local",
         "uid",
     )
+    assert target.call("nvmf_subsystem_get_controllers", nqn=target.nqn())
+    assert target.call("nvmf_subsystem_get_qpairs", nqn=target.nqn()) == []  # those are TCP's
+    assert target.call("laneway_get_flows")["flows"] == []
+    assert target.call("nvmf_get_stats")
+    assert "vhost" in target.shown()
     assert guest(target).is_refused()
     assert f"pid {os.getpid()} is using it" in command(target, "vhost list").stdout
     assert "use --force" in target.reload(volume() + TENANTS, check=False).stderr

@@ -13,9 +13,11 @@
 /* This part of the places is kept empty, as one that is given up is free only some steps later. */
 enum { SPARE_PLACES_DIVISOR = 32 };
 
-/* No other transport's queues are served there. */
-#define EACH_ON_CONTROL_CORE(item) \
-    LIST_EACH (item, &dispatchers[0]->queues, struct connection, queue.io.core_link)
+/* NULL for another transport's, which the control core may have too. */
+static struct connection *connection_if_ours(const struct io_queue *queue)
+{
+    return queue->ops == &tcp_ops ? connection_of(queue) : NULL;
+}
 
 static struct connection *by_number[MAX_CONNECTIONS];
 static unsigned connection_count;
@@ -96,11 +98,13 @@ void connections_drop_one_unassociated(void)
 {
     crowded_until_ns = CONTROL_CORE->now_ns + CROWDED_NS;
     unsigned counts[UINT8_MAX + 1] = {0}, most = 0;
-    LIST_EACH (connection, &unassociated, struct connection, admission.link) {
+    LIST_EACH(connection, &unassociated, struct connection, admission.link)
+    {
         unsigned count = ++counts[connection->admission.address_hash];
         most = MAX(most, count);
     }
-    LIST_EACH (connection, &unassociated, struct connection, admission.link) {
+    LIST_EACH(connection, &unassociated, struct connection, admission.link)
+    {
         if (counts[connection->admission.address_hash] == most) {
             list_remove(&connection->admission.link);
             connection_close(connection, "it belonged to no tenant, and its place was needed");
@@ -112,8 +116,8 @@ void connections_drop_one_unassociated(void)
 static unsigned lingering_count(void)
 {
     unsigned count = 0;
-    LIST_EACH (connection, &ended, struct connection, admission.link)
-        count += connection->state == CONNECTION_LINGERING;
+    LIST_EACH(connection, &ended, struct connection, admission.link)
+    count += connection->state == CONNECTION_LINGERING;
     return count;
 }
 
@@ -176,7 +180,8 @@ static const char *why_late(const struct connection *connection)
 
 static void free_ended(uint64_t now_ns)
 {
-    LIST_EACH (connection, &ended, struct connection, admission.link) {
+    LIST_EACH(connection, &ended, struct connection, admission.link)
+    {
         if (connection->state == CONNECTION_LINGERING &&
             (now_ns > connection->admission.deadline_ns || now_ns < crowded_until_ns))
             stop_lingering(connection);
@@ -195,7 +200,11 @@ static bool expire(struct poller *poller, struct core *core)
     if (now_ns < next_expiry_ns)
         return false;
     next_expiry_ns = now_ns + EXPIRY_INTERVAL_NS;
-    EACH_ON_CONTROL_CORE (connection) {
+    LIST_EACH(queue, &dispatchers[0]->queues, struct io_queue, core_link)
+    {
+        struct connection *connection = connection_if_ours(queue);
+        if (!connection)
+            continue;
         const struct controller *controller = connection->queue.controller;
         /* What waits to be read may be the Keep Alive, if this core was the slow one. */
         bool silent = controller && !connection->readable;
@@ -211,16 +220,19 @@ struct poller connection_expiry = {.poll = expire};
 
 void connections_close_unassociated(void)
 {
-    LIST_EACH (connection, &unassociated, struct connection, admission.link)
-        connection_close(connection, NULL);
+    LIST_EACH(connection, &unassociated, struct connection, admission.link)
+    connection_close(connection, NULL);
 }
 
 void connections_cancel_all(void)
 {
-    EACH_ON_CONTROL_CORE (connection)
-        connection_close(connection, NULL);
-    LIST_EACH (connection, &ended, struct connection, admission.link)
-        connection->admission.deadline_ns = 0;
+    LIST_EACH(queue, &dispatchers[0]->queues, struct io_queue, core_link)
+    {
+        if (connection_if_ours(queue))
+            connection_close(connection_of(queue), NULL);
+    }
+    LIST_EACH(connection, &ended, struct connection, admission.link)
+    connection->admission.deadline_ns = 0;
 }
 
 const struct connection *connection_by_number(unsigned number)
