@@ -61,7 +61,9 @@ class TestInTheGuest:
         ) as guest:
 
             def attach():
-                made = json.loads(guest.run(f"chroot /mnt {LANEWAY} attach {url} --json"))
+                made = json.loads(
+                    guest.run(f"chroot /mnt {LANEWAY} attach {url} --json 2>&1 | cat")
+                )
                 assert (made["link"], made["device"]) == (link, "/dev/ublkb0")
 
             def await_writes():

@@ -98,13 +98,11 @@ void connections_drop_one_unassociated(void)
 {
     crowded_until_ns = CONTROL_CORE->now_ns + CROWDED_NS;
     unsigned counts[UINT8_MAX + 1] = {0}, most = 0;
-    LIST_EACH(connection, &unassociated, struct connection, admission.link)
-    {
+    LIST_EACH (connection, &unassociated, struct connection, admission.link) {
         unsigned count = ++counts[connection->admission.address_hash];
         most = MAX(most, count);
     }
-    LIST_EACH(connection, &unassociated, struct connection, admission.link)
-    {
+    LIST_EACH (connection, &unassociated, struct connection, admission.link) {
         if (counts[connection->admission.address_hash] == most) {
             list_remove(&connection->admission.link);
             connection_close(connection, "it belonged to no tenant, and its place was needed");
@@ -116,8 +114,8 @@ void connections_drop_one_unassociated(void)
 static unsigned lingering_count(void)
 {
     unsigned count = 0;
-    LIST_EACH(connection, &ended, struct connection, admission.link)
-    count += connection->state == CONNECTION_LINGERING;
+    LIST_EACH (connection, &ended, struct connection, admission.link)
+        count += connection->state == CONNECTION_LINGERING;
     return count;
 }
 
@@ -180,8 +178,7 @@ static const char *why_late(const struct connection *connection)
 
 static void free_ended(uint64_t now_ns)
 {
-    LIST_EACH(connection, &ended, struct connection, admission.link)
-    {
+    LIST_EACH (connection, &ended, struct connection, admission.link) {
         if (connection->state == CONNECTION_LINGERING &&
             (now_ns > connection->admission.deadline_ns || now_ns < crowded_until_ns))
             stop_lingering(connection);
@@ -200,8 +197,7 @@ static bool expire(struct poller *poller, struct core *core)
     if (now_ns < next_expiry_ns)
         return false;
     next_expiry_ns = now_ns + EXPIRY_INTERVAL_NS;
-    LIST_EACH(queue, &dispatchers[0]->queues, struct io_queue, core_link)
-    {
+    LIST_EACH (queue, &dispatchers[0]->queues, struct io_queue, core_link) {
         struct connection *connection = connection_if_ours(queue);
         if (!connection)
             continue;
@@ -220,19 +216,18 @@ struct poller connection_expiry = {.poll = expire};
 
 void connections_close_unassociated(void)
 {
-    LIST_EACH(connection, &unassociated, struct connection, admission.link)
-    connection_close(connection, NULL);
+    LIST_EACH (connection, &unassociated, struct connection, admission.link)
+        connection_close(connection, NULL);
 }
 
 void connections_cancel_all(void)
 {
-    LIST_EACH(queue, &dispatchers[0]->queues, struct io_queue, core_link)
-    {
+    LIST_EACH (queue, &dispatchers[0]->queues, struct io_queue, core_link) {
         if (connection_if_ours(queue))
             connection_close(connection_of(queue), NULL);
     }
-    LIST_EACH(connection, &ended, struct connection, admission.link)
-    connection->admission.deadline_ns = 0;
+    LIST_EACH (connection, &ended, struct connection, admission.link)
+        connection->admission.deadline_ns = 0;
 }
 
 const struct connection *connection_by_number(unsigned number)

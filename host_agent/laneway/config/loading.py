@@ -250,13 +250,16 @@ def summary(config: Config) -> list[str]:
         ]
         lines.append(f"volume {volume.name}: {', '.join(facts)}")
     lines += [f"pool {pool.name}: {pool.path}" for pool in config.pool]
+    lines += [
+        f"vhost {each.socket}: volume {each.volume}, for {each.tenant}" for each in config.vhost
+    ]
     for tenant in config.tenant:
         hosts = ", ".join(map(describe_host, tenant.hosts)) or "no host"
         facts = [f"{tenant.lane} lane", hosts, *(f"subnet {each}" for each in tenant.subnets)]
         facts += [f"weight {tenant.weight}"] * (tenant.weight != 1)
         facts += [f"at most {tenant.max_iops} IOPS"] * bool(tenant.max_iops)
         facts += [f"at most {tenant.max_bandwidth} bytes/s"] * bool(tenant.max_bandwidth)
-        facts += [f"a quota of {tenant.quota} bytes"] * (tenant.quota is not None)
+        facts += [] if tenant.quota is None else [f"a quota of {format_size(tenant.quota)}"]
         facts += [f"user {each}" for each in tenant.users] + [f"{p} path" for p in tenant.local]
         facts += (
             [f"policy {tenant.policy.model_dump_json(exclude_none=True)}"] if tenant.policy else []

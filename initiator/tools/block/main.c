@@ -115,6 +115,7 @@ static noreturn void run_server(const struct keeper *keeper, int ready_fd)
         keeper->connection,
         (struct laneway_options){.queue_depth = UBLK_DEPTH, .session_id = keeper->session_id},
         &volume);
+    (void)dup2(STDOUT_FILENO, STDERR_FILENO); /* or a pipe that the command was given stays open */
     const char *problem = "its URL now leads to another volume";
     if (uuid_compare(volume.uuid, keeper->volume.uuid) == 0 &&
         volume.block_bytes == keeper->volume.block_bytes) {
