@@ -26,6 +26,7 @@ class Options(c.Structure):
         ("dhchap_key_file", c.c_char_p),
         ("dhchap_ctrl_key_file", c.c_char_p),
         ("psk_file", c.c_char_p),
+        ("session_id", c.c_char_p),
     )
 
 
@@ -41,6 +42,7 @@ class Info(c.Structure):
         ("subsystem_nqn", c.c_char_p),
         ("fallback_reason", c.c_char_p),
         ("reconnects", c.c_uint64),
+        ("uuid", c.c_uint8 * 16),
     )
 
 

@@ -17,6 +17,7 @@ from support import wire
 from support.library import (
     DIGESTS,
     LATENCY,
+    NO_RECONNECT,
     STOCK,
     THROUGHPUT,
     Info,
@@ -279,3 +280,11 @@ def test_the_example_builds_against_the_installed_library_without_dpdk(target, f
     )
     assert run(folder / "hello", target.url()) == "hello, laneway\n"
     assert "librte" not in run("ldd", folder / "hello")
+
+
+def test_a_session_ends_its_predecessor_of_the_same_identifier(target):
+    fields = {"session_id": b"sixteen bytes id", "flags": NO_RECONNECT}
+    with Session(target.url(), **fields) as first, Session(target.url(), **fields) as second:
+        assert second.run("write", bytes(512), 512, 0) == 0
+        assert first.run("write", bytes(512), 512, 0) < 0
+        assert any(second.info().uuid)

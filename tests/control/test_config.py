@@ -265,6 +265,9 @@ def test_the_examples_pass_the_check(path, folder):
         preparation = "\n".join(re.findall(r"(?m)^#   (.*)", path.read_text()))
         for line in preparation.splitlines():
             laneway(*line.split()[1:], cwd=folder)
+    if path.name == "pool.toml":
+        path = Path(shutil.copy(path, folder))
+        (folder / "pool").mkdir()
     assert laneway("check", path).stdout.startswith(f"{path}: ok")
 
 

@@ -30,7 +30,7 @@ def connect(guest, printed, disk):
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param("xfs", marks=pytest.mark.needs("root")),
+        pytest.param("xfs", marks=[pytest.mark.needs("root"), pytest.mark.long]),
         pytest.param("folder", marks=pytest.mark.long),
     ],
 )

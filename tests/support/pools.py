@@ -20,7 +20,11 @@ from support.verified_io import Load
 MIB = 1 << 20
 ROOT_ONLY = pytest.mark.needs("root")
 # A plain folder has no reflinks here, unless the machine's own filesystem does.
-KINDS = ["folder", pytest.param("xfs", marks=ROOT_ONLY), pytest.param("btrfs", marks=ROOT_ONLY)]
+KINDS = [
+    "folder",
+    pytest.param("xfs", marks=ROOT_ONLY),
+    pytest.param("btrfs", marks=[ROOT_ONLY, pytest.mark.long]),
+]
 
 
 def pool_table(folder, held, name="fast", kind="folder", size_bytes=LEAST_XFS_BYTES):
