@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from laneway.cli.block import SECRET_OPTIONS
 from laneway.config import keys, loading
 from laneway.config.schema import Config, Host, Tenant
 from laneway.daemon.announcement import reachable_host
@@ -14,9 +15,6 @@ from laneway.errors import LanewayError, printable
 from laneway.state import identity
 
 SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
-
-
-OPTIONS = {"dhchap_key_file": "--dhchap-secret", "dhchap_ctrl_key_file": "--dhchap-ctrl-secret"}
 
 
 def say(*lines: str) -> None:
@@ -66,7 +64,7 @@ def instructions(
     """Not connect-all: before version 3, nvme-cli shows discovery no DH-HMAC-CHAP key."""
     keys_read = {use: f'"$(cat {shlex.quote(path.name)})"' for use, path in files.items()}
     options = "".join(
-        f" {option} {keys_read[use]}" for use, option in OPTIONS.items() if use in files
+        f" {option} {keys_read[use]}" for use, option in SECRET_OPTIONS.items() if use in files
     )
     yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
     for subsystem in map(shlex.quote, subsystems):
