@@ -72,7 +72,7 @@ def instructions(
             parties = f"--hostnqn {shlex.quote(nqn)} --subsysnqn {subsystem}"
             yield f"  nvme check-tls-key --insert --identity 1 {parties} --keydata {psk}"
         yield (
-            f"nvme connect {place} -q {shlex.quote(nqn)} -n "
+            f"  nvme connect {place} -q {shlex.quote(nqn)} -n "
             f"{subsystem}{options}{' --tls' * bool(psk)}"
         )
 
