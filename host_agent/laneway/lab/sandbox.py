@@ -1,6 +1,8 @@
 """A throwaway target: a RAM volume, latency tenants, throughput tenants, and a local one."""
 
+import errno
 import os
+import random
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ THROUGHPUT_TENANTS = tuple(f"etl-{number}" for number in range(1, 33))
 BUSY_TENANTS = THROUGHPUT_TENANTS[:4]
 LOCAL_TENANT = "local"
 LOOPBACK = "127.0.0.1"
+OWN_PORTS = range(12_000, 32_000)
 
 
 def host_nqn(tenant: str) -> str:
@@ -28,8 +31,25 @@ def volume_nqn(name: str = "lab") -> str:
 
 
 def free_tcp_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """A port that stays free until its user listens, and while that restarts.
+
+    The kernel gives none so low to a connection, and other callers pass over it for a minute.
+    """
+    while True:
+        place = LOOPBACK, random.SystemRandom().choice(OWN_PORTS)
+        with socket.socket() as probe:
+            try:
+                probe.bind(place)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    continue
+                raise
+            # The end that closes first stays in TIME_WAIT, which only SO_REUSEADDR may share.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.listen()
+            with socket.create_connection(place):
+                probe.accept()[0].close()
+        return place[1]
 
 
 def url(port: int, host: str = LOOPBACK, volume: str = "lab") -> str:
