@@ -13,6 +13,10 @@ enum {
     EXTENSION_FENCES = 1, /* an ability: a controller ends others of its session */
     SESSION_ID_BYTES = 16,
 
+    /* Traits of a namespace. */
+    EXTENSION_UNCACHED = 1,  /* every write is durable when it completes */
+    EXTENSION_ONE_OWNER = 2, /* a target serves it only once no other can store a write */
+
     TAG_VALID = 1,
     TAG_LATENCY = 2,
     TAG_WINDOWED = 4,

@@ -19,15 +19,18 @@ struct NVME_PACKED nvme_identify_controller {
     uint8_t acl, aerl, frmw, lpa, elpe;
     uint8_t reserved263[57];
     uint16_t kas;
-    uint8_t reserved322[190];
+    uint8_t reserved322[20];
+    uint8_t anatt, anacap;
+    uint32_t anagrpmax, nanagrpid;
+    uint8_t reserved352[160];
     uint8_t sqes, cqes;
     uint16_t maxcmd;
     uint32_t nn;
     uint16_t oncs, fuses;
     uint8_t fna, vwc;
     uint8_t reserved526[10];
-    uint32_t sgls;
-    uint8_t reserved540[228];
+    uint32_t sgls, mnan;
+    uint8_t reserved544[224];
     char subnqn[NVME_NQN_FIELD_BYTES];
     uint8_t reserved1024[768];
     uint32_t ioccsz, iorcsz;
@@ -53,7 +56,9 @@ struct NVME_PACKED nvme_identify_namespace {
     uint16_t nawun, nawupf, nacwu;
     uint8_t reserved40[24];
     uint16_t npwg, npwa, npdg, npda, nows;
-    uint8_t reserved74[25];
+    uint8_t reserved74[18];
+    uint32_t anagrpid;
+    uint8_t reserved96[3];
     uint8_t nsattr;
     uint8_t reserved100[4];
     uint8_t nguid[16], eui64[8];
@@ -61,7 +66,8 @@ struct NVME_PACKED nvme_identify_namespace {
         uint16_t ms;
         uint8_t lbads, rp;
     } lbaf[64];
-    uint8_t reserved384[3712];
+    uint8_t extension_traits;
+    uint8_t reserved385[3711];
 };
 static_assert(sizeof(struct nvme_identify_namespace) == NVME_PAGE_BYTES, "Identify Namespace");
 
@@ -72,6 +78,46 @@ struct NVME_PACKED nvme_identify_limits {
     uint8_t vsl, wzsl, wusl, dmrl;
     uint32_t dmrsl;
     uint64_t dmsl;
+};
+
+struct NVME_PACKED nvme_ana_header {
+    uint64_t chgcnt;
+    uint16_t ngrps;
+    uint8_t reserved10[6];
+};
+
+/* Its NSIDs follow it. */
+struct NVME_PACKED nvme_ana_group {
+    uint32_t grpid, nnsids;
+    uint64_t chgcnt;
+    uint8_t state;
+    uint8_t reserved17[15];
+};
+
+/* Reservation Report's, for long host identifiers. The registrants follow it. */
+struct NVME_PACKED nvme_reservation_status {
+    uint32_t gen;
+    uint8_t rtype;
+    uint16_t regctl;
+    uint8_t reserved7[2];
+    uint8_t ptpls;
+    uint8_t reserved10[54];
+};
+
+struct NVME_PACKED nvme_registrant {
+    uint16_t cntlid;
+    uint8_t rcsts;
+    uint8_t reserved3[5];
+    uint64_t rkey;
+    uint8_t hostid[NVME_HOST_ID_BYTES];
+    uint8_t reserved32[32];
+};
+
+struct NVME_PACKED nvme_reservation_notice {
+    uint64_t lpc;
+    uint8_t rnlpt, nalp;
+    uint8_t reserved10[2];
+    uint32_t nsid;
 };
 
 struct NVME_PACKED nvme_discovery_header {

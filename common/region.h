@@ -74,7 +74,8 @@ struct broker_reply {
         char text[512]; /* the subsystem's NQN, or why not */
         struct {
             char nqn[NVME_NQN_FIELD_BYTES];
-            uint8_t uuid[16]; /* the namespace's */
+            uint8_t uuid[16];  /* the namespace's */
+            uint8_t is_shared; /* other targets may serve it */
         } granted;
     };
 };

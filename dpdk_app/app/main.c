@@ -18,6 +18,7 @@
 #include "dpdk_app/runtime/core.h"
 #include "dpdk_app/runtime/descriptors.h"
 #include "dpdk_app/runtime/log.h"
+#include "dpdk_app/transport/tcp/kept_sockets.h"
 #include "dpdk_app/transport/tcp/listener.h"
 #include "ports/eal.h"
 
@@ -25,7 +26,7 @@ enum { EXIT_UNFLUSHED = 3 }; /* `laneway serve` knows it */
 
 static const char usage[] =
     "usage: laneway-target --rpc-socket PATH --core CPU [--core CPU]... [--exit-with-parent]\n"
-    "                      [--hugepages] [--pci ADDRESS]... [--rehearse]\n"
+    "                      [--hugepages] [--pci ADDRESS]... [--listener-fd FD]... [--rehearse]\n"
     "`laneway serve` runs this for you. Hosts are accepted after the laneway_start RPC.\n";
 
 struct options {
@@ -47,13 +48,11 @@ static bool add_cpu(struct options *options, const char *text)
 
 static bool parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {{"rpc-socket", required_argument, NULL, 'r'},
-                                          {"core", required_argument, NULL, 'c'},
-                                          {"exit-with-parent", no_argument, NULL, 'p'},
-                                          {"hugepages", no_argument, NULL, 'h'},
-                                          {"pci", required_argument, NULL, 'd'},
-                                          {"rehearse", no_argument, NULL, 'n'},
-                                          {0}};
+    static const struct option known[] = {
+        {"rpc-socket", required_argument, NULL, 'r'}, {"core", required_argument, NULL, 'c'},
+        {"exit-with-parent", no_argument, NULL, 'p'}, {"hugepages", no_argument, NULL, 'h'},
+        {"pci", required_argument, NULL, 'd'},        {"listener-fd", required_argument, NULL, 'l'},
+        {"rehearse", no_argument, NULL, 'n'},         {0}};
     int option;
     while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
         if (option == 'r')
@@ -62,6 +61,8 @@ static bool parse_options(int argc, char **argv, struct options *options)
             (void)prctl(PR_SET_PDEATHSIG, SIGTERM);
         else if (option == 'n')
             rpc_is_rehearsal = true;
+        else if (option == 'l')
+            kept_sockets_inherit((int)strtol(optarg, NULL, 10));
         else if (option == 'h')
             options->eal.hugepages = true;
         else if (option == 'd' && options->eal.pci_count < MAX_PCI_DEVICES)

@@ -11,7 +11,7 @@
 #include "dpdk_app/transport/tcp/listener.h"
 #include "dpdk_app/transport/vhost/guest.h"
 
-enum { ANSWER_TIMEOUT_S = 5, BACKEND_TIMEOUT_S = 20, FLUSH_TIMEOUT_S = 60 };
+enum { HANDOVER_TIMEOUT_S = 5, ANSWER_TIMEOUT_S = 5, BACKEND_TIMEOUT_S = 20, FLUSH_TIMEOUT_S = 60 };
 #define CHECK_INTERVAL_NS NS_PER_MS
 
 struct wait {
@@ -39,6 +39,27 @@ static bool wait_for(bool (*is_over)(void), unsigned timeout_s)
     core_run(CONTROL_CORE);
     list_remove(&wait.poller.link);
     return is_over();
+}
+
+/* ---- Handing shared volumes over ---- */
+
+static bool all_are_handed_over(void)
+{
+    LIST_EACH (sharing, &sharings, struct sharing, link) {
+        if (sharing->handover == HANDOVER_UNDER_WAY)
+            return false;
+    }
+    return true;
+}
+
+static void hand_volumes_over(void)
+{
+    LIST_EACH (sharing, &sharings, struct sharing, link) {
+        if (sharing->has_one_owner)
+            sharing->ops->hand_over(sharing, true);
+    }
+    if (!list_empty(&sharings) && !wait_for(all_are_handed_over, HANDOVER_TIMEOUT_S))
+        log_line("could not hand every volume over in %d s", HANDOVER_TIMEOUT_S);
 }
 
 /* ---- Answering what has been taken ---- */
@@ -104,7 +125,6 @@ static void answer_taken_commands(void)
         drainers[i].message.deliver = begin_draining;
         core_post(cores[i], &drainers[i].message);
     }
-    listeners_stop_accepting();
     connections_close_unassociated();
     if (!wait_for(all_are_answered, ANSWER_TIMEOUT_S))
         log_line("%u controllers still have commands after %d s; their hosts must send those again",
@@ -183,6 +203,8 @@ static enum stop_outcome close_volumes(void)
 enum stop_outcome target_stop_serving(void)
 {
     target_is_stopping = true;
+    listeners_stop_accepting();
+    hand_volumes_over();
     answer_taken_commands();
     bool idle = end_sessions();
     if (!idle)

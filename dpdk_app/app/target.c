@@ -5,7 +5,7 @@
 #include "dpdk_app/backend/plugin.h"
 #include "dpdk_app/control/spdk/spdk.h"
 #include "dpdk_app/nvme/attachments.h"
-#include "dpdk_app/nvme/readiness.h"
+#include "dpdk_app/nvme/sharing.h"
 #include "dpdk_app/pipeline/engine.h"
 #include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/transport/shm/policy.h"
@@ -13,31 +13,16 @@
 #include "dpdk_app/transport/tcp/ports.h"
 #include "dpdk_app/transport/vhost/sockets.h"
 
-const struct rpc_method *const rpc_method_groups[] = {rpc_own_methods,
-                                                      rpc_owner_methods,
-                                                      rpc_mirror_methods,
-                                                      rpc_tenant_methods,
-                                                      rpc_member_methods,
-                                                      rpc_policy_methods,
-                                                      rpc_key_methods,
-                                                      rpc_opening_methods,
-                                                      rpc_volume_methods,
-                                                      rpc_local_methods,
-                                                      rpc_pipeline_methods,
-                                                      rpc_port_methods,
-                                                      rpc_tuning_methods,
-                                                      rpc_status_methods,
-                                                      rpc_metrics_methods,
-                                                      spdk_bdev_methods,
-                                                      spdk_bdev_info_methods,
-                                                      spdk_nvmf_methods,
-                                                      spdk_access_methods,
-                                                      spdk_framework_methods,
-                                                      spdk_saving_methods,
-                                                      spdk_qos_methods,
-                                                      spdk_stats_methods,
-                                                      rpc_vhost_methods,
-                                                      NULL};
+const struct rpc_method *const rpc_method_groups[] = {
+    rpc_own_methods,     rpc_owner_methods,      rpc_mirror_methods,
+    rpc_tenant_methods,  rpc_member_methods,     rpc_policy_methods,
+    rpc_key_methods,     rpc_opening_methods,    rpc_volume_methods,
+    rpc_local_methods,   rpc_pipeline_methods,   rpc_port_methods,
+    rpc_tuning_methods,  rpc_status_methods,     rpc_metrics_methods,
+    spdk_bdev_methods,   spdk_bdev_info_methods, spdk_nvmf_methods,
+    spdk_access_methods, spdk_framework_methods, spdk_saving_methods,
+    spdk_qos_methods,    spdk_stats_methods,     rpc_vhost_methods,
+    rpc_sharing_methods, spdk_ana_methods,       NULL};
 
 const struct rpc_dialect rpc_dialect = {spdk_sift_params, spdk_after_call};
 
@@ -48,9 +33,11 @@ bool target_create(const int *cpus, unsigned cpu_count, struct failure *why)
     bool made = core_add(-1, why);
     for (unsigned i = 0; made && i < cpu_count; i++)
         made = core_add(cpus[i], why);
-    if (made)
+    if (made) {
         attachments_start();
-    volume_lost_hook = readiness_drop_hosts;
+        reservations_start();
+        sharing_start();
+    }
     return made && dispatchers_create(why) && pipelines_create(core_pipelines, why) &&
            tcp_transport_start(why) && subsystem_create(NVME_DISCOVERY_NQN, "", "laneway", why);
 }

@@ -21,6 +21,7 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
         return FAIL(why, -EBUSY, "volume \"%s\" is in use, or is delayed already", base->name);
     volume->device = base->device ?: device_by_name(settings->name);
     volume->state = base->state;
+    volume->sharing = base->sharing;
     volume->added = settings->added;
     volume->traits = base->traits;
     volume->writable = base->writable;

@@ -28,6 +28,8 @@ struct backend_io {
     struct volume *volume;
     uint64_t offset;
     uint32_t bytes;
+    /* For a shared volume. It fails with -EREMOTE unless that tenure lasts until it is over. */
+    uint32_t tenure;
     uint8_t *buffer;
     const struct io_data *scattered; /* if set, the data instead; see `takes_scattered` */
     union {
@@ -90,9 +92,6 @@ struct backend {
     /* Marks all that may not be zeroes. */
     void (*map_data)(const struct volume *volume, struct dirty_map *map);
 
-    void (*detach)(struct volume *volume); /* on the control core, before `close` */
-    /* Set by backends whose data another target may own. */
-    bool (*is_standby)(const struct volume *volume);
     bool takes_scattered; /* so data in several pieces is one transfer, and not one for each */
 };
 
@@ -119,6 +118,7 @@ struct volume_settings {
     const char *device; /* overrides the disk that was detected */
 
     bool buffered, may_create, may_grow, keeps_blocks;
+    bool is_locked; /* an image has one owner, although it is read-only */
     enum { RESERVE_IF_NEW, RESERVE_ALWAYS, RESERVE_NEVER } reserve;
     const char *backing; /* what the path must lead to, or NULL */
     struct delay_settings delay;

@@ -34,7 +34,7 @@ const char *condition_name(enum condition condition)
 
 void volume_note_error(struct volume *volume, int error)
 {
-    if (error != -ECANCELED && error != -ESTALE && error != -EFAULT &&
+    if (error != -ECANCELED && error != -ESTALE && error != -EFAULT && error != -EREMOTE &&
         !(error == -EROFS && volume->read_only))
         (volume->base ?: volume)->health.new_error = error;
 }

@@ -14,7 +14,7 @@ enum { MEMORY_EPOCH_ENTRIES = 4096, DEVICE_EPOCH_ENTRIES = 65536 };
 #define VOLUME_OF(pointer, member) CONTAINER_OF(pointer, struct volume, changing.member)
 
 struct list volumes = {&volumes, &volumes};
-void (*volume_lost_hook)(const struct volume *volume);
+struct list sharings = {&sharings, &sharings};
 atomic_uint hold_generation;
 static struct name_index by_name;
 
@@ -101,6 +101,16 @@ void volume_hold(struct volume *volume, enum volume_hold hold)
     hold_generation += hold < before;
     if (hold != before)
         cores_synchronize();
+}
+
+void volume_set_gate(struct volume *volume, enum gate_state state)
+{
+    enum gate_state before = atomic_exchange(&volume->gate_state, state);
+    if (before < GATE_WAITS || state == before)
+        return;
+    hold_generation++;
+    for (unsigned i = 0; i < core_count; i++)
+        core_wake(cores[i]);
 }
 
 bool volume_is_still(const struct volume *volume)
@@ -190,8 +200,9 @@ static void closed(struct background_job *job)
 
 static void detach(struct volume *volume)
 {
-    if (volume->backend && volume->backend->detach)
-        volume->backend->detach(volume);
+    if (volume->sharing && !volume->base)
+        list_remove(&volume->sharing->link);
+    volume->sharing = NULL;
 }
 
 static void let_go(struct volume *volume)
@@ -215,9 +226,7 @@ static void flushed(struct backend_io *io, int error)
 
 bool volume_flush_cache(struct volume *volume, void (*done)(struct backend_io *, int))
 {
-    /* A backend that has standbys has no cache. */
-    if (!volume->backend || !volume->path || !volume->writable || !volume->write_cache ||
-        volume->backend->is_standby)
+    if (!volume->backend || !volume->path || !volume->writable || !volume->write_cache)
         return false;
     volume->changing.flush = (struct backend_io){IO_FLUSH, .volume = volume, .done = done};
     volume->backend->submit(&volume->changing.flush, backend_cores[0]);
@@ -260,6 +269,10 @@ static bool attach(struct volume *volume, struct volume_settings *settings, stru
         volume->device->volume_count++;
     if (!attached)
         return false;
+    if ((volume->is_shared = volume->sharing != NULL))
+        volume->gate_state = GATE_WAITS;
+    if (volume->sharing && !volume->base)
+        list_append(&sharings, &volume->sharing->link);
     bool memory = volume_is_memory(volume);
     range_lock_init(&volume->lock, !memory || core_count > 2);
     return ((memory || volume->device) && !volume->path == !settings->path &&

@@ -6,8 +6,10 @@
 
 #include "dpdk_app/backend/backend.h"
 #include "dpdk_app/backend/device.h"
+#include "dpdk_app/backend/gate.h"
 #include "dpdk_app/backend/health.h"
 #include "dpdk_app/backend/range_lock.h"
+#include "dpdk_app/backend/sharing.h"
 #include "dpdk_app/backend/write_epochs.h"
 #include "dpdk_app/runtime/counters.h"
 #include "dpdk_app/runtime/latency_histogram.h"
@@ -60,6 +62,8 @@ struct volume {
     atomic_bool write_cache; /* a write need not be durable until a flush */
     atomic_bool is_capped;   /* it or its base has a cap */
     _Atomic enum volume_hold hold;
+    _Atomic enum gate_state gate_state;
+    atomic_uint tenure;
     _Atomic(struct dirty_map *) dirty; /* while it is being mirrored */
     struct write_epochs epochs;
     struct device *device;           /* NULL for memory */
@@ -79,6 +83,8 @@ struct volume {
     bool writable;       /* its storage is, even if hosts may not write just now */
     bool claimed;        /* by a namespace, or as a base */
     struct volume *base, *stacked; /* the one that it adds latency to, and the other way round */
+    struct sharing *sharing;       /* while it is open, if other targets may serve it */
+    atomic_bool is_shared;         /* it had that when it was last open */
     struct mirror *mirror;         /* which copies from it, or to it */
     struct added_latency added;
     struct storage_traits traits;
@@ -95,12 +101,10 @@ struct volume {
     struct range_lock lock;
     struct budget budgets[CAP_KINDS];
     struct volume_on_core on_core[MAX_CORES];
+    struct gate gate;
 };
 
 extern struct list volumes;
-
-/* Called when another target has taken a volume's data. */
-extern void (*volume_lost_hook)(const struct volume *volume);
 
 /* A closed one, with the name, identity and shape in `settings`. */
 struct volume *volume_create(const struct volume_settings *settings, struct failure *why);
@@ -127,8 +131,9 @@ bool volume_flush_cache(struct volume *volume, void (*done)(struct backend_io *,
 /* For one that is idle, and that no request names. It closes even if its last flush fails. */
 void volume_close(struct volume *volume, struct volume_change *change);
 
-/* Changes whenever any volume's hold is eased. */
+/* Changes whenever commands that are held may be able to go on. */
 extern atomic_uint hold_generation;
+void volume_set_gate(struct volume *volume, enum gate_state state);
 /* These three are for one with a device. When the first returns, every core knows of the hold. */
 void volume_hold(struct volume *volume, enum volume_hold hold);
 /* Whether all commands of the kinds that are held have left its device. */
@@ -154,8 +159,7 @@ static inline bool volume_is_memory(const struct volume *volume)
 
 static inline bool volume_is_standby(const struct volume *volume)
 {
-    const struct backend *backend = volume->available ? volume->backend : NULL;
-    return backend && backend->is_standby && backend->is_standby(volume);
+    return volume->sharing && volume->sharing->role != ROLE_OWNER;
 }
 
 /* MAX_TRANSFER_BYTES of zeroes, page-aligned. */

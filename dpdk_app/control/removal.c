@@ -7,6 +7,8 @@
 #include "dpdk_app/control/operation.h"
 #include "dpdk_app/control/tables.h"
 #include "dpdk_app/nvme/access.h"
+#include "dpdk_app/nvme/events.h"
+#include "dpdk_app/nvme/sharing.h"
 #include "dpdk_app/transport/shm/grant.h"
 #include "dpdk_app/transport/tcp/listener.h"
 #include "dpdk_app/transport/vhost/guest.h"
@@ -62,10 +64,10 @@ static bool finish_namespace(struct operation *operation)
 {
     struct namespace_entry *entry = removal_of(operation)->thing;
     if (!evict(entry->volume, REFUSE(NVME_INVALID_NAMESPACE)) ||
-        grants_end_matching((struct grant_terms){.namespace = entry}))
+        grants_end_matching((struct grant_terms){.namespace = entry}) ||
+        entry->reservations.is_being_read)
         return false;
-    entry->volume->claimed = false;
-    free(entry);
+    namespace_destroy(entry);
     return true;
 }
 
@@ -130,8 +132,8 @@ static bool finish_closing(struct operation *operation)
 {
     struct removal *removal = removal_of(operation);
     struct volume *volume = removal->thing;
-    if (removal->stage == DRAINING && evict(volume, NVME_NAMESPACE_NOT_READY) &&
-        volume_is_idle(volume))
+    uint16_t status = volume->is_shared ? NVME_PATH_INACCESSIBLE : NVME_NAMESPACE_NOT_READY;
+    if (removal->stage == DRAINING && evict(volume, status) && volume_is_idle(volume))
         begin_closing(removal);
     volume->awaits_closing = removal->stage != CLOSED;
     return removal->stage == CLOSED;
@@ -139,8 +141,10 @@ static bool finish_closing(struct operation *operation)
 
 void close_volume(struct volume *volume, const char *reason)
 {
-    const struct namespace_entry *entry = namespace_of_volume(volume);
+    struct namespace_entry *entry = namespace_of_volume(volume);
     health_close(volume, reason);
+    if (entry)
+        sharing_follow(entry);
     /* Each has been told its shape, which may be another when it opens again. */
     if (entry)
         grants_end_matching((struct grant_terms){.namespace = entry});
@@ -227,7 +231,7 @@ void review_access(struct subsystem *subsystem)
 {
     discovery_changed();
     grants_review(subsystem);
-    guests_review();
+    guests_review(subsystem);
     if (subsystem) {
         review_hosts(subsystem);
         return;

@@ -39,7 +39,7 @@ extern const struct rpc_method rpc_own_methods[], rpc_tenant_methods[], rpc_memb
     rpc_pipeline_methods[], rpc_port_methods[], rpc_local_methods[], rpc_policy_methods[],
     rpc_tuning_methods[], rpc_status_methods[], rpc_volume_methods[], rpc_opening_methods[],
     rpc_metrics_methods[], rpc_key_methods[], rpc_owner_methods[], rpc_mirror_methods[],
-    rpc_vhost_methods[];
+    rpc_vhost_methods[], rpc_sharing_methods[];
 
 /* Of the call that is being handled. */
 extern enum owner rpc_caller;
@@ -86,7 +86,10 @@ extern const char *const io_counter_names[];
 
 /* Parts of the status. The last two may be NULL. */
 json_t *rpc_describe_health(const struct volume *volume);
-json_t *rpc_describe_mirror(const struct volume *volume); /* NULL unless it is a source */
+json_t *rpc_describe_mirror(const struct volume *volume);  /* NULL unless it is a source */
+json_t *rpc_describe_sharing(const struct volume *volume); /* NULL unless it is shared */
+json_t *
+rpc_describe_reservations(const struct volume *volume); /* NULL while nobody is registered */
 json_t *rpc_describe_vhost_sockets(void);
 json_t *rpc_describe_devices(void);
 json_t *rpc_describe_ports(void);

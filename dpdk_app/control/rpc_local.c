@@ -105,10 +105,11 @@ static json_t *describe_offer(const struct subsystem *subsystem, uid_t uid)
     EACH_NAMESPACE (entry, subsystem) {
         const struct volume *volume = entry->volume;
         json_array_append_new(
-            namespaces, json_pack("{si so si sI sb sb}", "nsid", entry->nsid, "uuid",
+            namespaces, json_pack("{si so si sI sb sb sb}", "nsid", entry->nsid, "uuid",
                                   uuid_to_json(entry->uuid), "block_shift", volume->block_shift,
                                   "block_count", (json_int_t)(volume->bytes >> volume->block_shift),
-                                  "read_only", volume->read_only, "available", volume->available));
+                                  "read_only", volume->read_only, "available", volume->available,
+                                  "is_shared", volume->is_shared));
     }
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         if (subsystem_listener(subsystem, i))

@@ -160,10 +160,13 @@ static json_t *create_on_plugin(const struct driver *driver, const char *source_
 {
     struct volume_params given = {0};
     struct volume_settings *settings = &given.settings;
-    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "ss s?s s?s s?s s?s}", VOLUME_ARGUMENTS(given),
-                    source_key, &settings->path, "config_file", &settings->config_path, "user",
-                    &settings->user, "device", &settings->device, "backing", &settings->backing))
+    int is_locked = false;
+    if (!rpc_unpack(params, why, "{" VOLUME_FORMAT "ss s?s s?s s?s s?s s?b}",
+                    VOLUME_ARGUMENTS(given), source_key, &settings->path, "config_file",
+                    &settings->config_path, "user", &settings->user, "device", &settings->device,
+                    "backing", &settings->backing, "lock", &is_locked))
         return NULL;
+    settings->is_locked = is_locked;
     if (driver == &spdk_driver && (settings->user || !settings->config_path))
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "a bdev takes a config_file, and no user");
     return opening_begin(driver, &given, params, why);

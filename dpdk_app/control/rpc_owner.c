@@ -37,9 +37,11 @@ static json_t *describe_volume(const struct volume *volume)
     struct caps caps = budget_caps(&volume->budgets[CAP_BOTH]);
     json_object_update_new(description, rpc_describe_health(volume));
     json_object_update_new(
-        description, json_pack("{sI sI sb so?}", "max_iops", (json_int_t)caps.iops, "max_bandwidth",
-                               (json_int_t)caps.bytes_per_s, "is_held", volume->hold != HOLD_NONE,
-                               "mirror", rpc_describe_mirror(volume)));
+        description,
+        json_pack("{sI sI sb so? so* so*}", "max_iops", (json_int_t)caps.iops, "max_bandwidth",
+                  (json_int_t)caps.bytes_per_s, "is_held", volume->hold != HOLD_NONE, "mirror",
+                  rpc_describe_mirror(volume), "sharing", rpc_describe_sharing(volume),
+                  "reservations", rpc_describe_reservations(volume)));
     return description;
 }
 
@@ -191,10 +193,10 @@ static json_t *get_state(json_t *params, struct failure *why)
     json_decref(names);
     uint64_t own_count = rpc_change_count(OWNER_AGENT) + operations_finished_count(OWNER_AGENT);
     return json_pack(
-        "{si so sI sI sb sb so so so so so so so so so so}", "tenant_count", tenants_count(),
-        "run_id", uuid_to_json(run_id), "version", news_count() + (json_int_t)own_count,
-        "news_count", news_count(), "started", listeners_started(), "changing", access_is_changing,
-        "tenants", describe_tenants(&selection.tenants), "volumes", selection.volumes, "subsystems",
+        "{si so sI sb sb so so so so so so so so so so}", "tenant_count", tenants_count(), "run_id",
+        uuid_to_json(run_id), "version", news_count() + (json_int_t)own_count, "started",
+        listeners_started(), "changing", access_is_changing, "tenants",
+        describe_tenants(&selection.tenants), "volumes", selection.volumes, "subsystems",
         selection.subsystems, "listeners", places, "keys", rpc_describe_keys(), "kept_free",
         headrooms_describe(), "overrides", overrides_describe(), "pending", operations_describe(),
         "failures", failures, "vhost", rpc_describe_vhost_sockets());

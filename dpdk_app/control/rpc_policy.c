@@ -33,6 +33,7 @@ static bool read_opcodes(const json_t *names, struct policy_rules *rules, struct
         rules->opcodes |= bit;
         valid &= bit != 0;
     }
+    rules->opcodes |= (rules->opcodes >> NVME_IO_READ & 1) << NVME_IO_COMPARE;
     return valid || FAIL(why, RPC_INVALID_PARAMS,
                          "allow must be a list of read, write, write_zeroes, discard and flush");
 }

@@ -8,6 +8,8 @@
 #include "dpdk_app/control/operation.h"
 #include "dpdk_app/control/overrides.h"
 #include "dpdk_app/control/removal.h"
+#include "dpdk_app/nvme/events.h"
+#include "dpdk_app/nvme/sharing.h"
 
 struct change {
     struct operation operation;
@@ -32,9 +34,11 @@ struct volume *rpc_find_volume(const char *name, struct failure *why)
 
 void rpc_announce_volume(const struct volume *volume)
 {
-    const struct namespace_entry *entry = namespace_of_volume(volume);
-    if (entry)
+    struct namespace_entry *entry = namespace_of_volume(volume);
+    if (entry) {
+        sharing_follow(entry);
         controllers_notify(entry->subsystem, entry->nsid);
+    }
 }
 
 json_t *rpc_describe_health(const struct volume *volume)
@@ -165,13 +169,19 @@ static json_t *set_volume(json_t *params, struct failure *why)
     struct volume *volume;
     if (!rpc_unpack(params, why, "{ss s?b s?I s?I}", "name", &name, "readonly", &read_only,
                     "max_iops", &iops, "max_bandwidth", &bytes_per_s) ||
-        !(volume = rpc_find_volume(name, why)) ||
+        !(volume = rpc_find_volume(name, why)))
+        return NULL;
+    if (read_only >= 0 && volume->base)
+        return RPC_ERROR(why, -EINVAL, "set that on its base, \"%s\"", volume->base->name);
+    /* Becoming writable can fail later, when the caps could no longer be left as they were. */
+    if (!read_only && !volume->writable && (iops != CAP_UNCHANGED || bytes_per_s != CAP_UNCHANGED))
+        return RPC_ERROR(why, RPC_INVALID_PARAMS,
+                         "make it writable in one call, and set its caps in another");
+    if ((!read_only && !rpc_check_open(volume, why)) ||
         !caps_change_on_volume(volume, iops, bytes_per_s, why))
         return NULL;
     if (read_only < 0)
         return json_true();
-    if (volume->base)
-        return RPC_ERROR(why, -EINVAL, "set that on its base, \"%s\"", volume->base->name);
     if (read_only) {
         protect(volume, true, rpc_caller);
         return json_true();

@@ -1,5 +1,6 @@
 #include "dpdk_app/io/dispatch.h"
 
+#include "dpdk_app/io/fusion.h"
 #include "dpdk_app/io/piece.h"
 #include "dpdk_app/io/queue.h"
 
@@ -15,6 +16,8 @@ static void enqueue(struct request *request, enum request_state state, struct li
 void request_complete(struct request *request, uint16_t status)
 {
     struct lane_queue *queue = request->lane_queue;
+    if (request->is_fused)
+        status = fusion_part(request, status);
     request->status = status;
     if (!status && request->data_bytes && !request->in_region &&
         request->kind->direction == NVME_DATA_TO_HOST) {
@@ -76,8 +79,8 @@ void request_proceed(struct request *request)
         buffer_taken(request);
     } else if (request_data(request) || !request->data_bytes) {
         enqueue(request, REQUEST_RUNNABLE, &queue->runnable);
-    } else if (request->kind->lock == RANGE_LOCK_READ && request->io.volume &&
-               volume_is_memory(request->io.volume)) {
+    } else if (request->kind->lock == RANGE_LOCK_READ && !request->kind->compares &&
+               request->io.volume && volume_is_memory(request->io.volume)) {
         enqueue(request, REQUEST_SENDING, &queue->sending);
     } else if (request->data_bytes <= MAX_CAPSULE_DATA_BYTES) {
         request_set_data(request, request->slot);
@@ -127,6 +130,27 @@ void dispatcher_return_borrowed(struct dispatcher *dispatcher)
         range_release(&dispatcher->borrowed[--dispatcher->borrowed_count]);
 }
 
+/* ---- Errands ---- */
+
+void request_begin_errand(struct request *request)
+{
+    request_set_state(request, REQUEST_IN_BACKEND);
+    request->lane_queue->in_flight++;
+    request->io.origin = &request->lane_queue->dispatcher->backends;
+}
+
+static void come_back(struct backend_io *io, int status)
+{
+    struct request *request = CONTAINER_OF(io, struct request, io);
+    request->lane_queue->in_flight--;
+    request_complete(request, (uint16_t)status);
+}
+
+void request_end_errand(struct request *request, uint16_t status)
+{
+    backend_return(&request->io, come_back, status);
+}
+
 /* ---- Backend I/O ---- */
 
 void request_run_next(struct request *request)
@@ -163,7 +187,7 @@ bool lane_queue_can_run(const struct lane_queue *queue)
 
 static void execute(struct request *request)
 {
-    int outcome = request->kind->execute(request);
+    int outcome = request->status ?: request->kind->execute(request);
     if (outcome == EXECUTION_CONTINUES)
         enqueue(request, REQUEST_RUNNABLE, &request->lane_queue->runnable);
     else if (outcome != EXECUTION_WAITS)
@@ -220,7 +244,9 @@ size_t lane_queue_run(struct lane_queue *queue, size_t budget_bytes)
             cost_bytes += COMMAND_COST_BYTES;
         } else if (request->io.volume &&
                    (request->extent_bytes || request->io.operation == IO_FLUSH)) {
-            cost_bytes += MAX(COMMAND_COST_BYTES, piece_start(request, budget_bytes - cost_bytes));
+            bool starts = !request->is_fused || fusion_meet(request);
+            size_t piece_bytes = starts ? piece_start(request, budget_bytes - cost_bytes) : 0;
+            cost_bytes += MAX(COMMAND_COST_BYTES, piece_bytes);
         } else {
             find_extent(request);
             cost_bytes += COMMAND_COST_BYTES;

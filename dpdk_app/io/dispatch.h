@@ -68,6 +68,10 @@ void request_admit(struct request *request);
 /* The data that was asked for has all come. */
 void request_data_arrived(struct request *request);
 void request_complete(struct request *request, uint16_t status);
+/* For an `execute` that hands the request to another core. Its queue and its volume then stay. */
+void request_begin_errand(struct request *request);
+/* From that core. */
+void request_end_errand(struct request *request, uint16_t status);
 
 /*
  * A sending request's next bytes, up to `most_bytes`. They do not change until

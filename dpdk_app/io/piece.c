@@ -3,7 +3,9 @@
 #include <errno.h>
 
 #include "dpdk_app/backend/dirty_map.h"
+#include "dpdk_app/io/comparison.h"
 #include "dpdk_app/io/fence.h"
+#include "dpdk_app/io/gate_check.h"
 
 /* No less, so that a capsule's data is stored in one piece. */
 #define MIN_PIECE_BYTES ((size_t)MAX_CAPSULE_DATA_BYTES)
@@ -25,6 +27,10 @@ static uint16_t status_of_error(const struct backend_io *io, int error)
         return REFUSE(NVME_CAPACITY_EXCEEDED);
     case ESTALE:
         return NVME_NAMESPACE_NOT_READY;
+    case EILSEQ:
+        return REFUSE(NVME_COMPARE_FAILURE);
+    case EREMOTE:
+        return NVME_PATH_INACCESSIBLE;
     case EROFS:
         return REFUSE(NVME_WRITE_PROTECTED);
     case EAGAIN:
@@ -68,7 +74,10 @@ static void count_in_device(const struct request *request, int change)
 
 static bool is_held(const struct request *request)
 {
-    return request->io.volume->hold >= (changes_data(request) ? HOLD_WRITES : HOLD_ALL);
+    const struct volume *volume = request->io.volume;
+    enum gate_state state = volume->gate_state;
+    return volume->hold >= (changes_data(request) ? HOLD_WRITES : HOLD_ALL) ||
+           (state == GATE_WAITS && !gate_sends_elsewhere(request, state));
 }
 
 static void let_go(struct request *request)
@@ -99,9 +108,38 @@ void piece_withdraw(struct request *request)
     request_run_next(request);
 }
 
+static void go_on(struct request *request)
+{
+    /* A namespace that cannot be flushed must not keep the others from it. */
+    bool goes_on = !request->status || request->io.operation == IO_FLUSH;
+    if (goes_on && (request->extent_bytes || request_next_extent(request)))
+        request_run_next(request);
+    else
+        request_finish(request);
+}
+
+/* For a piece that has no result. With no status, it begins again, and meets the gate anew. */
+static void turn_back(struct request *request, uint16_t status)
+{
+    request->in_device.timed = false;
+    let_go(request);
+    request->io.operation = request->kind->operation;
+    if (!status && (!request->status || request->io.operation == IO_FLUSH)) {
+        request_run_next(request);
+        return;
+    }
+    request->status = request->status ?: status;
+    go_on(request);
+}
+
 static void piece_done(struct backend_io *io, int error)
 {
     struct request *request = CONTAINER_OF(io, struct request, io);
+    /* A fused Write may have been stored, so whether it is tried again is for its host to say. */
+    if (error == -EREMOTE && !(request->is_fused && io->operation == IO_WRITE)) {
+        turn_back(request, NVME_SUCCESS);
+        return;
+    }
     const struct core *core = request->lane_queue->dispatcher->core;
     uint64_t took_ns = core->now_ns - request->in_device.submitted_ns;
     request->device_ns += took_ns;
@@ -119,17 +157,37 @@ static void piece_done(struct backend_io *io, int error)
         request->status = request->status ?: status_of_error(io, error);
         volume_note_error(io->volume, error);
     }
-    /* A namespace that cannot be flushed must not keep the others from it. */
-    bool goes_on = !error || io->operation == IO_FLUSH;
-    if (goes_on && (request->extent_bytes || request_next_extent(request)))
-        request_run_next(request);
-    else
-        request_finish(request);
+    go_on(request);
 }
 
 static struct iovec next_data(const struct request *request)
 {
     return io_data_from(&request->data, request->data_bytes - request->extent_bytes);
+}
+
+static void compared(struct backend_io *io, int error)
+{
+    struct request *request = CONTAINER_OF(io, struct request, io);
+    io->done = piece_done;
+    if (error == -EILSEQ) {
+        turn_back(request, status_of_error(io, error));
+    } else if (error || !request->is_fused) {
+        piece_done(io, error);
+    } else {
+        io->buffer = request_data(request);
+        io->volume->backend->submit(io, &request->lane_queue->dispatcher->backends);
+    }
+}
+
+static bool passes_gate(struct request *request)
+{
+    /* The tenure is read first, so that no verdict is older than it. */
+    request->io.tenure = request->io.volume->tenure;
+    enum gate_state state = request->io.volume->gate_state;
+    uint16_t status = gate_verdict(request, state);
+    if (status || state == GATE_WAITS)
+        turn_back(request, status);
+    return !status && state != GATE_WAITS;
 }
 
 /* The request holds its range. */
@@ -142,10 +200,14 @@ static void submit(struct request *request)
     /* Only now, as a transport may move data that it had lent while the request waited. */
     if (io_moves_data(io))
         io->buffer = next_data(request).iov_base;
+    if (io->volume->gate_state != GATE_OPEN && !passes_gate(request))
+        return;
     if (request->claim.writing && io->volume->read_only) /* since it was parsed */
         piece_done(io, -EROFS);
     else if (request->claim.writing && !fence_admits(request->queue, io))
         piece_done(io, -ECANCELED);
+    else if (request->is_fused || request->kind->compares)
+        comparison_start(request, compared);
     else
         io->volume->backend->submit(io, &dispatcher->backends);
 }
@@ -174,12 +236,15 @@ size_t piece_start(struct request *request, size_t budget_bytes)
     struct device *device = io->volume->device;
     bool memory = volume_is_memory(io->volume);
     size_t limit_bytes = memory ? roundup(budget_bytes, MIN_PIECE_BYTES) : device_piece_bytes(io);
+    if (request->kind->compares && !memory)
+        limit_bytes = MAX_COMPARED_BYTES;
     io->offset = request->extent_offset;
     io->bytes = MIN(request->extent_bytes, limit_bytes);
     io->done = piece_done;
     bool moves_data = io_moves_data(io);
     io->scattered = NULL;
-    if (moves_data && request->data.rest_count && io->volume->backend->takes_scattered)
+    if (moves_data && request->data.rest_count && io->volume->backend->takes_scattered &&
+        !request->kind->compares)
         io->scattered = &request->data;
     else if (moves_data)
         io->bytes = MIN(io->bytes, next_data(request).iov_len);
@@ -192,7 +257,7 @@ size_t piece_start(struct request *request, size_t budget_bytes)
     if (device) {
         count_in_device(request, 1);
         /* Where only some writes wait for a sync, those would pass for a queue. */
-        bool timed = moves_data && !(io->durable && io->volume->write_cache);
+        bool timed = moves_data && !request->is_fused && !(io->durable && io->volume->write_cache);
         request->in_device = (struct device_command){&queue->device_user, io->bytes,
                                                      io->operation == IO_WRITE, timed};
     }

@@ -178,3 +178,42 @@ bool io_queues_evict(struct dispatcher *dispatcher, const struct volume *volume,
     bool clear = evict_from(&dispatcher->queues, volume, status);
     return evict_from(&dispatcher->leaving, volume, status) && clear;
 }
+
+static bool is_among(const struct admitted_hosts *hosts, const uint8_t *host_id)
+{
+    for (unsigned i = 0; host_id && i < hosts->count; i++) {
+        if (memcmp(hosts->ids[i], host_id, NVME_HOST_ID_BYTES) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool preempt_on(struct io_queue *queue, const struct volume *volume, bool begins)
+{
+    const uint16_t aborted = REFUSE(NVME_ABORTED_BY_PREEMPTION);
+    bool clear = true;
+    for (unsigned i = 0; queue->pool.taken_count && i < queue->pool.made_count; i++) {
+        struct request *request = &queue->pool.requests[i];
+        if (request->state == REQUEST_FREE || request->state >= REQUEST_SENDING ||
+            request->io.volume != volume || request->kind->execute)
+            continue;
+        if (begins && !evict(request, aborted))
+            request->status = aborted;
+        clear &= request->state != REQUEST_IN_BACKEND || request->status != aborted;
+    }
+    return clear;
+}
+
+bool io_queues_preempt(struct dispatcher *dispatcher, const struct volume *volume,
+                       const struct admitted_hosts *hosts, bool begins)
+{
+    struct list *lists[] = {&dispatcher->queues, &dispatcher->leaving};
+    bool clear = true;
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        LIST_EACH (queue, lists[i], struct io_queue, core_link) {
+            if (is_among(hosts, queue->host_id))
+                clear &= preempt_on(queue, volume, begins);
+        }
+    }
+    return clear;
+}

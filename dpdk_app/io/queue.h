@@ -25,15 +25,20 @@ struct io_queue {
     struct tenant *tenant;            /* from when it has a data core until it has ended */
     const struct io_queue *admin;     /* of its controller, if that has one */
     const struct region_view *region; /* where its commands' data lies, or NULL */
+    const uint8_t *host_id;           /* for a volume's gate; NULL on an admin queue */
     struct buffer_pool *own_buffers;  /* see buffers.h. NULL if all data lies in its region */
 
-    atomic_bool cancelled; /* no write of this queue may start any more */
-    bool closing;          /* its core has noticed that */
-    bool draining;         /* the target is stopping, so its core takes no more commands */
-    atomic_bool drained;   /* and has answered those that it took */
-    uint64_t alive_epoch;  /* for these two, see fence.c */
+    atomic_bool cancelled;     /* no write of this queue may start any more */
+    bool closing;              /* its core has noticed that */
+    bool draining;             /* the target is stopping, so its core takes no more commands */
+    atomic_bool drained;       /* and has answered those that it took */
+    atomic_bool follows_paths; /* of an admin queue: its host knows of ANA */
+    uint64_t alive_epoch;      /* for these two, see fence.c */
     _Atomic uint64_t doubted_epoch;
     struct command_times times;
+    /* By ring: its last command was the first of two that are fused. See fusion.h. */
+    bool awaits_second[LANE_COUNT];
+    struct request *firsts[LANE_COUNT]; /* NULL once that has failed */
 
     struct list core_link;
     struct message message;
@@ -86,6 +91,12 @@ static inline void request_free(struct request *request)
 void io_queues_drain(struct dispatcher *dispatcher);
 /* Fails the requests that wait to use a volume, with `status`. False while any is using it. */
 bool io_queues_evict(struct dispatcher *dispatcher, const struct volume *volume, uint16_t status);
+/*
+ * With `begins`, aborts the commands that those hosts have sent to a volume. False while any that
+ * has been aborted is still using it.
+ */
+bool io_queues_preempt(struct dispatcher *dispatcher, const struct volume *volume,
+                       const struct admitted_hosts *hosts, bool begins);
 /* Within io/: parts of a step. */
 void io_queues_sweep(struct dispatcher *dispatcher);
 void io_queues_depart(struct dispatcher *dispatcher);

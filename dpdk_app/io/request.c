@@ -6,7 +6,7 @@
 #define PROCEEDING (TO(NEEDS_BUFFER) | TO(NEEDS_R2T) | TO(RUNNABLE) | COMPLETING)
 #define COMPLETING (TO(SENDING) | TO(REPLYING))
 
-const uint16_t request_next_states[REQUEST_STATE_COUNT] = {
+const uint32_t request_next_states[REQUEST_STATE_COUNT] = {
     [REQUEST_FREE] = TO(ARRIVING),
     [REQUEST_ARRIVING] = TO(NEEDS_TAG) | TO(NEEDS_BUDGET) | PROCEEDING,
     [REQUEST_NEEDS_TAG] = TO(NEEDS_BUDGET) | PROCEEDING,
@@ -14,8 +14,10 @@ const uint16_t request_next_states[REQUEST_STATE_COUNT] = {
     [REQUEST_NEEDS_BUFFER] = TO(NEEDS_R2T) | TO(RUNNABLE) | TO(REPLYING),
     [REQUEST_NEEDS_R2T] = TO(NEEDS_DATA),
     [REQUEST_NEEDS_DATA] = TO(RUNNABLE) | TO(REPLYING),
-    [REQUEST_RUNNABLE] = TO(RUNNABLE) | TO(NEEDS_VOLUME) | TO(NEEDS_DEVICE) | TO(NEEDS_RANGE) |
-                         TO(IN_BACKEND) | TO(NEEDS_EVENT) | TO(NEEDS_HANDSHAKE) | COMPLETING,
+    [REQUEST_RUNNABLE] = TO(RUNNABLE) | TO(NEEDS_PARTNER) | TO(NEEDS_VOLUME) | TO(NEEDS_DEVICE) |
+                         TO(NEEDS_RANGE) | TO(IN_BACKEND) | TO(NEEDS_EVENT) | TO(NEEDS_HANDSHAKE) |
+                         COMPLETING,
+    [REQUEST_NEEDS_PARTNER] = TO(RUNNABLE) | TO(REPLYING),
     [REQUEST_NEEDS_VOLUME] = TO(RUNNABLE),
     [REQUEST_NEEDS_DEVICE] = TO(RUNNABLE) | TO(NEEDS_RANGE) | TO(IN_BACKEND),
     [REQUEST_NEEDS_RANGE] = TO(RUNNABLE) | TO(IN_BACKEND),
@@ -26,18 +28,26 @@ const uint16_t request_next_states[REQUEST_STATE_COUNT] = {
     [REQUEST_REPLYING] = TO(FREE),
 };
 
+/* Hosts meet these in their ordinary work, so they are no cause for an alarm. */
+static bool is_an_answer(uint16_t status)
+{
+    status &= NVME_STATUS_MASK;
+    return status == NVME_COMPARE_FAILURE || status == NVME_ABORTED_FAILED_FUSED ||
+           status == NVME_PATH_INACCESSIBLE;
+}
+
 static void count(const struct request *request, struct io_counters *counters)
 {
     uint8_t opcode = request->command.opcode;
-    if (request->status) {
+    if (request->status && !is_an_answer(request->status)) {
         io_count(counters, COUNT_ERRORS, 1);
         io_count(counters, COUNT_MEDIA_ERRORS,
                  request->status == NVME_WRITE_FAULT ||
                      request->status == NVME_UNRECOVERED_READ_ERROR);
-    } else if (opcode == NVME_IO_READ) {
+    } else if (opcode == NVME_IO_READ && !request->status) {
         io_count(counters, COUNT_READS, 1);
         io_count(counters, COUNT_READ_BYTES, request->data_bytes);
-    } else if (opcode == NVME_IO_WRITE) {
+    } else if (opcode == NVME_IO_WRITE && !request->status) {
         io_count(counters, COUNT_WRITES, 1);
         io_count(counters, COUNT_WRITTEN_BYTES, request->data_bytes);
     } else {
@@ -51,7 +61,8 @@ static void time_on_volume(const struct request *request, const struct dispatche
     unsigned kind = operation == IO_READ    ? TIMED_READ
                     : operation == IO_WRITE ? TIMED_WRITE
                                             : TIMED_DISCARD;
-    if (!request->status && operation != IO_FLUSH && operation != IO_ZERO)
+    if (!request->status && !request->kind->execute && operation != IO_FLUSH &&
+        operation != IO_ZERO)
         io_time(&request->io.volume->on_core[dispatcher->core->index].times.of[kind],
                 dispatcher->core->now_ns - request->arrived_ns);
 }

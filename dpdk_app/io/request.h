@@ -9,17 +9,18 @@
 /* Each state names what the request waits for. */
 enum request_state {
     REQUEST_FREE,
-    REQUEST_ARRIVING,     /* the rest of its capsule */
-    REQUEST_NEEDS_TAG,    /* an outside PDU engine */
-    REQUEST_NEEDS_BUDGET, /* a cap of its volume or its tenant */
-    REQUEST_NEEDS_BUFFER, /* its queue to give one back */
-    REQUEST_NEEDS_R2T,    /* its turn to ask for data */
-    REQUEST_NEEDS_DATA,   /* the host */
-    REQUEST_RUNNABLE,     /* its turn */
-    REQUEST_NEEDS_VOLUME, /* a hold on its volume to end */
-    REQUEST_NEEDS_DEVICE, /* room on the device */
-    REQUEST_NEEDS_RANGE,  /* overlapping I/O to finish */
-    REQUEST_IN_BACKEND,
+    REQUEST_ARRIVING,        /* the rest of its capsule */
+    REQUEST_NEEDS_TAG,       /* an outside PDU engine */
+    REQUEST_NEEDS_BUDGET,    /* a cap of its volume or its tenant */
+    REQUEST_NEEDS_BUFFER,    /* its queue to give one back */
+    REQUEST_NEEDS_R2T,       /* its turn to ask for data */
+    REQUEST_NEEDS_DATA,      /* the host */
+    REQUEST_RUNNABLE,        /* its turn */
+    REQUEST_NEEDS_PARTNER,   /* the command that it is fused with */
+    REQUEST_NEEDS_VOLUME,    /* a hold on its volume to end, or its gate to open */
+    REQUEST_NEEDS_DEVICE,    /* room on the device */
+    REQUEST_NEEDS_RANGE,     /* overlapping I/O to finish */
+    REQUEST_IN_BACKEND,      /* or on an errand to the control core */
     REQUEST_NEEDS_EVENT,     /* an asynchronous event */
     REQUEST_NEEDS_HANDSHAKE, /* the control core's arithmetic */
     REQUEST_SENDING,         /* its turn to send data */
@@ -47,6 +48,7 @@ struct command_kind {
     int (*execute)(struct request *request);
 
     enum io_operation operation;
+    bool compares; /* its data with what it reads */
     /* The rest are optional. The first checks extents that came as data, before any is used. */
     uint16_t (*check_extents)(const struct request *request);
     bool (*next_extent)(struct request *request); /* false when there is none */
@@ -62,6 +64,7 @@ struct request {
     bool lent;      /* the kernel may read `data` after the request has ended */
     bool in_region; /* `data` is the host's own buffer, so no transport carries it */
     bool needs_r2t; /* although it is in a region */
+    bool is_fused;  /* and neither of the two has ended */
     struct io_queue *queue;
     struct lane_queue *lane_queue;
     const struct command_kind *kind;
@@ -87,6 +90,12 @@ struct request {
         uint64_t due_ns;
         struct list followers;
     } throttle;
+    struct request *partner; /* if it is fused; NULL until the second has come */
+    struct comparison {
+        uint8_t *stored;
+        void (*done)(struct backend_io *io, int error);
+        bool was_durable;
+    } comparison;
     struct range_claim claim;
     struct device_command in_device;
 };
@@ -95,7 +104,7 @@ struct request {
 #define REFUSE(status) ((status) | NVME_DO_NOT_RETRY)
 
 /* For each state, a bitmap of those that may follow it. */
-extern const uint16_t request_next_states[REQUEST_STATE_COUNT];
+extern const uint32_t request_next_states[REQUEST_STATE_COUNT];
 
 static inline void request_set_state(struct request *request, enum request_state state)
 {

@@ -201,6 +201,15 @@ static unsigned add_choice(struct host_keys *choices, unsigned count, struct hos
     return count;
 }
 
+static unsigned add_choices_at(const struct subsystem *subsystem, const struct listings *listings,
+                               enum key_kind kind, struct host_keys choices[MAX_KEY_CHOICES],
+                               unsigned count)
+{
+    struct access_terms terms = access_terms(subsystem, listings, NULL);
+    terms.retiring.controller = terms.retiring.controller ?: terms.keys.controller;
+    return add_choice(choices, add_choice(choices, count, terms.keys, kind), terms.retiring, kind);
+}
+
 unsigned access_key_choices(const char *subsystem_nqn, const char *host_nqn, enum key_kind kind,
                             struct host_keys choices[MAX_KEY_CHOICES])
 {
@@ -208,15 +217,12 @@ unsigned access_key_choices(const char *subsystem_nqn, const char *host_nqn, enu
     members_find(host_nqn, &listings);
     bool anywhere = strcmp(subsystem_nqn, NVME_DISCOVERY_NQN) == 0;
     unsigned count = 0;
-    const struct subsystem *named = subsystem_by_nqn(subsystem_nqn);
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        if (!anywhere && subsystem != named)
-            continue;
-        struct access_terms terms = access_terms(subsystem, &listings, NULL);
-        terms.retiring.controller = terms.retiring.controller ?: terms.keys.controller;
-        count =
-            add_choice(choices, add_choice(choices, count, terms.keys, kind), terms.retiring, kind);
+    if (!anywhere) {
+        const struct subsystem *named = subsystem_by_nqn(subsystem_nqn);
+        return named ? add_choices_at(named, &listings, kind, choices, 0) : 0;
     }
+    LIST_EACH (subsystem, &subsystems, struct subsystem, link)
+        count = add_choices_at(subsystem, &listings, kind, choices, count);
     return count;
 }
 

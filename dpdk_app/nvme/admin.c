@@ -1,5 +1,6 @@
 /* Admin commands: how they are parsed, and the small ones. */
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/events.h"
 
 enum { ABORT_NOT_PERFORMED = 1 };
 
@@ -17,7 +18,7 @@ int event_request_execute(struct request *request)
         return REFUSE(NVME_ASYNC_EVENT_LIMIT);
     request_set_state(request, REQUEST_NEEDS_EVENT);
     events->waiting[events->waiting_count++] = request;
-    controller_deliver_event(controller);
+    controller_deliver_events(controller);
     return EXECUTION_WAITS;
 }
 

@@ -1,15 +1,26 @@
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/io/fusion.h"
 
 const struct command_kind io_commands[UINT8_MAX + 1] = {
     [NVME_IO_FLUSH] = {parse_flush, .operation = IO_FLUSH, .next_extent = next_flushed_namespace},
     [NVME_IO_WRITE] = {parse_block_range, NVME_DATA_TO_CONTROLLER, RANGE_LOCK_WRITE,
                        .operation = IO_WRITE},
     [NVME_IO_READ] = {parse_block_range, NVME_DATA_TO_HOST, RANGE_LOCK_READ, .operation = IO_READ},
+    [NVME_IO_COMPARE] = {parse_block_range, NVME_DATA_TO_CONTROLLER, RANGE_LOCK_READ,
+                         .operation = IO_READ, .compares = true},
     [NVME_IO_WRITE_ZEROES] = {parse_block_range, 0, RANGE_LOCK_WRITE, .operation = IO_ZERO},
     [NVME_IO_DATASET_MANAGEMENT] = {parse_dataset_management, NVME_DATA_TO_CONTROLLER,
                                     RANGE_LOCK_WRITE, .operation = IO_DISCARD,
                                     .check_extents = check_discarded_ranges,
                                     .next_extent = next_discarded_range},
+    [NVME_IO_RESERVATION_REGISTER] = {parse_reservation, NVME_DATA_TO_CONTROLLER,
+                                      .execute = reservation_execute},
+    [NVME_IO_RESERVATION_REPORT] = {parse_reservation, NVME_DATA_TO_HOST,
+                                    .execute = reservation_execute},
+    [NVME_IO_RESERVATION_ACQUIRE] = {parse_reservation, NVME_DATA_TO_CONTROLLER,
+                                     .execute = reservation_execute},
+    [NVME_IO_RESERVATION_RELEASE] = {parse_reservation, NVME_DATA_TO_CONTROLLER,
+                                     .execute = reservation_execute},
 };
 
 const struct command_kind admin_commands[UINT8_MAX + 1] = {
@@ -36,14 +47,13 @@ static uint16_t parse_as(struct request *request, const struct command_kind *kin
 {
     request->kind = kind;
     request->io.operation = kind->operation;
-    if (request->command.flags & NVME_FLAGS_FUSED_MASK)
-        return REFUSE(NVME_INVALID_FIELD);
     return kind->parse ? kind->parse(request) : REFUSE(NVME_INVALID_OPCODE);
 }
 
 uint16_t command_parse_io(struct request *request)
 {
-    return parse_as(request, &io_commands[request->command.opcode]);
+    uint16_t status = parse_as(request, &io_commands[request->command.opcode]);
+    return fusion_concerns(request) ? fusion_pair(request, status) : status;
 }
 
 uint16_t command_parse(struct request *request)
@@ -59,5 +69,7 @@ uint16_t command_parse(struct request *request)
         return status_before_connect(queue);
     if (!is_fabrics)
         queue->controller->heard_ns = CONTROL_CORE->now_ns;
+    if (command->flags & NVME_FLAGS_FUSED_MASK)
+        return REFUSE(NVME_INVALID_FIELD);
     return parse_as(request, request->kind);
 }

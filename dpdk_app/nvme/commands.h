@@ -21,10 +21,13 @@ typedef uint16_t command_parse_fn(struct request *request);
 typedef int command_execute_fn(struct request *request);
 
 /* io_command.c */
-command_parse_fn parse_flush, parse_block_range, parse_dataset_management;
+command_parse_fn parse_flush, parse_block_range, parse_dataset_management, parse_reservation;
 uint16_t check_discarded_ranges(const struct request *request);
 bool next_discarded_range(struct request *request);
 bool next_flushed_namespace(struct request *request);
+
+/* reservations.c */
+command_execute_fn reservation_execute;
 
 /* connect.c, properties.c and authentication.c */
 command_parse_fn parse_connect, parse_property, parse_authentication;

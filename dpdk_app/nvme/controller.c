@@ -6,14 +6,11 @@
 #include "dpdk_app/io/fence.h"
 #include "dpdk_app/nvme/attachments.h"
 #include "dpdk_app/nvme/connection_quota.h"
+#include "dpdk_app/nvme/events.h"
 #include "dpdk_app/nvme/local_session.h"
 #include "dpdk_app/runtime/log.h"
 
-enum {
-    EVENT_TYPE_NOTICE = 2,
-    NOTICE_DISCOVERY = 0xf0,
-    NO_TEMPERATURE_LIMIT = 0xffff,
-};
+enum { NO_TEMPERATURE_LIMIT = 0xffff };
 
 /* Linux gives up on a command after 30 s, and then connects again. */
 #define DOUBTFUL_SILENCE_NS (20 * NS_PER_SECOND)
@@ -29,17 +26,34 @@ static bool cntlid_in_use(const struct subsystem *subsystem, uint16_t cntlid)
     return false;
 }
 
+/* The targets that share a subsystem divide its IDs by their seats. */
+static void find_id_range(const struct subsystem *subsystem, unsigned *first, unsigned *last)
+{
+    unsigned share = (subsystem->max_cntlid - subsystem->min_cntlid + 1U) / MAX_SHARING_TARGETS;
+    bool divides = subsystem->has_seat && share;
+    *first = subsystem->min_cntlid + (divides ? subsystem->seat * share : 0);
+    *last = divides ? *first + share - 1 : subsystem->max_cntlid;
+}
+
+bool controller_id_is_ours(const struct subsystem *subsystem, uint16_t cntlid)
+{
+    unsigned first, last;
+    find_id_range(subsystem, &first, &last);
+    return cntlid >= first && cntlid <= last;
+}
+
 uint16_t controller_next_id(struct subsystem *subsystem)
 {
-    for (unsigned tried = subsystem->min_cntlid; tried <= subsystem->max_cntlid; tried++) {
-        if (++subsystem->last_cntlid < subsystem->min_cntlid ||
-            subsystem->last_cntlid > subsystem->max_cntlid)
-            subsystem->last_cntlid = subsystem->min_cntlid;
+    unsigned first, last;
+    find_id_range(subsystem, &first, &last);
+    for (unsigned tried = first; tried <= last; tried++) {
+        if (++subsystem->last_cntlid < first || subsystem->last_cntlid > last)
+            subsystem->last_cntlid = first;
         if (!cntlid_in_use(subsystem, subsystem->last_cntlid))
             return subsystem->last_cntlid;
     }
-    log_line("refused a controller: %s has one for each ID from %u to %u", subsystem->nqn,
-             subsystem->min_cntlid, subsystem->max_cntlid);
+    log_line("refused a controller: %s has one for each ID from %u to %u", subsystem->nqn, first,
+             last);
     return 0;
 }
 
@@ -51,7 +65,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct tenant 
     uint16_t cntlid = host->cntlid;
     if (!cntlid || cntlid == NVME_CNTLID_DYNAMIC)
         cntlid = controller_next_id(subsystem);
-    else if (cntlid_in_use(subsystem, cntlid))
+    else if (cntlid_in_use(subsystem, cntlid) || !controller_id_is_ours(subsystem, cntlid))
         cntlid = 0;
     struct controller *controller = cntlid ? calloc(1, sizeof(*controller)) : NULL;
     if (!controller)
@@ -119,6 +133,9 @@ bool controller_add_queue(struct controller *controller, struct nvme_queue *queu
     queue->io.home = core;
     queue->io.tenant = controller->tenant;
     queue->io.admin = &controller->admin->io;
+    /* A local client is no registrant. What it gave as its identifier was only a token. */
+    static const uint8_t nobody[NVME_HOST_ID_BYTES];
+    queue->io.host_id = controller->session ? nobody : controller->host_id;
     queue->io.region = controller->session ? &controller->session->region : NULL;
     queue->placed_lane = lane;
     queue->extension = controller->features.extension;
@@ -139,11 +156,21 @@ void controller_cancel(struct controller *controller)
     controller_cancel_io_queues(controller);
 }
 
+static bool names_session(const struct controller *controller)
+{
+    return memcmp(controller->session_id, (uint8_t[SESSION_ID_BYTES]){0}, SESSION_ID_BYTES) != 0;
+}
+
+bool controller_has_session(const struct controller *controller)
+{
+    return names_session(controller) || controller->session || !controller->admin->listener;
+}
+
 /* Across a broken network, the hang-up that the fence looks for may never arrive. */
 void controller_supersede(struct controller *controller, const void *session_id)
 {
     memcpy(controller->session_id, session_id, SESSION_ID_BYTES);
-    if (memcmp(controller->session_id, (uint8_t[SESSION_ID_BYTES]){0}, SESSION_ID_BYTES) == 0)
+    if (!names_session(controller))
         return;
     LIST_EACH (other, &controller->subsystem->controllers, struct controller, link) {
         if (other != controller && other->tenant == controller->tenant &&
@@ -158,7 +185,7 @@ void controller_doubt_predecessors(const struct controller *controller)
         if (CONTROL_CORE->now_ns < other->heard_ns + DOUBTFUL_SILENCE_NS ||
             strcmp(other->host_nqn, controller->host_nqn) != 0 ||
             memcmp(other->host_id, controller->host_id, sizeof(other->host_id)) != 0 ||
-            memcmp(other->session_id, (uint8_t[SESSION_ID_BYTES]){0}, SESSION_ID_BYTES) != 0 ||
+            names_session(other) ||
             !IN6_ARE_ADDR_EQUAL(&other->admin->peer_address, &controller->admin->peer_address))
             continue;
         LIST_EACH (queue, &other->io_queues, struct nvme_queue, link)
@@ -233,38 +260,4 @@ bool queue_release(struct nvme_queue *queue)
     free(controller);
     queue->controller = NULL;
     return true;
-}
-
-struct request *controller_take_event_request(struct controller *controller, unsigned position)
-{
-    struct controller_events *events = &controller->events;
-    struct request *request = events->waiting[position];
-    events->waiting[position] = events->waiting[--events->waiting_count];
-    return request;
-}
-
-void controller_deliver_event(struct controller *controller)
-{
-    struct controller_events *events = &controller->events;
-    bool discovery = controller_is_discovery(controller);
-    uint32_t event = discovery ? EVENT_DISCOVERY_CHANGED : EVENT_NAMESPACES_CHANGED;
-    if (!events->pending || events->masked || !events->waiting_count ||
-        !(controller->features.async_events & event) || controller->admin->io.cancelled)
-        return;
-    events->pending = false;
-    events->masked = true;
-    struct request *request = controller_take_event_request(controller, 0);
-    request->result =
-        EVENT_TYPE_NOTICE | (discovery ? NVME_LOG_DISCOVERY << 16 | NOTICE_DISCOVERY << 8
-                                       : NVME_LOG_CHANGED_NAMESPACES << 16);
-    request_complete(request, NVME_SUCCESS);
-}
-
-void controllers_notify(struct subsystem *subsystem, uint32_t nsid)
-{
-    LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
-        controller->events.changed_namespaces[nsid / 64] |= UINT64_C(1) << nsid % 64;
-        controller->events.pending = true;
-        controller_deliver_event(controller);
-    }
 }

@@ -4,15 +4,12 @@
  */
 #pragma once
 
+#include "common/nvme_pages.h"
 #include "common/psk.h"
 #include "dpdk_app/io/queue.h"
 #include "dpdk_app/nvme/subsystem.h"
 
-enum {
-    NVME_VERSION = 0x00010400,
-    EVENT_NAMESPACES_CHANGED = 1 << 8, /* bits of OAES, and of feature 0Bh */
-};
-#define EVENT_DISCOVERY_CHANGED (UINT32_C(1) << 31)
+enum { NVME_VERSION = 0x00010400, MAX_RESERVATION_NOTICES = 16 };
 
 /* Whom a TLS handshake was between, and with which key. */
 struct tls_peer {
@@ -67,7 +64,7 @@ struct controller {
     struct list link;
     struct list io_queues;
     uint16_t cntlid;
-    uint8_t host_id[16];
+    uint8_t host_id[NVME_HOST_ID_BYTES];
     uint8_t session_id[SESSION_ID_BYTES];
     char host_nqn[NVME_NQN_FIELD_BYTES];
     uint32_t configuration, status; /* CC and CSTS */
@@ -82,13 +79,18 @@ struct controller {
         uint64_t promised_until_ns;
         uint32_t arbitration, error_recovery, write_atomicity, async_events;
         uint32_t temperature_limits[2];
+        uint64_t unwanted_notices[NOTICE_KINDS][MAX_NSID / 64 + 1];
     } features;
     struct controller_events {
         struct request *waiting[MAX_ASYNC_EVENTS];
         unsigned waiting_count;
-        bool pending; /* the host has not been told */
-        bool masked;  /* it has, and has not yet read the log */
+        /* Bitmaps of enum event_kind: the host has not been told; it has, and has not read the log.
+         */
+        uint8_t pending, masked;
         uint64_t changed_namespaces[MAX_NSID / 64 + 1];
+        struct nvme_reservation_notice notices[MAX_RESERVATION_NOTICES]; /* the oldest first */
+        unsigned notice_count;
+        uint64_t notices_ever;
     } events;
 };
 
@@ -126,10 +128,10 @@ void controller_reset(struct controller *controller);
 
 bool controller_keep_alive_expired(const struct controller *controller, uint64_t now_ns);
 
-/* Announces a change in a namespace, or with 0 a change in the discovery log. */
-void controllers_notify(struct subsystem *subsystem, uint32_t nsid);
-void controller_deliver_event(struct controller *controller);
-struct request *controller_take_event_request(struct controller *controller, unsigned position);
+/* Whether it is liblaneway's, or a local client's. */
+bool controller_has_session(const struct controller *controller);
+/* Whether this target may give that ID, beside any others that serve the subsystem. */
+bool controller_id_is_ours(const struct subsystem *subsystem, uint16_t cntlid);
 
 static inline bool controller_is_discovery(const struct controller *controller)
 {

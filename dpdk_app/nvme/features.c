@@ -1,12 +1,14 @@
-/* Set Features and Get Features. Nothing is saved across a reset. */
+/* Set Features and Get Features. Only a reservation's persistence outlasts a reset. */
 #include <string.h>
 
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/nvme/connection_quota.h"
+#include "dpdk_app/nvme/events.h"
 
 enum {
     SELECT_CURRENT = 0,
     SELECT_CAPABILITIES = 3,
+    CAPABILITY_OF_NAMESPACE = 2,
     CAPABILITY_CHANGEABLE = 4,
     TEMPERATURE_SENSOR_MASK = 0xf << 16,
     TEMPERATURE_UNDER_SHIFT = 20,
@@ -82,6 +84,54 @@ static int enable_extension(struct request *request, struct controller *controll
     return NVME_SUCCESS;
 }
 
+static int mask_notices(struct controller *controller, uint32_t nsid, uint32_t mask)
+{
+    if (nsid != NVME_NSID_ALL && !subsystem_namespace(controller->subsystem, nsid))
+        return REFUSE(NVME_INVALID_NAMESPACE);
+    for (unsigned kind = 0; kind < NOTICE_KINDS; kind++) {
+        uint64_t *words = controller->features.unwanted_notices[kind];
+        uint64_t is_unwanted = mask >> (kind + 1) & 1;
+        if (nsid == NVME_NSID_ALL)
+            memset(words, is_unwanted ? UINT8_MAX : 0,
+                   sizeof(*controller->features.unwanted_notices));
+        else
+            words[nsid / 64] = (words[nsid / 64] & ~(UINT64_C(1) << nsid % 64)) | is_unwanted
+                                                                                      << nsid % 64;
+    }
+    return NVME_SUCCESS;
+}
+
+static int set_persistence(struct request *request, const struct controller *controller)
+{
+    const struct namespace_entry *entry =
+        subsystem_namespace(controller->subsystem, request->command.nsid);
+    if (!entry)
+        return REFUSE(NVME_INVALID_NAMESPACE);
+    request->io.volume = entry->volume;
+    return reservation_execute(request);
+}
+
+static int read_of_namespace(struct request *request, const struct controller *controller,
+                             uint8_t feature)
+{
+    uint32_t nsid = request->command.nsid;
+    const struct namespace_entry *entry = subsystem_namespace(controller->subsystem, nsid);
+    if (!entry)
+        return REFUSE(NVME_INVALID_NAMESPACE);
+    for (unsigned kind = 0; kind < NOTICE_KINDS; kind++)
+        request->result |= (controller->features.unwanted_notices[kind][nsid / 64] >> nsid % 64 & 1)
+                           << (kind + 1);
+    if (feature == NVME_FEATURE_RESERVATION_PERSISTENCE)
+        request->result = entry->reservations.state && entry->reservations.state->persists;
+    return NVME_SUCCESS;
+}
+
+static bool is_of_namespace(uint8_t feature)
+{
+    return feature == NVME_FEATURE_RESERVATION_MASK ||
+           feature == NVME_FEATURE_RESERVATION_PERSISTENCE;
+}
+
 int features_set(struct request *request)
 {
     struct controller *controller = controller_of(request);
@@ -105,6 +155,10 @@ int features_set(struct request *request)
         return NVME_SUCCESS;
     case NVME_FEATURE_HOST_ID:
         return REFUSE(NVME_COMMAND_SEQUENCE_ERROR); /* Connect set it */
+    case NVME_FEATURE_RESERVATION_MASK:
+        return mask_notices(controller, request->command.nsid, value);
+    case NVME_FEATURE_RESERVATION_PERSISTENCE:
+        return set_persistence(request, controller);
     case EXTENSION_FEATURE:
         return enable_extension(request, controller, value);
     default:
@@ -114,12 +168,14 @@ int features_set(struct request *request)
     if (!kept)
         return REFUSE(NVME_INVALID_FIELD);
     *kept = value;
-    controller_deliver_event(controller); /* one may have been waiting to be enabled */
+    controller_deliver_events(controller); /* one may have been waiting to be enabled */
     return NVME_SUCCESS;
 }
 
 static int read_feature(struct request *request, struct controller *controller, uint8_t feature)
 {
+    if (is_of_namespace(feature))
+        return read_of_namespace(request, controller, feature);
     switch (feature) {
     case NVME_FEATURE_POWER:
         return NVME_SUCCESS;
@@ -171,6 +227,7 @@ int features_get(struct request *request)
     controller_reset(&fresh);
     int status = read_feature(request, &fresh, feature);
     if (select == SELECT_CAPABILITIES)
-        request->result = feature == NVME_FEATURE_HOST_ID ? 0 : CAPABILITY_CHANGEABLE;
+        request->result = (feature == NVME_FEATURE_HOST_ID ? 0 : CAPABILITY_CHANGEABLE) |
+                          (is_of_namespace(feature) ? CAPABILITY_OF_NAMESPACE : 0);
     return status;
 }

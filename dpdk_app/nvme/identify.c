@@ -3,6 +3,7 @@
 
 #include "common/nvme_pages.h"
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/events.h"
 #include "dpdk_app/nvme/text_field.h"
 
 enum {
@@ -22,6 +23,10 @@ enum {
     DLFEAT_ZEROES_AND_BY_WRITE_ZEROES = 1 | 8,
     SGLS_IN_CAPSULE_AND_TRANSPORT = 1 | 1 << 20 | 1 << 21,
     NMIC_SHARED = 1,
+    RESCAP_PERSISTS = 1,
+    RESCAP_ALL_TYPES = 0xfe,
+    ANACAP_THREE_STATES = 7,
+    ANA_TRANSITION_S = 10,
 };
 
 /* Hashed, because the kernel's own is nobody else's business. */
@@ -35,6 +40,15 @@ static void describe_boot(uuid_t boot_id)
     }
     if (*text)
         uuid_generate_sha1(boot_id, *uuid_get_template("oid"), text, strlen(text));
+}
+
+static void describe_ana(const struct subsystem *subsystem, struct nvme_identify_controller *page)
+{
+    page->cmic |= NVME_CMIC_ANA;
+    page->oaes |= OAES_ANA;
+    page->anatt = ANA_TRANSITION_S;
+    page->anacap = ANACAP_THREE_STATES;
+    page->anagrpmax = page->nanagrpid = page->mnan = subsystem->max_nsid;
 }
 
 static void describe_controller(const struct controller *controller,
@@ -55,12 +69,12 @@ static void describe_controller(const struct controller *controller,
     page->sgls = SGLS_IN_CAPSULE_AND_TRANSPORT;
     if (controller_is_discovery(controller)) {
         page->cntrltype = CONTROLLER_TYPE_DISCOVERY;
-        page->oaes = EVENT_DISCOVERY_CHANGED;
+        page->oaes = OAES_DISCOVERY;
         return;
     }
 
     page->cntrltype = CONTROLLER_TYPE_IO;
-    page->oaes = EVENT_NAMESPACES_CHANGED;
+    page->oaes = OAES_NAMESPACES;
     page->cmic = CMIC_MANY_PORTS_AND_CONTROLLERS;
     page->ctratt = CTRATT_LONG_HOST_ID;
     page->acl = 3;
@@ -69,7 +83,9 @@ static void describe_controller(const struct controller *controller,
     page->sqes = 0x66;
     page->cqes = 0x44;
     page->nn = subsystem->max_nsid;
-    page->oncs = NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | NVME_ONCS_FEATURE_SELECT;
+    page->oncs = NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | NVME_ONCS_FEATURE_SELECT |
+                 NVME_ONCS_COMPARE | NVME_ONCS_RESERVATIONS;
+    page->fuses = NVME_FUSES_COMPARE_AND_WRITE;
     page->vwc = VWC_FLUSH_ALL | (controller->has_cache ? NVME_VWC_PRESENT : 0);
     page->ioccsz = (sizeof(struct nvme_command) + MAX_CAPSULE_DATA_BYTES) / 16;
     page->iorcsz = sizeof(struct nvme_completion) / 16;
@@ -79,6 +95,8 @@ static void describe_controller(const struct controller *controller,
     page->extension_lane = controller->tenant->lane == LANE_LATENCY ? TAG_LATENCY : 0;
     page->extension_abilities = EXTENSION_FENCES;
     describe_boot(page->extension_boot_id);
+    if (subsystem->reports_ana)
+        describe_ana(subsystem, page);
 }
 
 static void describe_storage(const struct volume *volume, struct nvme_identify_namespace *page)
@@ -109,6 +127,11 @@ static void describe_namespace(const struct namespace_entry *entry,
     page->nsze = page->ncap = page->nuse = volume->bytes >> volume->block_shift;
     describe_storage(volume, page);
     page->nmic = NMIC_SHARED;
+    if (reservations_are_offered(entry))
+        page->rescap = RESCAP_ALL_TYPES | (reservations_can_persist(entry) ? RESCAP_PERSISTS : 0);
+    page->anagrpid = entry->subsystem->reports_ana ? entry->ana_group : 0;
+    page->extension_traits = (volume->write_cache ? 0 : EXTENSION_UNCACHED) |
+                             (volume->is_shared ? EXTENSION_ONE_OWNER : 0);
     page->nsattr = volume->read_only ? NVME_NAMESPACE_WRITE_PROTECTED : 0;
     page->lbaf[0].lbads = volume->block_shift;
     memcpy(page->nguid, entry->nguid, sizeof(page->nguid));

@@ -1,10 +1,23 @@
 /* The NVM command set. A command is one operation over a series of extents. */
+#include "dpdk_app/io/gate_check.h"
+#include "dpdk_app/nvme/ana.h"
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/reservations.h"
 
 static bool within(const struct volume *volume, uint64_t first_block, uint64_t block_count)
 {
     uint64_t blocks = volume->bytes >> volume->block_shift;
     return first_block <= blocks && block_count <= blocks - first_block;
+}
+
+static uint16_t check_gate(const struct request *request)
+{
+    const struct volume *volume = request->io.volume;
+    enum gate_state state = volume->gate_state;
+    /* A read from memory goes straight to its host, and has nowhere to wait. */
+    if (state == GATE_WAITS && volume_is_memory(volume))
+        return NVME_NAMESPACE_NOT_READY;
+    return gate_verdict(request, state);
 }
 
 static unsigned range_count(const struct nvme_command *command)
@@ -20,11 +33,15 @@ static uint16_t find_volume(struct request *request)
     if (!entry)
         return REFUSE(NVME_INVALID_NAMESPACE);
     struct volume *volume = entry->volume;
+    if (controller->subsystem->reports_ana &&
+        ana_set_state(controller, entry) == NVME_ANA_INACCESSIBLE)
+        return NVME_PATH_INACCESSIBLE;
     if (!volume->available)
-        return NVME_NAMESPACE_NOT_READY;
+        return volume->is_shared ? NVME_PATH_INACCESSIBLE : NVME_NAMESPACE_NOT_READY;
     request->io.volume = volume;
-    if (request->kind->lock != RANGE_LOCK_WRITE)
-        return NVME_SUCCESS;
+    uint16_t status = volume->gate_state == GATE_OPEN ? NVME_SUCCESS : check_gate(request);
+    if (status || request->kind->lock != RANGE_LOCK_WRITE)
+        return status;
     request->io.durable = !volume->write_cache || controller->write_through;
     return volume->read_only ? REFUSE(NVME_WRITE_PROTECTED) : NVME_SUCCESS;
 }
@@ -71,9 +88,21 @@ uint16_t parse_dataset_management(struct request *request)
     return NVME_SUCCESS;
 }
 
+uint16_t parse_reservation(struct request *request)
+{
+    const struct nvme_command *command = &request->command;
+    uint64_t bytes = command->opcode == NVME_IO_RESERVATION_REPORT
+                         ? (command->cdw10 + UINT64_C(1)) * 4
+                     : command->opcode == NVME_IO_RESERVATION_RELEASE ? sizeof(uint64_t)
+                                                                      : 2 * sizeof(uint64_t);
+    if (bytes > MAX_REPORT_BYTES)
+        return REFUSE(NVME_INVALID_FIELD);
+    request->data_bytes = bytes;
+    return find_volume(request);
+}
+
 uint16_t check_discarded_ranges(const struct request *request)
 {
-
     const struct nvme_dsm_range *ranges = (const struct nvme_dsm_range *)request_data(request);
     for (unsigned i = 0; i < range_count(&request->command); i++) {
         if (!within(request->io.volume, ranges[i].first_block, ranges[i].block_count))
@@ -103,6 +132,8 @@ bool next_flushed_namespace(struct request *request)
            (entry = subsystem_namespace_after(controller_of(request)->subsystem,
                                               request->next_extent))) {
         request->next_extent = entry->nsid;
+        if (entry->volume->is_shared) /* it has no cache, and may be another target's */
+            continue;
         if (entry->volume->available) {
             request->io.volume = entry->volume;
             return true;

@@ -1,11 +1,15 @@
-/* Get Log Page.  */
+/* Get Log Page. */
+#include "dpdk_app/nvme/ana.h"
 #include "dpdk_app/nvme/commands.h"
+#include "dpdk_app/nvme/events.h"
 #include "dpdk_app/nvme/log_view.h"
 #include "dpdk_app/nvme/text_field.h"
 
 enum {
     CDW10_RETAIN_EVENT = 1 << 15,
+    CDW10_ONLY_GROUPS = 1 << 8,
     ERROR_LOG_BYTES = 64,
+    NOTICE_LOG_BYTES = 64,
     SMALL_LOG_BYTES = 512,
     HEALTH_UNIT_BYTES = 512 * 1000,
     EFFECT_SUPPORTED = 1,
@@ -87,9 +91,16 @@ static uint64_t times_log(const struct view *view, const struct controller *cont
     return sizeof(sums);
 }
 
+static uint64_t notice_log(const struct view *view, struct controller *controller)
+{
+    struct nvme_reservation_notice notice = controller_take_notice(controller);
+    view_put(view, 0, &notice, sizeof(notice));
+    return NOTICE_LOG_BYTES;
+}
+
 static uint64_t write_page(const struct view *view, const struct request *request, uint8_t page)
 {
-    const struct controller *controller = controller_of(request);
+    struct controller *controller = controller_of(request);
     if (controller_is_discovery(controller))
         return page == NVME_LOG_DISCOVERY ? discovery_log(view, nvme_queue_of(request)) : 0;
     switch (page) {
@@ -104,6 +115,13 @@ static uint64_t write_page(const struct view *view, const struct request *reques
         return changed_namespaces_log(view, controller->events.changed_namespaces);
     case NVME_LOG_COMMAND_EFFECTS:
         return command_effects_log(view);
+    case NVME_LOG_ANA:
+        if (!controller->subsystem->reports_ana)
+            return 0;
+        controller->admin->io.follows_paths = true;
+        return ana_log(view, controller, request->command.cdw10 & CDW10_ONLY_GROUPS);
+    case NVME_LOG_RESERVATIONS:
+        return notice_log(view, controller);
     case EXTENSION_TIMES_LOG:
         return controller->features.extension ? times_log(view, controller) : 0;
     default:
@@ -130,11 +148,7 @@ int log_page_execute(struct request *request)
     if (view.offset > page_bytes)
         return REFUSE(NVME_INVALID_FIELD);
 
-    struct controller_events *events = &controller->events;
-    if ((page == NVME_LOG_DISCOVERY || page == NVME_LOG_CHANGED_NAMESPACES) &&
-        !(command->cdw10 & CDW10_RETAIN_EVENT)) {
-        events->pending = events->masked = false;
-        memset(events->changed_namespaces, 0, sizeof(events->changed_namespaces));
-    }
+    if (!(command->cdw10 & CDW10_RETAIN_EVENT))
+        controller_clear_event(controller, page);
     return NVME_SUCCESS;
 }

@@ -4,11 +4,6 @@
 
 bool target_is_stopping;
 
-static const struct volume *storage_of(const struct namespace_entry *entry)
-{
-    return entry->volume->base ?: entry->volume;
-}
-
 enum refusal_cause readiness_check(const struct subsystem *subsystem, struct failure *why)
 {
     if (target_is_stopping) {
@@ -18,12 +13,6 @@ enum refusal_cause readiness_check(const struct subsystem *subsystem, struct fai
     const struct volume *unavailable = NULL;
     bool any_serves = false;
     EACH_NAMESPACE (entry, subsystem) {
-        if (volume_is_standby(storage_of(entry))) {
-            failure_set(why, -EAGAIN,
-                        "this target is a standby for volume \"%s\"; use the one that owns %s",
-                        entry->volume->name, storage_of(entry)->path);
-            return REFUSED_STANDBY;
-        }
         any_serves |= entry->volume->available;
         unavailable = entry->volume;
     }
@@ -34,14 +23,12 @@ enum refusal_cause readiness_check(const struct subsystem *subsystem, struct fai
     return REFUSED_UNAVAILABLE;
 }
 
-void readiness_drop_hosts(const struct volume *volume)
+bool readiness_admits_locally(const struct subsystem *subsystem, struct failure *why)
 {
-    LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
-        EACH_NAMESPACE (entry, subsystem) {
-            if (storage_of(entry) != volume)
-                continue;
-            LIST_EACH (controller, &subsystem->controllers, struct controller, link)
-                controller_cancel(controller);
-        }
+    EACH_NAMESPACE (entry, subsystem) {
+        if (volume_is_standby(entry->volume))
+            return FAIL(why, -EREMOTE, "this target is a standby for volume \"%s\"",
+                        entry->volume->name);
     }
+    return !readiness_check(subsystem, why);
 }

@@ -7,5 +7,5 @@ extern bool target_is_stopping;
 
 /* NOT_REFUSED, or the cause with its reason. Hosts may try again. */
 enum refusal_cause readiness_check(const struct subsystem *subsystem, struct failure *why);
-/* Ends the controllers that reach the volume, so that their hosts look for its new owner. */
-void readiness_drop_hosts(const struct volume *volume);
+/* The same for a local path, which cannot tell its client to try another target. */
+bool readiness_admits_locally(const struct subsystem *subsystem, struct failure *why);

@@ -31,8 +31,6 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
     [REFUSED_OUT_OF_ORDER] = {"out_of_order",
                               "its controller is not enabled, or has that queue already",
                               "have the host enable the controller, then connect each queue once"},
-    [REFUSED_STANDBY] = {"standby", "this target is a standby for the volume",
-                         "send the host to the target that owns it"},
     [REFUSED_BUSY] = {"busy", "the target cannot take it now",
                       "let the host retry; if this lasts, check the target's log and its memory"},
     [REFUSED_OTHERWISE] = {"other", "the target cannot accept that form of Connect",

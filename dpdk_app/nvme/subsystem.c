@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "dpdk_app/nvme/controller.h"
+#include "dpdk_app/nvme/events.h"
+#include "dpdk_app/nvme/sharing.h"
 
 struct list subsystems = {&subsystems, &subsystems};
 struct subsystem *discovery_subsystem;
@@ -100,6 +102,8 @@ void subsystem_destroy(struct subsystem *subsystem)
 {
     subsystem_withdraw(subsystem);
     json_decref(subsystem->only_hosts);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        free((void *)subsystem->ana_states[i]);
     free(subsystem);
 }
 
@@ -107,7 +111,7 @@ void subsystems_destroy(void)
 {
     LIST_EACH (entry, &namespaces, struct namespace_entry, link) {
         namespace_withdraw(entry);
-        free(entry);
+        namespace_destroy(entry);
     }
     LIST_EACH (subsystem, &subsystems, struct subsystem, link) {
         LIST_EACH (host, &subsystem->hosts, struct host_entry, link)
@@ -134,25 +138,30 @@ static bool check_namespace(const struct subsystem *subsystem, const struct name
 {
     if (wanted->nsid > subsystem->max_nsid)
         return FAIL(why, -EINVAL, "nsid is at most %u", subsystem->max_nsid);
+    if (wanted->ana_group > subsystem->max_nsid)
+        return FAIL(why, -EINVAL, "anagrpid is at most %u", subsystem->max_nsid);
     if (subsystem->namespaces[wanted->nsid])
         return FAIL(why, -EEXIST, "nsid %u already exists in %s", wanted->nsid, subsystem->nqn);
     if (wanted->volume->claimed)
         return FAIL(why, -EBUSY, "volume \"%s\" is a namespace already", wanted->volume->name);
     if (uuid_is_null(wanted->uuid) || uuid_is_null(wanted->nguid))
         return FAIL(why, -EINVAL, "uuid and nguid must not be all zeroes");
+    const char *path = wanted->reservations.path;
     LIST_EACH (entry, &namespaces, struct namespace_entry, link) {
         if (!memcmp(entry->uuid, wanted->uuid, sizeof(uuid_t)) ||
             !memcmp(entry->nguid, wanted->nguid, sizeof(uuid_t)) ||
             (entry->eui64 && entry->eui64 == wanted->eui64))
             return FAIL(why, -EEXIST, "volume \"%s\" has that uuid, nguid or eui64 already",
                         entry->volume->name);
+        if (path && entry->reservations.path && strcmp(path, entry->reservations.path) == 0)
+            return FAIL(why, -EEXIST, "volume \"%s\" has that ptpl_file already",
+                        entry->volume->name);
     }
     return true;
 }
 
-const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
-                                                      struct namespace_entry wanted,
-                                                      struct failure *why)
+struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
+                                                struct namespace_entry wanted, struct failure *why)
 {
     if (!wanted.nsid) {
         while (subsystem_namespace(subsystem, ++wanted.nsid))
@@ -171,6 +180,9 @@ const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsyste
     entry->subsystem = subsystem;
     list_append(&namespaces, &entry->link);
     entry->volume->claimed = true;
+    entry->ana_group = entry->ana_group ?: entry->nsid;
+    reservations_init(entry);
+    sharing_follow(entry);
     subsystem->namespaces[entry->nsid] = entry;
     if (entry->nsid > subsystem->highest_nsid)
         subsystem->highest_nsid = entry->nsid;
@@ -222,6 +234,13 @@ void namespace_withdraw(struct namespace_entry *entry)
     entry->subsystem->namespaces[entry->nsid] = NULL;
     list_remove(&entry->link);
     name_index_remove(&by_volume, &entry->indexed);
+}
+
+void namespace_destroy(struct namespace_entry *entry)
+{
+    entry->volume->claimed = false;
+    reservations_destroy(entry);
+    free(entry);
 }
 
 struct namespace_entry *namespace_of_volume(const struct volume *volume)

@@ -6,6 +6,7 @@
 #include "dpdk_app/io/tenant_set.h"
 #include "dpdk_app/nvme/listener.h"
 #include "dpdk_app/nvme/members.h"
+#include "dpdk_app/nvme/reservations.h"
 
 enum { SERIAL_BYTES = 20, MODEL_BYTES = 40 };
 
@@ -17,6 +18,8 @@ struct namespace_entry {
     struct volume *volume;
     uuid_t uuid, nguid;
     uint64_t eui64; /* or 0 */
+    _Atomic uint32_t ana_group;
+    struct reservations reservations;
     struct subsystem *subsystem;
     struct list link;            /* among those of all subsystems */
     struct indexed_name indexed; /* by its volume's name */
@@ -64,6 +67,11 @@ struct subsystem {
     struct list controllers;
     uint16_t min_cntlid, max_cntlid, last_cntlid;
     uint32_t max_nsid;
+    unsigned seat; /* among the targets that serve it, if it has a shared volume */
+    bool has_seat;
+    uint64_t ana_change_count;
+    _Atomic(_Atomic uint8_t *) ana_states[MAX_LISTENERS]; /* see ana.c */
+    atomic_bool reports_ana;
     atomic_uint highest_nsid;
     _Atomic(struct namespace_entry *) namespaces[MAX_NSID + 1];
 };
@@ -89,12 +97,12 @@ void subsystem_withdraw(struct subsystem *subsystem);
 void subsystem_destroy(struct subsystem *subsystem);
 void subsystems_destroy(void);
 
-/* An `nsid` of 0 takes the first free one. Returns the entry as stored. */
-const struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
-                                                      struct namespace_entry wanted,
-                                                      struct failure *why);
-/* The caller frees it, once no request names it. */
+/* An `nsid` of 0 takes the first free one. Returns the entry as stored, which has the path. */
+struct namespace_entry *subsystem_add_namespace(struct subsystem *subsystem,
+                                                struct namespace_entry wanted, struct failure *why);
 void namespace_withdraw(struct namespace_entry *entry);
+/* Once no request names it, and its reservations are not being read. */
+void namespace_destroy(struct namespace_entry *entry);
 /* NULL if it is no namespace. */
 struct namespace_entry *namespace_of_volume(const struct volume *volume);
 

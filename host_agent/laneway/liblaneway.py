@@ -66,6 +66,7 @@ def library() -> c.CDLL:
         "get_request": (pointer, pointer),
         "prep_read": (None, pointer, pointer, c.c_size_t, wide),
         "prep_write": (None, pointer, pointer, c.c_size_t, wide),
+        "prep_compare_and_write": (None, pointer, pointer, pointer, c.c_size_t, wide),
         "prep_write_zeroes": (None, pointer, wide, wide),
         "prep_discard": (None, pointer, wide, wide),
         "prep_flush": (None, pointer),

@@ -5,7 +5,9 @@ import errno
 import math
 import operator
 import os
+import random
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +31,8 @@ DataPath = Literal["auto", "tcp", "shared", "mediated", "direct"]
 Bytes = NDArray[np.uint8]
 MAX_QUEUE_DEPTH = 65536
 MAX_TIMEOUT_S = 86400
+# For a block that others keep changing.
+EAGER_SWAP_TRIES, MAX_SWAP_TRIES, MAX_SWAP_PAUSE_S = 3, 10000, 0.002
 
 
 def lane_number(lane: Lane | None) -> int:
@@ -310,20 +314,40 @@ class Volume:
     def write(
         self, buffer: Buffer, offset: int, *, lane: Lane | None = None, fua: bool = False
     ) -> None:
-        """Writes the whole buffer, or raises. A block that is written in part is read first."""
+        """Writes the whole buffer, or raises. The rest of a block that is written in part stays."""
         view = bytes_of(buffer)
         count, offset = self._check_range(len(view), offset, writing=True)
+        head = min(count, -offset % self.block_bytes)
+        tail = count - (count - head) % self.block_bytes
         with self._open_session().lock:
-            if count and (count | offset) % self.block_bytes:
-                blocks, start = self._widen(count, offset)
-                with self.batch(lane=lane) as batch:
-                    for edge in {0, len(blocks) - self.block_bytes}:
-                        batch.readinto(blocks[edge:][: self.block_bytes], start + edge)
-                blocks[offset - start :][:count] = view
-                view, offset = blocks, start
-            if count:
-                with self.batch(lane=lane) as batch:
-                    batch.write(view, offset, fua=fua)
+            with self.batch(lane=lane) as batch:
+                if tail > head:
+                    batch.write(view[head:tail], offset + head, fua=fua)
+            for start, end in (0, head), (tail, count):
+                if end > start:
+                    self._write_within_block(view[start:end], offset + start, lane, fua)
+
+    def _write_within_block(self, part: Bytes, offset: int, lane: Lane | None, fua: bool) -> None:
+        blocks, start = self._widen(2 * self.block_bytes, offset - offset % self.block_bytes)
+        old, new = blocks[: self.block_bytes], blocks[self.block_bytes :]
+        arguments = old.ctypes.data, new.ctypes.data, self.block_bytes, start
+        swap = Request("compare_and_write", arguments, lane_number(lane), fua, blocks)
+        for tries in range(MAX_SWAP_TRIES):
+            if tries >= EAGER_SWAP_TRIES:
+                time.sleep(random.SystemRandom().uniform(0, MAX_SWAP_PAUSE_S))
+            self.readinto(old, start, lane=lane)
+            new[:] = old
+            new[offset - start :][: len(part)] = part
+            try:
+                self._open_session().run([swap])
+            except OSError as error:
+                if error.errno == errno.EILSEQ:
+                    continue
+                if error.errno != errno.EOPNOTSUPP:
+                    raise
+                self.write(new, start, lane=lane, fua=fua)
+            return
+        raise OSError(errno.EBUSY, f"others keep changing the block at {start}")
 
     def flush(self) -> None:
         """Makes every finished write durable."""

@@ -3,8 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/util.h"
+
+/* For a block that others keep changing. */
+enum { EAGER_TRIES = 3, MAX_TRIES = 10000, MAX_PAUSE_US = 2000 };
 
 void transfer_prepare(struct laneway *session, const struct transfer *transfer, uint64_t user_data)
 {
@@ -16,6 +20,10 @@ void transfer_prepare(struct laneway *session, const struct transfer *transfer, 
         break;
     case TRANSFER_WRITE:
         laneway_prep_write(request, transfer->buffer, transfer->bytes, transfer->offset);
+        break;
+    case TRANSFER_SWAP:
+        laneway_prep_compare_and_write(request, transfer->expected, transfer->buffer,
+                                       transfer->bytes, transfer->offset);
         break;
     case TRANSFER_ZERO:
         laneway_prep_write_zeroes(request, transfer->bytes, transfer->offset);
@@ -42,31 +50,45 @@ int transfer_run_alone(void *session, const struct transfer *transfer)
     return count == 1 ? completion->result : count;
 }
 
+/* `whole` is the read that has fetched the block, and a second block's room follows its buffer. */
+static int write_part(const struct transfer *part, struct transfer whole, transfer_runner *run,
+                      void *context)
+{
+    uint8_t *changed = memcpy((uint8_t *)whole.buffer + whole.bytes, whole.buffer, whole.bytes);
+    if (part->kind == TRANSFER_WRITE)
+        memcpy(changed + (part->offset - whole.offset), part->buffer, part->bytes);
+    else
+        memset(changed + (part->offset - whole.offset), 0, part->bytes);
+    struct transfer change = {TRANSFER_SWAP, changed,   whole.bytes, whole.offset,
+                              part->lane,    part->fua, whole.buffer};
+    int result = run(context, &change);
+    change.kind = TRANSFER_WRITE;
+    return result == -EOPNOTSUPP ? run(context, &change) : result;
+}
+
 static int run_within_block(const struct transfer *part, uint32_t block_bytes, transfer_runner *run,
                             void *context)
 {
     if (part->kind == TRANSFER_DISCARD)
         return 0;
-    uint8_t *block = malloc(block_bytes);
+    uint8_t *block = malloc((size_t)2 * block_bytes);
     if (!block)
         return -ENOMEM;
     size_t skip_bytes = part->offset % block_bytes;
-    struct transfer whole = {TRANSFER_READ, block, block_bytes, part->offset - skip_bytes,
-                             part->lane};
-    int result = run(context, &whole);
-    if (result == 0 && part->kind == TRANSFER_READ) {
-        memcpy(part->buffer, block + skip_bytes, part->bytes);
-    } else if (result == 0) {
-        if (part->kind == TRANSFER_WRITE)
-            memcpy(block + skip_bytes, part->buffer, part->bytes);
-        else
-            memset(block + skip_bytes, 0, part->bytes);
-        whole.kind = TRANSFER_WRITE;
-        whole.fua = part->fua;
+    const struct transfer whole = {TRANSFER_READ, block, block_bytes, part->offset - skip_bytes,
+                                   part->lane};
+    int result = -EILSEQ;
+    for (unsigned tries = 0; result == -EILSEQ && tries < MAX_TRIES; tries++) {
+        if (tries >= EAGER_TRIES)
+            usleep(monotonic_ns() % MAX_PAUSE_US);
         result = run(context, &whole);
+        if (result == 0 && part->kind == TRANSFER_READ)
+            memcpy(part->buffer, block + skip_bytes, part->bytes);
+        else if (result == 0)
+            result = write_part(part, whole, run, context);
     }
     free(block);
-    return result;
+    return result == -EILSEQ ? -EBUSY : result;
 }
 
 int transfer_run_unaligned(const struct transfer *transfer, uint32_t block_bytes,

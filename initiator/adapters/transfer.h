@@ -9,7 +9,8 @@ enum transfer_kind {
     TRANSFER_WRITE,
     TRANSFER_ZERO,
     TRANSFER_DISCARD,
-    TRANSFER_FLUSH
+    TRANSFER_FLUSH,
+    TRANSFER_SWAP, /* a write of one block, if that holds `expected` */
 };
 
 struct transfer {
@@ -18,6 +19,7 @@ struct transfer {
     uint64_t bytes, offset;
     enum laneway_lane lane;
     bool fua;
+    const void *expected;
 };
 
 /* Fills in a request, of which the session must have one to spare. Does not submit it. */
@@ -35,8 +37,9 @@ static inline bool transfer_is_aligned(const struct transfer *transfer, uint32_t
 }
 
 /*
- * Does a transfer of any bytes. A block that is written in part is read first, so the caller must
- * keep other writes away meanwhile. A discard leaves such a block alone.
+ * Does a transfer of any bytes. A block that is written in part is read first, and then written
+ * only if it has not changed. On a target that cannot check that, the caller must keep other writes
+ * away meanwhile. A discard leaves such a block alone.
  */
 int transfer_run_unaligned(const struct transfer *transfer, uint32_t block_bytes,
                            transfer_runner *run, void *context);

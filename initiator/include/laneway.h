@@ -96,7 +96,8 @@ struct laneway_completion {
 
 /*
  * Connects to nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=&timeout=&reconnect=]. The
- * three key files may be parameters too, by their names above. `options` may be NULL.
+ * three key files may be parameters too, by their names above, and also=HOST[:PORT],... names other
+ * targets that serve the volume. `options` may be NULL.
  */
 int laneway_connect(const char *url, const struct laneway_options *options,
                     struct laneway **session);
@@ -132,6 +133,13 @@ void laneway_prep_read(struct laneway_request *request, void *buffer, size_t byt
                        uint64_t offset);
 void laneway_prep_write(struct laneway_request *request, const void *buffer, size_t bytes,
                         uint64_t offset);
+/*
+ * Writes one block, in one step with a check that it holds `expected`. The result is -EILSEQ if it
+ * does not, and -EOPNOTSUPP if the target cannot. One that had to be sent again may find its own
+ * data.
+ */
+void laneway_prep_compare_and_write(struct laneway_request *request, const void *expected,
+                                    const void *buffer, size_t bytes, uint64_t offset);
 void laneway_prep_write_zeroes(struct laneway_request *request, uint64_t bytes, uint64_t offset);
 void laneway_prep_discard(struct laneway_request *request, uint64_t bytes, uint64_t offset);
 /* Makes durable every write that was reaped before this is submitted. */

@@ -39,7 +39,7 @@ static int dial(const char *parent, const char *folder, bool must_be_ours, uint3
 static void list_addresses(const struct address *address, char *text, size_t capacity)
 {
     struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM};
-    if (getaddrinfo(address->host, NULL, &hints, &found) != 0)
+    if (getaddrinfo(address->place.host, NULL, &hints, &found) != 0)
         return;
     char number[NI_MAXHOST];
     size_t used = 0;
@@ -145,7 +145,7 @@ bool broker_attach(const struct region_request *wanted, struct region *region,
     struct broker_request request = {
         .version = REGION_VERSION,
         .path_named = address->path != PATH_AUTO,
-        .port = (uint32_t)strtoul(address->service, NULL, 10),
+        .port = (uint32_t)strtoul(address->place.service, NULL, 10),
         .nsid = address->nsid,
         .region_bytes = roundup(REGION_BUFFERS_OFFSET + buffer_bytes, (uint64_t)MIB)};
     (void)snprintf(request.path, sizeof(request.path), "%s", path_name(address->path));

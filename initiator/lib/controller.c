@@ -166,11 +166,16 @@ static bool learn_limits(struct controller *controller, uint64_t capabilities, b
             MIN(capsule_bytes - sizeof(struct nvme_command), MAX_CAPSULE_BYTES);
     controller->optional_commands = page.oncs;
     controller->has_write_cache = page.vwc & 1;
+    controller->fuses =
+        (page.fuses & NVME_FUSES_COMPARE_AND_WRITE) && controller->max_queue_entries > 2;
+    controller->reports_ana = page.cmic & NVME_CMIC_ANA;
+    controller->ana_group_count = page.nanagrpid;
     controller->tenant_lane = LANE_THROUGHPUT;
 
     if (page.extension_version < EXTENSION_VERSION ||
         memcmp(page.extension_magic, EXTENSION_MAGIC, sizeof(page.extension_magic)) != 0)
         return true;
+    controller->is_laneway = true;
     memcpy(controller->boot_id, page.extension_boot_id, sizeof(controller->boot_id));
     return !use_extension || enable_extension(controller, &page);
 }
@@ -255,7 +260,36 @@ bool controller_find_namespace(struct controller *controller, uint32_t nsid,
         return FAIL(why, -EOPNOTSUPP, "namespace %u has metadata or an unusable block format",
                     info->nsid);
     memcpy(info->nguid, page.nguid, sizeof(info->nguid));
+    info->is_uncached = controller->is_laneway && (page.extension_traits & EXTENSION_UNCACHED);
+    info->has_one_owner = controller->is_laneway && (page.extension_traits & EXTENSION_ONE_OWNER);
+    info->ana_group = page.anagrpid;
     return learn_uuid(controller, info);
+}
+
+bool controller_check_path(struct controller *controller, const struct namespace_info *info)
+{
+    enum { CDW10_ONLY_GROUPS = 1 << 8, MAX_GROUPS = 1024 };
+    struct NVME_PACKED {
+        struct nvme_ana_header header;
+        struct nvme_ana_group groups[MAX_GROUPS];
+    } log;
+    uint32_t count = MIN(controller->ana_group_count, (uint32_t)MAX_GROUPS);
+    uint32_t bytes = sizeof(log.header) + count * sizeof(*log.groups);
+    struct nvme_command entry = {.opcode = NVME_ADMIN_GET_LOG_PAGE,
+                                 .nsid = NVME_NSID_ALL,
+                                 .cdw10 = (bytes / 4 - 1) << 16 | CDW10_ONLY_GROUPS | NVME_LOG_ANA};
+    if (!controller->reports_ana)
+        return true;
+    if (!controller_admin(controller, "the ANA log", entry, &log, bytes, NULL))
+        return false;
+    for (uint32_t i = 0; i < MIN(count, log.header.ngrps); i++) {
+        if (log.groups[i].grpid == info->ana_group && log.groups[i].state >= NVME_ANA_INACCESSIBLE)
+            return FAIL(controller->settings.why, -EREMOTE,
+                        "the target at %s port %s is a standby for %s",
+                        controller->settings.address->place.host,
+                        controller->settings.address->place.service, controller->subsystem_nqn);
+    }
+    return true;
 }
 
 unsigned controller_ask_for_queues(struct controller *controller, unsigned count)
@@ -271,8 +305,8 @@ unsigned controller_ask_for_queues(struct controller *controller, unsigned count
 
 struct queue *controller_open_queue(struct controller *controller, uint16_t qid, unsigned depth)
 {
-    /* A queue holds one command fewer than it has entries. */
-    unsigned entries = MAX(2, MIN(depth + 1, controller->max_queue_entries));
+    /* A queue holds one command fewer than it has entries, and a request may be two. */
+    unsigned entries = MAX(2, MIN(MAX(depth, 2U) + 1, controller->max_queue_entries));
     struct queue *queue = queue_open(&controller->settings, entries - 1);
     if (!queue || !send_connect(controller, queue, qid, entries)) {
         queue_close(queue);

@@ -9,7 +9,9 @@ struct controller {
     const uint8_t *session_id;
     uint32_t keep_alive_ms; /* asked for, and then as the target keeps it */
     bool fences;            /* it has ended its session's earlier controllers */
-    bool has_write_cache;
+    bool has_write_cache, fuses, reports_ana;
+    bool is_laneway;
+    uint32_t ana_group_count;
     uint8_t boot_id[16]; /* of the target's machine, or zeroes */
     struct queue *admin;
     char subsystem_nqn[NVME_NQN_FIELD_BYTES];
@@ -26,6 +28,8 @@ struct namespace_info {
     unsigned block_shift;
     uint64_t block_count;
     bool read_only;
+    bool is_uncached, has_one_owner; /* as laneway says */
+    uint32_t ana_group;
     uint8_t uuid[16], nguid[16]; /* zeroes if unknown */
 };
 
@@ -44,9 +48,15 @@ bool controller_admin(struct controller *controller, const char *what, struct nv
 bool controller_find_namespace(struct controller *controller, uint32_t nsid,
                                struct namespace_info *info);
 
+/* Fails with -EREMOTE if the controller says that it cannot reach the namespace. */
+bool controller_check_path(struct controller *controller, const struct namespace_info *info);
+
 /* Returns how many were allotted, or 0 on failure. */
 unsigned controller_ask_for_queues(struct controller *controller, unsigned count);
 struct queue *controller_open_queue(struct controller *controller, uint16_t qid, unsigned depth);
 
 /* Finds the one NQN in the discovery log that ends in ":NAME". */
 bool discovery_resolve(const struct queue_settings *settings, char nqn[NVME_NQN_FIELD_BYTES]);
+/* Adds the addresses that the discovery log gives for a subsystem, as far as it can be read. */
+void discovery_add_places(const struct queue_settings *settings, const char *nqn,
+                          struct places *places);

@@ -10,6 +10,7 @@ struct search {
     const char *name;
     char found[NVME_NQN_FIELD_BYTES];
     char other[NVME_NQN_FIELD_BYTES]; /* a second match */
+    struct places *places;            /* if set, the name is an NQN, and these get its addresses */
 };
 
 static bool read_log(struct controller *controller, size_t offset, void *data, uint32_t bytes)
@@ -20,9 +21,23 @@ static bool read_log(struct controller *controller, size_t offset, void *data, u
     return controller_admin(controller, "the discovery log", entry, data, bytes, NULL);
 }
 
+/* The field is at least as long, and is padded with spaces. */
+static void copy_field(char *text, size_t capacity, const char *field)
+{
+    (void)snprintf(text, capacity, "%.*s", (int)capacity - 1, field);
+    text[strcspn(text, " ")] = '\0';
+}
+
 static void consider(struct search *search, struct nvme_discovery_entry *entry)
 {
     entry->subnqn[NVME_NQN_MAX_BYTES] = '\0';
+    if (search->places && entry->trtype == NVME_TRANSPORT_TCP &&
+        strcmp(entry->subnqn, search->name) == 0) {
+        struct place place;
+        copy_field(place.host, sizeof(place.host), entry->traddr);
+        copy_field(place.service, sizeof(place.service), entry->trsvcid);
+        places_add(search->places, &place);
+    }
     const char *colon = strrchr(entry->subnqn, ':');
     /* A subsystem has an entry for each of its listeners. */
     if (entry->subtype == NVME_SUBTYPE_NVM && colon && strcmp(colon + 1, search->name) == 0 &&
@@ -87,4 +102,15 @@ bool discovery_resolve(const struct queue_settings *settings, char nqn[NVME_NQN_
                     address->name, search.found, search.other);
     memcpy(nqn, search.found, NVME_NQN_FIELD_BYTES);
     return true;
+}
+
+void discovery_add_places(const struct queue_settings *settings, const char *nqn,
+                          struct places *places)
+{
+    struct failure ignored;
+    struct controller controller = {.settings = *settings};
+    controller.settings.why = &ignored;
+    if (controller_open(&controller, NVME_DISCOVERY_NQN, false))
+        (void)search_log(&controller, &(struct search){nqn, .places = places});
+    controller_close(&controller, false);
 }

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A place that has died must not keep a session from the others for long. */
+enum { STEP_AMONG_SEVERAL_MS = 1500 };
+
 static bool sends_keep_alives(const struct link *link)
 {
     return transport_is_kernel && !(link->plan.options.flags & LANEWAY_NO_RECONNECT);
@@ -54,9 +57,13 @@ static bool open_local(struct link *link)
         (struct namespace_info){reply.nsid, reply.block_shift, reply.block_count, reply.read_only};
     memcpy(link->volume.uuid, reply.granted.uuid, sizeof(link->volume.uuid));
     link->controller = new_controller(link);
+    link->volume.has_one_owner = reply.granted.is_shared;
     if (region->path == LOCAL_SHARED ? link_open_shared(link, reply.text)
-                                     : link_open_rings(link, &reply))
+                                     : link_open_rings(link, &reply)) {
+        if (reply.granted.is_shared && path == PATH_AUTO)
+            link_learn_places(link);
         return true;
+    }
     failure_set(&link->fallback, link->why.code, "no %s path: %.700s", path_name(region->path),
                 link->why.text);
     link_close(link, false);
@@ -75,7 +82,8 @@ static bool open_path(struct link *link)
     if (path != PATH_TCP && open_local(link))
         return true;
     /* A target listens before its agent answers. A guest's device does not outlive its target. */
-    bool awaits_agent = plan->returning && !plan->from_vm && !link_is_refusal(&link->fallback);
+    bool awaits_agent = plan->returning && !plan->from_vm && !link_is_refusal(&link->fallback) &&
+                        link->fallback.code != -EREMOTE;
     if (path == PATH_TCP || (path == PATH_AUTO && !awaits_agent)) {
         link->path = PATH_TCP;
         link->controller = new_controller(link);
@@ -85,7 +93,7 @@ static bool open_path(struct link *link)
     return false;
 }
 
-struct link *link_open(const struct link_plan *plan, struct failure *why)
+static struct link *open_at(struct link_plan *plan, unsigned index, struct failure *why)
 {
     struct link *link = calloc(1, sizeof(*link));
     if (!link) {
@@ -93,10 +101,42 @@ struct link *link_open(const struct link_plan *plan, struct failure *why)
         return NULL;
     }
     link->plan = *plan;
+    link->plan.place_index = index;
+    link->plan.address.place = plan->address.places.at[index];
+    link->plan.returning &= index == plan->local_index;
+    if (plan->address.places.count > 1)
+        link->plan.step_timeout_ms = MIN(plan->step_timeout_ms, STEP_AMONG_SEVERAL_MS);
     if (open_path(link))
         return link;
+    plan->address.places = link->plan.address.places;
     *why = link->why;
     link_free(link);
+    return NULL;
+}
+
+/* A target that is starting may not know the host yet, so it is a refusal only if all agree. */
+struct link *link_open(struct link_plan *plan, struct failure *why)
+{
+    const struct places *places = &plan->address.places;
+    uint32_t tried = 0;
+    why->code = 0;
+    for (unsigned step = 0; step < 2 * places->count; step++) {
+        unsigned index = (plan->place_index + step) % places->count;
+        if (tried >> index & 1)
+            continue;
+        tried |= 1U << index;
+        struct failure cause = {-ETIMEDOUT, "the target does not answer"};
+        uint64_t began_ns = monotonic_ns();
+        bool is_shunned = places->count > 1 && began_ns < plan->shunned_until_ns[index];
+        struct link *link = is_shunned ? NULL : open_at(plan, index, &cause);
+        if (link)
+            return link;
+        if (!is_shunned && cause.code == -ETIMEDOUT)
+            plan->shunned_until_ns[index] = monotonic_ns() + 2 * (monotonic_ns() - began_ns);
+        if (!why->code || (link_is_refusal(why) && !link_is_refusal(&cause)) ||
+            cause.code == -EREMOTE)
+            *why = cause;
+    }
     return NULL;
 }
 

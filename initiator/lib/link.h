@@ -12,7 +12,10 @@ struct link_plan {
     uint32_t step_timeout_ms; /* for each answer while it opens */
     bool returning;           /* the session has been local, so its agent is worth waiting for */
     bool from_vm;
-    int memory_fd; /* the region that the session had, or -1 */
+    int memory_fd;                         /* the region that the session had, or -1 */
+    unsigned place_index;                  /* to try first; and once a link is open, its own */
+    unsigned local_index;                  /* of the place at which it was local */
+    uint64_t shunned_until_ns[MAX_PLACES]; /* it did not answer, and would hold up the others */
 };
 
 struct link;
@@ -52,8 +55,8 @@ struct link {
     struct workspace workspace;
 };
 
-/* Blocks. NULL on failure. */
-struct link *link_open(const struct link_plan *plan, struct failure *why);
+/* Blocks. It tries each of the plan's places, and adds those that it hears of. NULL on failure. */
+struct link *link_open(struct link_plan *plan, struct failure *why);
 /* What it has learnt of the target stays. With `orderly` it asks for a shutdown, which flushes. */
 void link_close(struct link *link, bool orderly);
 void link_free(struct link *link);
@@ -65,6 +68,7 @@ bool link_is_refusal(const struct failure *why);
 bool link_open_tcp(struct link *link);
 bool link_open_shared(struct link *link, const char *nqn);
 bool link_open_rings(struct link *link, const struct broker_reply *reply);
+void link_learn_places(struct link *link);
 void link_add_queue(struct link *link, enum lane lane, struct queue *queue);
 
 /* Nothing can wake a guest that waits for its rings, so it looks this often. */

@@ -82,7 +82,7 @@ bool link_open_rings(struct link *link, const struct broker_reply *reply)
     controller->max_transfer_bytes = MAX_RING_TRANSFER_BYTES;
     controller->optional_commands = NVME_ONCS_WRITE_ZEROES | NVME_ONCS_DATASET_MANAGEMENT;
     controller->tenant = reply->tenant;
-    controller->fences = true;
+    controller->fences = controller->fuses = true;
     /* The target lowers the latency ring to the tenant's lane, so it is the default's place. */
     controller->tenant_lane = LANE_LATENCY;
     memcpy(controller->subsystem_nqn, reply->text, NVME_NQN_MAX_BYTES);

@@ -57,6 +57,13 @@ static bool open_sockets(struct link *link)
                          FAIL(&link->why, -EAGAIN, "cannot start a thread for keep-alives"));
 }
 
+void link_learn_places(struct link *link)
+{
+    struct queue_settings settings = link->controller.settings;
+    settings.keys = &link->plan.keys;
+    discovery_add_places(&settings, link->controller.subsystem_nqn, &link->plan.address.places);
+}
+
 bool link_open_tcp(struct link *link)
 {
     const struct address *address = &link->plan.address;
@@ -65,11 +72,14 @@ bool link_open_tcp(struct link *link)
     controller->settings.keys = &link->plan.keys;
     char resolved[NVME_NQN_FIELD_BYTES];
     bool is_nqn = strncmp(address->name, "nqn.", 4) == 0;
-    return (is_nqn || discovery_resolve(&controller->settings, resolved)) &&
-           controller_open(controller, is_nqn ? address->name : resolved,
-                           !(link->plan.options.flags & LANEWAY_STOCK)) &&
-           controller_find_namespace(controller, address->nsid, &link->volume) &&
-           open_sockets(link);
+    if (!(is_nqn || discovery_resolve(&controller->settings, resolved)) ||
+        !controller_open(controller, is_nqn ? address->name : resolved,
+                         !(link->plan.options.flags & LANEWAY_STOCK)) ||
+        !controller_find_namespace(controller, address->nsid, &link->volume))
+        return false;
+    if (controller->reports_ana)
+        link_learn_places(link);
+    return controller_check_path(controller, &link->volume) && open_sockets(link);
 }
 
 bool link_open_shared(struct link *link, const char *nqn)

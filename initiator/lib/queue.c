@@ -10,16 +10,16 @@
 static bool dial(struct queue *queue, const struct address *address)
 {
     struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int error = getaddrinfo(address->host, address->service, &hints, &found);
+    int error = getaddrinfo(address->place.host, address->place.service, &hints, &found);
     if (error)
-        return FAIL(queue->why, -EHOSTUNREACH, "cannot find host %s: %s", address->host,
+        return FAIL(queue->why, -EHOSTUNREACH, "cannot find host %s: %s", address->place.host,
                     gai_strerror(error));
     for (const struct addrinfo *next = found; next && queue->fd < 0; next = next->ai_next)
         queue->fd = transport_connect(next, queue->timeout_ms);
     freeaddrinfo(found);
     if (queue->fd < 0)
-        return FAIL(queue->why, queue->fd, "cannot connect to %s port %s: %s", address->host,
-                    address->service, strerror(-queue->fd));
+        return FAIL(queue->why, queue->fd, "cannot connect to %s port %s: %s", address->place.host,
+                    address->place.service, strerror(-queue->fd));
     return true;
 }
 
@@ -164,7 +164,7 @@ void queue_start_command(struct queue *queue, struct command *command, int cid)
     bool in_capsule =
         nvme_data_direction(&command->entry) == NVME_DATA_TO_CONTROLLER && command->data_bytes &&
         (entry->opcode == NVME_FABRICS || command->data_bytes <= queue->capsule_data_bytes);
-    entry->flags = NVME_FLAGS_SGL;
+    entry->flags |= NVME_FLAGS_SGL;
     entry->sgl = (struct nvme_sgl){.length = command->data_bytes,
                                    .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT};
     entry->cid = cid == CID_UNWINDOWED ? FIRST_UNWINDOWED_CID + (command - queue->commands) : cid;

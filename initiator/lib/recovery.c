@@ -59,7 +59,7 @@ static void restart_requests(struct laneway *session)
         struct laneway_request *request = &session->requests[i];
         if (!request->unfinished)
             continue;
-        request->resubmissions += request->issued;
+        request->resubmissions += request->issued && session->why.code != -EREMOTE;
         if (request->resubmissions > MAX_RESUBMISSIONS)
             request_fail(session, request, session_error(session));
         else
@@ -95,6 +95,7 @@ void session_lose_link(struct laneway *session)
     }
     session->why = link->why;
     (void)keep_alive_failed(link->keeper, &session->why);
+    link->why = session->why;
     if (session->options.flags & LANEWAY_NO_RECONNECT || session->why.code == -EPROTO) {
         end(session);
         return;
@@ -105,7 +106,9 @@ void session_lose_link(struct laneway *session)
     uint64_t stale_until_ns = has_sent_writes(session) ? now_ns + notice_ns : 0;
     bool in_vm = link_in_vm(link);
     session_disconnect(session, false);
-    if (in_vm) /* its device may be about to go */
+    /* A VM's device may be about to go, and a target that is silent may wake. */
+    if (in_vm || (link->path != PATH_TCP && session->why.code == -ETIMEDOUT &&
+                  link->plan.address.places.count > 1))
         arena_make_private(&session->arena);
     restart_requests(session);
     leave_time(session, now_ns, timeout_ns(session) / (session->why.code == -ETIMEDOUT ? 4 : 1));
@@ -117,8 +120,8 @@ void session_lose_link(struct laneway *session)
 static void resume(struct laneway *session, struct link *link)
 {
     const struct link *lost = session->link;
-    if (lost->controller.has_write_cache && !uuid_is_null(link->controller.boot_id) &&
-        !uuid_is_null(lost->controller.boot_id) &&
+    if (lost->controller.has_write_cache && !lost->volume.is_uncached &&
+        !uuid_is_null(link->controller.boot_id) && !uuid_is_null(lost->controller.boot_id) &&
         uuid_compare(link->controller.boot_id, lost->controller.boot_id) != 0)
         session->doubtful_writes = session->finished_writes;
     /* A ring's socket closes when the target has let go. Its TCP connections say no such thing. */
@@ -153,7 +156,8 @@ static bool may_be_dead(const struct laneway *session)
 {
     const struct link *link = session->link;
     return !(session->options.flags & LANEWAY_NO_RECONNECT) && !session->redial &&
-           !session->doubted && !link->keeper && (!link->ops->check_target || link_in_vm(link));
+           !session->doubted && !link->keeper &&
+           (!link->ops->check_target || link_in_vm(link) || link->plan.address.places.count > 1);
 }
 
 uint64_t session_deadline_ns(struct laneway *session, uint64_t now_ns)

@@ -11,6 +11,8 @@
 
 #define FIRST_BACKOFF_NS (10 * NS_PER_MS)
 #define MAX_BACKOFF_NS (250 * NS_PER_MS)
+/* While a volume changes owner, the targets answer at once, and the wait is short. */
+#define MAX_STANDBY_BACKOFF_NS (40 * NS_PER_MS)
 /* An attempt that has met a dead address must not use up the session's whole timeout. */
 enum { STEP_TIMEOUT_MS = 3000 };
 
@@ -18,6 +20,7 @@ struct redial {
     struct link_plan plan;
     struct namespace_info volume;
     bool was_fenced;
+    unsigned lost_index; /* of its place */
     uint64_t stale_until_ns, due_ns, backoff_ns;
     struct link *link;
     struct failure why;
@@ -57,6 +60,13 @@ static void try_to_open(struct redial *redial, struct failure *why)
         link_free(link);
 }
 
+/* A target ends a session's earlier controllers, but knows nothing of another target's. */
+static bool is_fenced(const struct redial *redial, const struct link *link)
+{
+    return redial->was_fenced && link->controller.fences &&
+           (link->plan.place_index == redial->lost_index || link->volume.has_one_owner);
+}
+
 static void attempt(struct redial *redial)
 {
     struct failure why;
@@ -67,13 +77,13 @@ static void attempt(struct redial *redial)
     if (link)
         failure_set(&why, -ETIMEDOUT, "the target is back, but might yet store an earlier write");
     redial->due_ns = now_ns + redial->backoff_ns;
-    redial->backoff_ns = MIN(2 * redial->backoff_ns, MAX_BACKOFF_NS);
+    redial->backoff_ns =
+        MIN(2 * redial->backoff_ns, why.code == -EREMOTE ? MAX_STANDBY_BACKOFF_NS : MAX_BACKOFF_NS);
     pthread_mutex_lock(&redial->why_lock);
     redial->why = why;
     pthread_mutex_unlock(&redial->why_lock);
     redial->over =
-        link ? (redial->was_fenced && link->controller.fences) || now_ns >= redial->stale_until_ns
-             : link_is_refusal(&why);
+        link ? is_fenced(redial, link) || now_ns >= redial->stale_until_ns : link_is_refusal(&why);
 }
 
 static void drop(struct redial *redial)
@@ -122,6 +132,7 @@ struct redial *redial_start(const struct link *lost, bool from_vm, int memory_fd
     *redial = (struct redial){lost->plan,
                               lost->volume,
                               lost->controller.fences,
+                              lost->plan.place_index,
                               stale_until_ns,
                               .backoff_ns = FIRST_BACKOFF_NS,
                               .why = {-ETIMEDOUT, "the target does not answer"}};
@@ -130,6 +141,11 @@ struct redial *redial_start(const struct link *lost, bool from_vm, int memory_fd
     plan->address.nsid = lost->volume.nsid;
     plan->step_timeout_ms = MIN(plan->options.timeout_ms, STEP_TIMEOUT_MS);
     plan->returning = lost->path != PATH_TCP;
+    plan->local_index = plan->place_index;
+    if (lost->why.code == -ETIMEDOUT)
+        plan->shunned_until_ns[plan->place_index] = monotonic_ns() + STEP_TIMEOUT_MS * NS_PER_MS;
+    if (lost->why.code == -EREMOTE)
+        plan->place_index++;
     plan->from_vm = from_vm;
     plan->memory_fd = memory_fd < 0 ? -1 : fcntl(memory_fd, F_DUPFD_CLOEXEC, 0);
     if (!plan->returning)

@@ -43,6 +43,13 @@ void laneway_prep_write(struct laneway_request *request, const void *buffer, siz
     prepare(request, OPERATION_WRITE, buffer, bytes, offset);
 }
 
+void laneway_prep_compare_and_write(struct laneway_request *request, const void *expected,
+                                    const void *buffer, size_t bytes, uint64_t offset)
+{
+    prepare(request, OPERATION_SWAP, buffer, bytes, offset);
+    request->expected = (uint8_t *)expected;
+}
+
 void laneway_prep_write_zeroes(struct laneway_request *request, uint64_t bytes, uint64_t offset)
 {
     prepare(request, OPERATION_ZERO, NULL, bytes, offset);
@@ -80,7 +87,7 @@ void laneway_set_fua(struct laneway_request *request)
 
 static bool moves_data(const struct laneway_request *request)
 {
-    return request->operation == OPERATION_READ || request->operation == OPERATION_WRITE;
+    return request->operation >= OPERATION_READ && request->operation <= OPERATION_SWAP;
 }
 
 static uint64_t max_command_bytes(const struct laneway *session,
@@ -89,6 +96,16 @@ static uint64_t max_command_bytes(const struct laneway *session,
     if (moves_data(request))
         return session->link->controller.max_transfer_bytes;
     return request->operation == OPERATION_ZERO ? MAX_ZERO_BYTES : MAX_DISCARD_BYTES;
+}
+
+static int check_swap(const struct link *link, const struct laneway_request *request)
+{
+    if (!request->expected || request->bytes != 1U << link->volume.block_shift)
+        return REPORT(-EINVAL,
+                      "Compare and Write takes one block, and what that is expected to hold");
+    return link->controller.fuses
+               ? 0
+               : REPORT(-EOPNOTSUPP, "the target does not offer Compare and Write");
 }
 
 static int check(const struct laneway *session, const struct laneway_request *request)
@@ -114,7 +131,7 @@ static int check(const struct laneway *session, const struct laneway_request *re
     if (request->bytes > max_command_bytes(session, request) &&
         (request->offset > volume_bytes || request->bytes > volume_bytes - request->offset))
         return REPORT(-ERANGE, "a request reaches past the end of the volume");
-    return 0;
+    return request->operation == OPERATION_SWAP ? check_swap(session->link, request) : 0;
 }
 
 void request_fail(struct laneway *session, struct laneway_request *request, int error)
@@ -164,6 +181,7 @@ static void cut_command(const struct laneway *session, struct laneway_request *r
 {
     static const uint8_t opcodes[] = {[OPERATION_READ] = NVME_IO_READ,
                                       [OPERATION_WRITE] = NVME_IO_WRITE,
+                                      [OPERATION_SWAP] = NVME_IO_WRITE,
                                       [OPERATION_ZERO] = NVME_IO_WRITE_ZEROES,
                                       [OPERATION_DISCARD] = NVME_IO_DATASET_MANAGEMENT,
                                       [OPERATION_FLUSH] = NVME_IO_FLUSH};
@@ -248,14 +266,38 @@ static int place_in_window(const struct laneway *session, struct channel *channe
     return (int)(window->number * WINDOW_SLOTS + slot);
 }
 
+/* The two follow each other in the queue. False if it has no room for both. */
+static bool issue_swap(const struct laneway *session, struct queue *queue,
+                       struct laneway_request *request)
+{
+    if (queue->idle.next == queue->idle.previous)
+        return false;
+    struct command *compare = queue_take_command(queue), *write = queue_take_command(queue);
+    cut_command(session, request, write);
+    *compare = *write;
+    request->unfinished++;
+    compare->entry.opcode = NVME_IO_COMPARE;
+    compare->entry.cdw12 &= ~NVME_CDW12_FUA;
+    compare->data = request->expected;
+    compare->entry.flags = NVME_FLAGS_FUSED_FIRST;
+    write->entry.flags = NVME_FLAGS_FUSED_SECOND;
+    queue_start_command(queue, compare, CID_UNWINDOWED);
+    queue_start_command(queue, write, CID_UNWINDOWED);
+    return true;
+}
+
 void channel_issue(struct laneway *session, struct channel *channel)
 {
     struct queue *queue = channel->queue;
     struct window window = {0};
     struct laneway_request *request;
-    struct command *command;
-    while ((request = LIST_FRONT(&channel->backlog, struct laneway_request, link)) &&
-           (command = queue_take_command(queue))) {
+    while ((request = LIST_FRONT(&channel->backlog, struct laneway_request, link))) {
+        if (request->operation == OPERATION_SWAP && issue_swap(session, queue, request))
+            continue;
+        struct command *command =
+            request->operation == OPERATION_SWAP ? NULL : queue_take_command(queue);
+        if (!command)
+            break;
         cut_command(session, request, command);
         enum lane lane = lane_of(session, request);
         int cid = CID_UNWINDOWED;
@@ -287,6 +329,10 @@ static int errno_for(uint16_t status)
         return ERANGE;
     case NVME_ACCESS_DENIED:
         return EACCES;
+    case NVME_RESERVATION_CONFLICT:
+        return EBADE;
+    case NVME_COMPARE_FAILURE:
+        return EILSEQ;
     case NVME_CAPACITY_EXCEEDED:
         return ENOSPC;
     default:
@@ -308,6 +354,26 @@ static void account(struct laneway *session, struct laneway_request *request)
     }
 }
 
+/* Of two that are fused, the one that only followed the other says little. */
+static bool is_consequence(uint16_t status)
+{
+    return status == NVME_ABORTED_FAILED_FUSED || status == NVME_ABORTED_MISSING_FUSED;
+}
+
+static void note_failure(struct laneway_request *request, uint16_t status)
+{
+    if (request->completion.result && !is_consequence(request->completion.nvme_status))
+        return;
+    bool is_unknown = request->operation == OPERATION_SWAP && status == NVME_INVALID_FIELD;
+    int error = is_unknown ? EOPNOTSUPP : errno_for(status);
+    request->completion.nvme_status = status;
+    request->completion.result =
+        REPORT(-error, "a command failed with NVMe status %#x: %s", status,
+               error == EBADE    ? "another host has reserved the volume"
+               : error == EILSEQ ? "the block does not hold what was expected"
+                                 : strerror(error));
+}
+
 bool channel_collect(struct laneway *session, struct channel *channel)
 {
     bool healthy = true;
@@ -320,12 +386,13 @@ bool channel_collect(struct laneway *session, struct channel *channel)
             healthy = FAIL(channel->queue->why, -ECONNRESET, "the target deleted a queue");
             continue;
         }
-        if (status && !request->completion.result) {
-            int error = errno_for(status);
-            request->completion.nvme_status = status;
-            request->completion.result = REPORT(-error, "a command failed with NVMe status %#x: %s",
-                                                status, strerror(error));
+        if (status >= NVME_PATH_LOST && status <= NVME_PATH_CHANGING &&
+            !(session->options.flags & LANEWAY_NO_RECONNECT)) {
+            healthy = FAIL(channel->queue->why, -EREMOTE, "the target no longer has the volume");
+            continue;
         }
+        if (status)
+            note_failure(request, status);
         if (!--request->unfinished) {
             account(session, request);
             channel->request_count--;

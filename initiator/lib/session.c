@@ -5,12 +5,15 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <uuid/uuid.h>
 
 enum {
     DEFAULT_QUEUE_DEPTH = 128,
     MAX_QUEUE_DEPTH = 65536,
     DEFAULT_TIMEOUT_MS = 30000,
+    OWNER_PATIENCE_MS = 10000,
+    OWNER_POLL_US = 50000,
     KNOWN_FLAGS =
         LANEWAY_STOCK | LANEWAY_HEADER_DIGEST | LANEWAY_DATA_DIGEST | LANEWAY_NO_RECONNECT,
     KNOWN_MECHANISMS =
@@ -70,6 +73,18 @@ static bool make_requests(struct laneway *session)
     return true;
 }
 
+/* Where there are only standbys, one of them is about to take over. */
+static struct link *await_owner(struct link_plan *plan, struct failure *why)
+{
+    uint64_t deadline_ns =
+        monotonic_ns() + MIN(plan->options.timeout_ms, OWNER_PATIENCE_MS) * NS_PER_MS;
+    struct link *link;
+    while (!(link = link_open(plan, why)) && why->code == -EREMOTE &&
+           plan->address.path >= PATH_TCP && monotonic_ns() < deadline_ns)
+        usleep(OWNER_POLL_US);
+    return link;
+}
+
 static bool open_first_link(struct laneway *session, const char *url)
 {
     struct laneway_options *options = &session->options;
@@ -86,7 +101,7 @@ static bool open_first_link(struct laneway *session, const char *url)
     else
         uuid_generate_random(plan.session_id);
     struct link *link = address_read_keys(&plan.address, &plan.keys, &session->why)
-                            ? link_open(&plan, &session->why)
+                            ? await_owner(&plan, &session->why)
                             : NULL;
     explicit_bzero(&plan.keys, sizeof(plan.keys));
     if (!link)

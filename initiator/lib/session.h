@@ -7,6 +7,7 @@ enum operation {
     OPERATION_NONE,
     OPERATION_READ,
     OPERATION_WRITE,
+    OPERATION_SWAP, /* Compare and Write */
     OPERATION_ZERO,
     OPERATION_DISCARD,
     OPERATION_FLUSH
@@ -19,7 +20,7 @@ struct laneway_request {
     bool fua, deallocates;
     bool issued; /* in part at least, on the present link */
     uint8_t resubmissions;
-    uint8_t *buffer;
+    uint8_t *buffer, *expected;
     uint64_t offset, bytes;
     uint64_t issued_bytes;
     uint64_t covered_writes; /* for a flush: the session's `finished_writes` at its submit */
@@ -116,8 +117,12 @@ static inline uint64_t session_poll_interval_ns(const struct laneway *session)
 
 static inline bool channel_has_output(const struct channel *channel)
 {
+    const struct laneway_request *next =
+        LIST_FRONT(&channel->backlog, struct laneway_request, link);
+    const struct list *idle = &channel->queue->idle;
     return queue_has_output(channel->queue) ||
-           (!list_empty(&channel->backlog) && !list_empty(&channel->queue->idle));
+           (next && !list_empty(idle) &&
+            (next->operation != OPERATION_SWAP || idle->next != idle->previous));
 }
 
 static inline struct lane_wait channel_wait(const struct channel *channel)

@@ -8,7 +8,9 @@
 #include <uriparser/Uri.h>
 #include <uuid/uuid.h>
 
-#define URL_FORM "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=&timeout=&reconnect=]"
+#define URL_FORM \
+    "nvme+tcp://HOST[:4420]/NAME[?nsid=&hostnqn=&lane=&path=&timeout=&reconnect=&also=]"
+#define DEFAULT_SERVICE "4420"
 #define HOST_NQN_FILE "/etc/nvme/hostnqn"
 enum { MAX_TIMEOUT_S = 86400 };
 
@@ -113,6 +115,50 @@ bool address_read_keys(const struct address *address, struct credentials *keys, 
            FAIL(why, -EINVAL, "dhchap_ctrl_key_file needs dhchap_key_file");
 }
 
+bool places_add(struct places *places, const struct place *place)
+{
+    for (unsigned i = 0; i < places->count; i++) {
+        if (!strcmp(places->at[i].host, place->host) &&
+            !strcmp(places->at[i].service, place->service))
+            return true;
+    }
+    if (places->count == MAX_PLACES)
+        return false;
+    places->at[places->count++] = *place;
+    return true;
+}
+
+static bool take_place(struct place *place, const UriUriA *uri)
+{
+    uint32_t port;
+    *place = (struct place){.service = DEFAULT_SERVICE};
+    return !uri->userInfo.first && !uri->fragment.first &&
+           (!range_length(uri->portText) ||
+            (copy_unescaped(place->service, sizeof(place->service), uri->portText) &&
+             parse_number(place->service, UINT16_MAX, &port))) &&
+           copy_unescaped(place->host, sizeof(place->host), uri->hostText);
+}
+
+static bool add_other_places(struct address *address, const char *list, struct failure *why)
+{
+    for (size_t length; *list; list += length + (list[length] == ',')) {
+        char text[MAX_HOST_BYTES + 16];
+        UriUriA uri;
+        struct place place;
+        length = strcspn(list, ",");
+        bool parsed =
+            snprintf(text, sizeof(text), "//%.*s", (int)length, list) < (int)sizeof(text) &&
+            uriParseSingleUriA(&uri, text, NULL) == URI_SUCCESS;
+        bool valid = parsed && !uri.pathHead && !uri.query.first && take_place(&place, &uri);
+        if (parsed)
+            uriFreeUriMembersA(&uri);
+        if (!valid || !places_add(&address->places, &place))
+            return FAIL(why, -EINVAL, "also lists at most %d of HOST[:PORT], between commas",
+                        MAX_PLACES - 1);
+    }
+    return true;
+}
+
 static bool apply_parameter(struct address *address, const char *key, const char *value,
                             const struct laneway_options *options, struct failure *why)
 {
@@ -120,6 +166,8 @@ static bool apply_parameter(struct address *address, const char *key, const char
         if (!strcasecmp(key, key_parameters[use]))
             return set_key_file(address, use, value, why);
     }
+    if (!strcasecmp(key, "also"))
+        return add_other_places(address, value, why);
     if (!strcasecmp(key, "hostnqn"))
         return set_host_nqn(address, value, why);
     if (!strcasecmp(key, "path"))
@@ -173,29 +221,24 @@ static bool apply_query(struct address *address, UriTextRangeA query,
 static bool take_location(struct address *address, const UriUriA *uri)
 {
     static const char scheme[] = "nvme+tcp";
-    uint32_t port;
     if (range_length(uri->scheme) != strlen(scheme) ||
-        strncasecmp(uri->scheme.first, scheme, strlen(scheme)) != 0 || uri->userInfo.first ||
-        uri->fragment.first || !uri->pathHead)
+        strncasecmp(uri->scheme.first, scheme, strlen(scheme)) != 0 || !uri->pathHead ||
+        !take_place(&address->place, uri))
         return false;
-    if (range_length(uri->portText) &&
-        !(copy_unescaped(address->service, sizeof(address->service), uri->portText) &&
-          parse_number(address->service, UINT16_MAX, &port)))
-        return false;
+    places_add(&address->places, &address->place);
     UriTextRangeA name = {uri->pathHead->text.first, uri->pathHead->text.afterLast};
     for (const UriPathSegmentA *part = uri->pathHead; part && range_length(name);
          part = part->next) {
         if (range_length(part->text))
             name.afterLast = part->text.afterLast;
     }
-    return copy_unescaped(address->host, sizeof(address->host), uri->hostText) &&
-           copy_unescaped(address->name, sizeof(address->name), name);
+    return copy_unescaped(address->name, sizeof(address->name), name);
 }
 
 bool address_parse(struct address *address, const char *url, const struct laneway_options *options,
                    struct failure *why)
 {
-    *address = (struct address){.service = "4420", .path = PATH_AUTO};
+    *address = (struct address){.place.service = DEFAULT_SERVICE, .path = PATH_AUTO};
     if (!key_check_not_inline(url, why))
         return false;
     UriUriA uri;

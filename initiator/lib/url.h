@@ -23,10 +23,25 @@ struct credentials {
     struct key dhchap, controller, psk;
 };
 
+enum { MAX_PLACES = 32, MAX_HOST_BYTES = 256 };
+
+struct place {
+    char host[MAX_HOST_BYTES], service[8];
+};
+
+/* All the addresses at which a volume is known to be served. */
+struct places {
+    unsigned count;
+    struct place at[MAX_PLACES];
+};
+
+/* Does nothing if it is there already, and is false if there is no room. */
+bool places_add(struct places *places, const struct place *place);
+
 /* Where to connect and as whom: a URL, with the options and defaults applied. */
 struct address {
-    char host[NI_MAXHOST];
-    char service[NI_MAXSERV];
+    struct place place; /* the one that is being tried */
+    struct places places;
     char name[NVME_NQN_MAX_BYTES + 1];
     char host_nqn[NVME_NQN_MAX_BYTES + 1];
     uint32_t nsid;      /* 0 if not given */

@@ -1,4 +1,4 @@
-/* The rbd backend: serves a Ceph image while it owns it, and otherwise stands by to take over. */
+/* The rbd backend, as the control core sees it: opening, closing, and news from the keeper. */
 #include "dpdk_app/backend/rbd/image.h"
 
 #include <errno.h>
@@ -6,159 +6,101 @@
 #include <string.h>
 
 #include "dpdk_app/backend/plugin.h"
-#include "dpdk_app/runtime/log.h"
-#include "ports/eal.h"
 
-#define LOCK_CHECK_INTERVAL_NS NS_PER_SECOND
 #define PATIENCE_NS (20 * NS_PER_SECOND)
 
-static void release(struct image *image)
+void image_release(struct image *image)
 {
     if (--image->references)
         return;
-    sem_destroy(&image->wake);
-    sem_destroy(&image->opened);
+    json_decref(image->news.peers);
+    json_decref(image->news.tells);
+    json_decref(image->sharing.peers);
+    free(image->news.note);
+    free(image->sharing.note);
     free(image);
 }
 
-/* ---- The keeper ---- */
+/* ---- Sharing ---- */
 
-static bool wait_until(sem_t *semaphore, uint64_t deadline_ns)
+static struct image *image_of(struct sharing *sharing)
 {
-    struct timespec deadline = timespec_of(deadline_ns);
-    return TEMP_FAILURE_RETRY(sem_clockwait(semaphore, CLOCK_MONOTONIC, &deadline)) == 0;
+    return CONTAINER_OF(sharing, struct image, sharing);
 }
 
-static bool try_to_own(struct image *image, struct failure *why)
+static bool hear(struct sharing *sharing)
 {
-    struct session *session = &image->session;
-    if (!session->image && !session_open(session, &image->address, why))
+    struct image *image = image_of(sharing);
+    struct news *news = &image->news;
+    const struct succession *succession = &image->succession;
+    if (!image->has_news || !atomic_exchange(&image->has_news, false))
         return false;
-    if (!*image->backing)
-        memcpy(image->backing, session->backing, sizeof(image->backing));
-    if (strcmp(image->backing, session->backing) != 0) {
-        session_close(session);
-        return FAIL(why, -ESTALE, "%s is not the image that was served before", image->name);
+    pthread_mutex_lock(&image->news_lock);
+    json_decref(sharing->peers);
+    sharing->peers = json_deep_copy(news->peers);
+    sharing->seat = news->seat;
+    sharing->bytes = news->bytes;
+    if (sharing->tenure != news->noted_tenure) {
+        free(sharing->note);
+        sharing->note = news->note;
+        sharing->tenure = news->noted_tenure;
+        news->note = NULL;
     }
-    if (!image->bytes)
-        image->bytes = session->bytes - session->bytes % image->block_bytes;
-    /* The last owner may have resized it, so only the size under our own lock counts. */
-    if (image->address.read_only || session_take_lock(session, why))
-        image->owned =
-            (image->bytes && session->bytes >= image->bytes) ||
-            FAIL(why, -EINVAL, "image %s is too small; grow it with `rbd resize`", image->name);
-
-    /* Any other failure may mean that this client is blocklisted, which a new one will not be. */
-    if (!image->owned && why->code != -EBUSY)
-        session_close(session);
-    return image->owned;
+    if (sharing->tenure && sharing->tenure == image->tenure)
+        sharing->role = ROLE_OWNER;
+    else
+        sharing->role =
+            json_array_size(news->peers) || news->sees_holder ? ROLE_STANDBY : ROLE_PAUSED;
+    pthread_mutex_unlock(&image->news_lock);
+    if (succession->answered_count == succession->asked_count)
+        sharing->handover = succession->handover_error;
+    return true;
 }
 
-/*
- * librbd answers some commands from its own map of the image, without asking Ceph. So none starts
- * unless Ceph has confirmed the lock within the interval: far sooner than anyone could break it.
- */
-static void serve(struct image *image)
+static void tell(struct sharing *sharing, const json_t *description)
 {
-    uint64_t check_due_ns = 0;
-    while (!image->closing && !image->fenced) {
-        uint64_t now_ns = monotonic_ns();
-        if (now_ns >= check_due_ns) {
-            if (!image->address.read_only && !session_holds_lock(&image->session))
-                return;
-            check_due_ns = now_ns + LOCK_CHECK_INTERVAL_NS;
-        }
-        image_start_queued(image);
-        wait_until(&image->wake, check_due_ns);
+    struct image *image = image_of(sharing);
+    struct news *news = &image->news;
+    pthread_mutex_lock(&image->news_lock);
+    if (!json_equal(description, news->tells)) {
+        json_decref(news->tells);
+        news->tells = json_deep_copy(description);
+        news->has_more_to_tell = true;
+        sem_post(&image->keeper_wake);
     }
+    pthread_mutex_unlock(&image->news_lock);
 }
 
-static void stand_by(struct image *image)
+static void hand_over(struct sharing *sharing, bool for_good)
 {
-    struct failure why = {0}, logged = {0};
-    while (!image->closing) {
-        if (try_to_own(image, &why)) {
-            log_line("took over image %s", image->name);
-            return;
-        }
-        if (strcmp(why.text, logged.text) != 0)
-            log_line("standing by for image %s: %s", image->name, why.text);
-        logged = why;
-        uint64_t deadline_ns = monotonic_ns() + LOCK_CHECK_INTERVAL_NS;
-        while (wait_until(&image->wake, deadline_ns) && !image->closing)
-            continue;
+    struct image *image = image_of(sharing);
+    image->succession.is_leaving |= for_good;
+    if (sharing->role != ROLE_OWNER) {
+        image->succession.declines = true;
+        sharing->handover = 0;
+        return;
     }
-}
-
-static void *keep(void *argument)
-{
-    struct image *image = argument;
-    eal_leave_polling_cpus(); /* Ceph's threads inherit this */
-    struct failure why = {0};
-    bool usable = try_to_own(image, &why) || why.code == -EBUSY;
-    if (!usable)
-        image->failure = why;
-    sem_post(&image->opened);
-    while (usable && !image->closing) {
-        if (!image->owned) {
-            stand_by(image);
-            continue;
-        }
-        serve(image);
-        if (image->closing)
-            break;
-        image_disown(image);
-        log_line("lost image %s; disconnecting its hosts", image->name);
-        session_close(&image->session);
-        image->fenced = false;
-    }
-    session_close(&image->session);
-    release(image);
-    return NULL;
+    sharing->handover = HANDOVER_UNDER_WAY;
+    image->succession.asked_count++;
+    sem_post(&image->keeper_wake);
 }
 
 /* ---- Opening and closing ---- */
-
-static struct list images = {&images, &images};
-
-static bool poll_images(struct poller *poller, struct core *core)
-{
-    (void)poller;
-    (void)core;
-    bool worked = false;
-    LIST_EACH (image, &images, struct image, link)
-        worked |= image_turn_away(image);
-    return worked;
-}
-
-/* One for all, which stays: a volume is closed from within another poller. */
-static struct poller images_poller = {.poll = poll_images};
 
 /* A keeper that is still waiting for the cluster by then cleans up alone. */
 static void dismiss_keeper(struct image *image, uint64_t deadline_ns)
 {
     image->closing = true;
-    sem_post(&image->wake);
+    sem_post(&image->keeper_wake);
     struct timespec deadline = timespec_of(deadline_ns);
     if (pthread_clockjoin_np(image->keeper, NULL, CLOCK_MONOTONIC, &deadline) != 0)
         pthread_detach(image->keeper);
-    release(image);
-}
-
-static void detach(struct volume *volume)
-{
-    list_remove(&((struct image *)volume->state)->link);
+    image_release(image);
 }
 
 static void close_volume(struct volume *volume)
 {
     dismiss_keeper(volume->state, monotonic_ns() + PATIENCE_NS);
-}
-
-static bool is_standby(const struct volume *volume)
-{
-    const struct image *image = volume->state;
-    return !image->owned || image->fenced;
 }
 
 static bool start_keeper(struct image *image, const struct volume_settings *settings,
@@ -167,22 +109,29 @@ static bool start_keeper(struct image *image, const struct volume_settings *sett
     struct image_address *address = &image->address;
     if (!image_address_parse(address, settings->path, why))
         return false;
+    address->read_only = settings->read_only && !settings->is_locked;
+    if (*address->snapshot && !address->read_only)
+        return FAIL(why, -EROFS, "a snapshot cannot be written; set readonly");
     (void)snprintf(address->config_path, PATH_MAX, "%s", settings->config_path ?: "");
     (void)snprintf(address->user, CEPH_NAME_BYTES, "%s", settings->user ?: "");
     (void)snprintf(image->name, CEPH_NAME_BYTES, "%s", settings->path);
     (void)snprintf(image->backing, sizeof(image->backing), "%s", settings->backing ?: "");
-    address->read_only = settings->read_only;
+    uuid_copy(image->uuid, settings->uuid);
     image->block_bytes = settings->block_bytes ?: 512;
     image->references = 2;
-    sem_init(&image->wake, 0, 0);
+    list_init(&image->flights);
+    sem_init(&image->keeper_wake, 0, 0);
+    sem_init(&image->porter_wake, 0, 0);
     sem_init(&image->opened, 0, 0);
-    int error = pthread_create(&image->keeper, NULL, keep, image);
+    pthread_mutex_init(&image->porter_lock, NULL);
+    pthread_mutex_init(&image->flights_lock, NULL);
+    pthread_mutex_init(&image->news_lock, NULL);
+    int error = pthread_create(&image->keeper, NULL, keeper_run, image);
     return !error || FAIL(why, -error, "cannot start a thread: %s", strerror(error));
 }
 
 static bool load(struct volume_settings *settings, struct failure *why)
 {
-
     struct image *image = calloc(1, sizeof(*image));
     if (!image)
         return FAIL(why, -ENOMEM, "no memory for the volume");
@@ -191,7 +140,7 @@ static bool load(struct volume_settings *settings, struct failure *why)
         return false;
     }
     uint64_t deadline_ns = monotonic_ns() + PATIENCE_NS;
-    bool answered = wait_until(&image->opened, deadline_ns);
+    bool answered = await_until(&image->opened, deadline_ns);
     if (!answered || image->failure.code) {
         if (answered)
             *why = image->failure;
@@ -202,11 +151,12 @@ static bool load(struct volume_settings *settings, struct failure *why)
         dismiss_keeper(image, deadline_ns);
         return false;
     }
-    settings->bytes = image->bytes;
+    pthread_mutex_lock(&image->news_lock);
+    settings->bytes = image->news.bytes;
+    pthread_mutex_unlock(&image->news_lock);
     settings->loaded = image;
-    if (uuid_is_null(settings->uuid))
-        uuid_generate_sha1(settings->uuid, *uuid_get_template("oid"), image->backing,
-                           strlen(image->backing));
+    settings->write_cache = false;
+    uuid_copy(settings->uuid, image->uuid);
     return true;
 }
 
@@ -214,8 +164,8 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
                    struct failure *why)
 {
     (void)why;
-    static const struct backend backend = {
-        "rbd", image_submit, NULL, close_volume, .detach = detach, .is_standby = is_standby};
+    static const struct backend backend = {"rbd", image_submit, NULL, close_volume};
+    static const struct sharing_ops ops = {hear, tell, hand_over, image_keep_note};
     struct image *image = settings->loaded;
     char device[CEPH_NAME_BYTES + sizeof("rbd:")];
     (void)snprintf(device, sizeof(device), "rbd:%s", image->name);
@@ -223,9 +173,11 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
     (void)snprintf(volume->traits.backing, BACKING_BYTES, "%s", image->backing);
     volume->state = image;
     volume->backend = &backend;
-    image->volume = volume;
-    list_append(&images, &image->link);
-    core_add_poller(CONTROL_CORE, &images_poller);
+    volume->writable = !image->address.read_only;
+    image->sharing = (struct sharing){&ops, .volume = volume, .has_one_owner = volume->writable};
+    volume->sharing = &image->sharing;
+    image->has_news = true;
+    hear(volume->sharing);
     return true;
 }
 

@@ -9,8 +9,11 @@ endif
 shared_module(
   'laneway_rbd',
   'image.c',
-  'image_io.c',
+  'keeper.c',
+  'meeting.c',
+  'porter.c',
   'session.c',
+  'succession.c',
   dependencies: target_dependencies,
   link_args: ['-lrbd', '-lrados'],
   gnu_symbol_visibility: 'hidden',

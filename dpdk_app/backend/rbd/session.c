@@ -1,4 +1,5 @@
 #include "dpdk_app/backend/rbd/session.h"
+#include "dpdk_app/backend/rbd/succession.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #define FAIL_CEPH(error, format, ...) \
     FAIL(why, error, "cannot " format ": %s", ##__VA_ARGS__, strerror(-(error)))
 
+#define LOCK_NAME "rbd_lock"
 enum { MAX_WATCHERS = 1024, BLOCKLIST_S = 5 * 365 * 24 * 3600 };
 
 /* A take-over is safe only with these, whatever ceph.conf says. */
@@ -23,6 +25,11 @@ static const struct {
     {"rbd_blocklist_expire_seconds", "0"},
     /* A write that timed out could still land, after a newer one. */
     {"rados_osd_op_timeout", "0"},
+    /* A command may be returned to its host while Ceph still has its write. */
+    {"rbd_disable_zero_copy_writes", "true"},
+    /* The device's depth bounds the I/O. At these limits, a call would block. */
+    {"objecter_inflight_ops", "0"},
+    {"objecter_inflight_op_bytes", "0"},
 };
 
 bool image_address_parse(struct image_address *address, const char *spec, struct failure *why)
@@ -34,8 +41,25 @@ bool image_address_parse(struct image_address *address, const char *spec, struct
     (void)snprintf(address->pool, CEPH_NAME_BYTES, "%.*s", (int)(first - spec), spec);
     (void)snprintf(address->namespace, CEPH_NAME_BYTES, "%.*s", (int)MAX(last - first - 1, 0),
                    first + 1);
-    (void)snprintf(address->image, CEPH_NAME_BYTES, "%s", last + 1);
+    const char *at = strchrnul(last, '@');
+    (void)snprintf(address->image, CEPH_NAME_BYTES, "%.*s", (int)(at - last - 1), last + 1);
+    (void)snprintf(address->snapshot, CEPH_NAME_BYTES, "%s", at + (*at != '\0'));
     return true;
+}
+
+/* Ceph writes it as 192.0.2.1:0/NONCE or [2001:db8::1]:0/NONCE, perhaps after a protocol's name. */
+static void find_own_ip(struct session *session)
+{
+    char *text = NULL, *end;
+    if (rados_getaddrs(session->cluster, &text) < 0 || !text)
+        return;
+    if ((end = strchr(text, '/')) && (end = memrchr(text, ':', end - text))) {
+        bool is_v6 = end > text && end[-1] == ']';
+        end[-is_v6] = '\0';
+        const char *before = strrchr(text, is_v6 ? '[' : ':');
+        (void)snprintf(session->ip, sizeof(session->ip), "%s", before ? before + 1 : text);
+    }
+    free(text);
 }
 
 static bool connect_cluster(struct session *session, const struct image_address *address,
@@ -46,8 +70,6 @@ static bool connect_cluster(struct session *session, const struct image_address 
     int error = rados_create(&session->cluster, user);
     if (error)
         return FAIL_CEPH(error, "make a Ceph client");
-    /* It must ping its watch well within the shortest timeout that an operator would choose. */
-    (void)rados_conf_set(session->cluster, "objecter_tick_interval", "1");
     (void)rados_conf_set(session->cluster, "client_mount_timeout", "15");
     if ((error = rados_conf_read_file(session->cluster, path)))
         return FAIL_CEPH(error, "read %.500s", path ?: "Ceph's default configuration file");
@@ -57,6 +79,10 @@ static bool connect_cluster(struct session *session, const struct image_address 
         if (error && error != -ENOENT) /* this release lacks it */
             return FAIL_CEPH(error, "set Ceph's %s", name);
     }
+    char seconds[16];
+    (void)snprintf(seconds, sizeof(seconds), "%g", (double)WATCH_RENEWAL_NS / NS_PER_SECOND);
+    if ((error = rados_conf_set(session->cluster, "objecter_tick_interval", seconds)))
+        return FAIL_CEPH(error, "set Ceph's objecter_tick_interval");
     if ((error = rados_connect(session->cluster)))
         return FAIL(why, error,
                     "cannot connect to Ceph as client.%s: %s; check mon_host and the "
@@ -65,6 +91,8 @@ static bool connect_cluster(struct session *session, const struct image_address 
     if ((error = rados_ioctx_create(session->cluster, address->pool, &session->pool)))
         return FAIL_CEPH(error, "open pool \"%s\"", address->pool);
     rados_ioctx_set_namespace(session->pool, address->namespace);
+    session->id = rados_get_instance_id(session->cluster);
+    find_own_ip(session);
     return true;
 }
 
@@ -107,8 +135,8 @@ static bool open_image(struct session *session, const struct image_address *addr
                        struct failure *why)
 {
     rbd_image_t image;
-    int error = (address->read_only ? rbd_open_read_only : rbd_open)(session->pool, address->image,
-                                                                     &image, NULL);
+    int error = (address->read_only ? rbd_open_read_only : rbd_open)(
+        session->pool, address->image, &image, *address->snapshot ? address->snapshot : NULL);
     if (error == -ENOENT)
         return FAIL(why, error, "pool \"%s\" has no image \"%s\"; make it with `rbd create`",
                     address->pool, address->image);
@@ -116,12 +144,13 @@ static bool open_image(struct session *session, const struct image_address *addr
         return FAIL_CEPH(error, "open image \"%s\"", address->image);
     session->image = image;
     uint64_t features = 0;
-    if ((error = rbd_get_size(image, &session->bytes) ?: rbd_get_features(image, &features)))
+    if ((error = rbd_get_features(image, &features)))
         return FAIL_CEPH(error, "examine image \"%s\"", address->image);
     char cluster_id[64] = "", image_id[128] = "";
     (void)rados_cluster_fsid(session->cluster, cluster_id, sizeof(cluster_id));
     (void)rbd_get_id(image, image_id, sizeof(image_id));
     (void)snprintf(session->backing, sizeof(session->backing), "rbd:%s:%s", cluster_id, image_id);
+    (void)snprintf(session->header, sizeof(session->header), "rbd_header.%s", image_id);
     if (address->read_only)
         return true;
     if (!(features & RBD_FEATURE_EXCLUSIVE_LOCK))
@@ -150,34 +179,32 @@ void session_close(struct session *session)
     *session = (struct session){0};
 }
 
-/* Gives the lock owner's address, or an empty one. Returns 0 or a negative errno. */
-static int find_owner(rbd_image_t image, char address[CEPH_NAME_BYTES])
+int session_find_locker(struct session *session, struct locker *locker)
 {
-    rbd_lock_mode_t mode;
-    char *owner;
-    size_t count = 1;
-    address[0] = '\0';
-    int error = rbd_lock_get_owners(image, &mode, &owner, &count);
-    if (error || !count)
-        return error == -ENOENT ? 0 : error;
-    (void)snprintf(address, CEPH_NAME_BYTES, "%s", owner);
-    rbd_lock_get_owners_cleanup(&owner, count);
-    return 0;
+    char tag[CEPH_NAME_BYTES];
+    size_t lengths[] = {sizeof(tag), CEPH_NAME_BYTES, CEPH_NAME_BYTES, CEPH_NAME_BYTES};
+    int is_exclusive;
+    *locker = (struct locker){0};
+    ssize_t count = rados_list_lockers(session->pool, session->header, LOCK_NAME, &is_exclusive,
+                                       tag, &lengths[0], locker->client, &lengths[1],
+                                       locker->cookie, &lengths[2], locker->address, &lengths[3]);
+    if (count > 0)
+        locker->id = strtoull(locker->client + strcspn(locker->client, "0123456789"), NULL, 10);
+    return (int)MIN(count, 0);
 }
 
-/* Returns -EBUSY if that client watches the image, 0 if not, or another negative errno. */
-static int check_absent(rbd_image_t image, const char *address)
+int session_check_left(struct session *session, uint64_t id, bool *has_left)
 {
     rbd_image_watcher_t watchers[MAX_WATCHERS];
     size_t count = ARRAY_LENGTH(watchers);
-    int result = rbd_watchers_list(image, watchers, &count);
+    int result = rbd_watchers_list(session->image, watchers, &count);
     if (result < 0)
         return result;
-    bool watching = false;
+    *has_left = true;
     for (size_t i = 0; i < count; i++)
-        watching |= strcmp(watchers[i].addr, address) == 0;
+        *has_left &= (uint64_t)watchers[i].id != id;
     rbd_watchers_list_cleanup(watchers, count);
-    return watching ? -EBUSY : 0;
+    return 0;
 }
 
 /*
@@ -194,36 +221,23 @@ static int blocklist(rados_t cluster, const char *address)
     return rados_mon_command(cluster, &(const char *){command}, 1, "", 0, NULL, NULL, NULL, NULL);
 }
 
-/* Another standby may have taken over meanwhile, and an owner that let go has done no wrong. */
-static int blocklist_if_owner(struct session *session, const char *address)
+/* librbd's own call would blocklist it a second time, and wait as long again for the monitors. */
+int session_depose(struct session *session, const struct locker *locker)
 {
-    char owner[CEPH_NAME_BYTES];
-    int error = find_owner(session->image, owner);
-    if (error || !owner[0])
-        return error;
-    return strcmp(owner, address) == 0 ? blocklist(session->cluster, address) : -EBUSY;
+    int error = blocklist(session->cluster, locker->address)
+                    ?: rados_wait_for_latest_osdmap(session->cluster);
+    error = error
+                ?: rados_break_lock(session->pool, session->header, LOCK_NAME, locker->client,
+                                    locker->cookie);
+    return error == -ENOENT ? 0 : error; /* another standby was quicker */
 }
 
-bool session_take_lock(struct session *session, struct failure *why)
+int session_take_lock(struct session *session)
 {
-    char owner[CEPH_NAME_BYTES];
-    int error = find_owner(session->image, owner);
     /* An ordinary client would hand the lock over if asked, and lose its disk. */
-    if (!error && owner[0])
-        error = check_absent(session->image, owner) ?: blocklist_if_owner(session, owner);
+    struct locker locker;
+    int error = session_find_locker(session, &locker) ?: locker.id ? -EBUSY : 0;
     error = error ?: rbd_lock_acquire(session->image, RBD_LOCK_MODE_EXCLUSIVE);
-    if (error == -EBUSY || error == -EROFS)
-        return FAIL(why, -EBUSY, "%s owns it", owner[0] ? owner : "another client");
     /* An OSD serves our I/O only once it has our map, and with it the old owner's blocklisting. */
-    error = error ?: rados_wait_for_latest_osdmap(session->cluster);
-    error = error ?: rbd_get_size(session->image, &session->bytes);
-    return !error || FAIL_CEPH(error, "take the image's lock");
-}
-
-bool session_holds_lock(struct session *session)
-{
-    char owner[CEPH_NAME_BYTES];
-    int is_owner = false;
-    return find_owner(session->image, owner) == 0 && owner[0] &&
-           rbd_is_exclusive_lock_owner(session->image, &is_owner) == 0 && is_owner;
+    return error == -EROFS ? -EBUSY : error ?: rados_wait_for_latest_osdmap(session->cluster);
 }

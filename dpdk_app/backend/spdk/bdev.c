@@ -18,8 +18,7 @@ struct opening {
     struct failure *why;
 };
 
-/* Volumes open and close in the background, one at a time. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t bdev_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list open_bdevs = {&open_bdevs, &open_bdevs};
 
 static void bdev_changed(enum spdk_bdev_event_type event, struct spdk_bdev *bdev, void *unused)
@@ -236,10 +235,10 @@ void bdev_finish_errand(struct spdk_bdev_io *request, bool succeeded, void *unus
 
 static void close_volume(struct volume *volume)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&bdev_lock);
     bdev_return_memory(volume->state);
     release(volume->state);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&bdev_lock);
 }
 
 static bool open_bdev(struct volume_settings *settings, struct failure *why)
@@ -263,9 +262,9 @@ static bool open_bdev(struct volume_settings *settings, struct failure *why)
 
 static bool load(struct volume_settings *settings, struct failure *why)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&bdev_lock);
     bool opened = framework_start(settings->config_path, why) && open_bdev(settings, why);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&bdev_lock);
     return opened;
 }
 
@@ -273,7 +272,8 @@ static bool attach(struct volume *volume, const struct volume_settings *settings
                    struct failure *why)
 {
     (void)why;
-    static const struct backend backend = {"spdk", bdev_submit, NULL, close_volume};
+    static const struct backend backend = {"spdk",       bdev_submit, NULL,
+                                           close_volume, bdev_extend, .examine = bdev_examine};
     static const struct backend in_memory = {"spdk", bdev_memory_submit, bdev_memory_locate,
                                              close_volume};
     struct bdev_state *state = volume->state = settings->loaded;

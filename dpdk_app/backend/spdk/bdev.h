@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pthread.h>
 #include <spdk/bdev.h>
 
 #include "dpdk_app/backend/volume.h"
@@ -21,6 +22,12 @@ struct bdev_state {
     struct spdk_bdev_io *loan;                   /* of `memory`, or NULL */
     struct iovec memory;
 };
+
+/* Volumes open, grow and close in the background, one at a time. */
+extern pthread_mutex_t bdev_lock;
+
+void bdev_examine(const struct volume *volume, struct findings *findings);
+bool bdev_extend(struct volume *volume, uint64_t bytes, struct failure *why);
 
 void bdev_submit(struct backend_io *io, struct backend_core *core);
 /* The completion of a request that is an errand. */

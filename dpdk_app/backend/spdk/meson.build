@@ -16,6 +16,7 @@ shared_module(
   'bdev.c',
   'bdev_io.c',
   'bdev_memory.c',
+  'bdev_size.c',
   'framework.c',
   'messages.c',
   'runners.c',

@@ -31,10 +31,11 @@ static const struct rule {
      "disable_shadow_doorbells",
      "dif_insert_or_strip masked_oncs masked_fuses"},
     {"nvmf_create_subsystem", "dmrsl wzsl max_discard_size_kib max_write_zeroes_size_kib",
-     "ana_reporting passthrough enable_nssr"},
-    {"nvmf_subsystem_add_ns", "anagrpid", "ptpl_file no_auto_visible hide_metadata"},
-    {"nvmf_subsystem_add_listener", "sock_impl numa_id transport", "ana_state"},
+     "passthrough enable_nssr"},
+    {"nvmf_subsystem_add_ns", "", "no_auto_visible hide_metadata"},
+    {"nvmf_subsystem_add_listener", "sock_impl numa_id transport", ""},
     {"nvmf_subsystem_remove_listener", "secure_channel transport", ""},
+    {"nvmf_subsystem_listener_set_ana_state", "transport", ""},
     {"nvmf_subsystem_remove_host", "timeout_ms", ""},
     {"nvmf_set_config", "poll_groups_mask dup_host_policy acceptor_poll_rate conn_sched",
      "admin_cmd_passthru discovery_filters discovery_filter"},
@@ -55,7 +56,7 @@ static bool lists(const char *words, const char *key)
 static bool is_plainly_off(const json_t *value)
 {
     if (json_is_string(value))
-        return lists("none match_any optimized nvmf_tgt", json_string_value(value));
+        return lists("none match_any nvmf_tgt", json_string_value(value));
     return json_is_false(value) || json_is_null(value) ||
            (json_is_integer(value) && !json_integer_value(value)) ||
            (json_is_array(value) && !json_array_size(value));

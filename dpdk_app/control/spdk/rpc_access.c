@@ -4,6 +4,7 @@
 
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/spdk/spdk.h"
+#include "dpdk_app/nvme/ana.h"
 #include "dpdk_app/transport/tcp/listener.h"
 
 static json_t *implied; /* its keys are tenants' names */
@@ -161,60 +162,76 @@ static json_t *set_keys(json_t *params, struct failure *why)
     return reviewed(host.subsystem);
 }
 
-struct place {
-    struct subsystem *subsystem;
-    const char *address, *service;
-    int tls_only;
-};
-
-static bool read_place(json_t *params, struct place *place, struct failure *why)
+static bool read_address(json_t *given, const char **address, const char **service,
+                         struct failure *why)
 {
-    const char *nqn, *transport, *family = NULL;
-    place->tls_only = false;
-    if (!rpc_unpack(params, why, "{ss s?b s{ss ss ss s?s}}", "nqn", &nqn, "secure_channel",
-                    &place->tls_only, "listen_address", "trtype", &transport, "traddr",
-                    &place->address, "trsvcid", &place->service, "adrfam", &family) ||
+    const char *transport, *family = NULL;
+    if (!rpc_unpack(given, why, "{ss ss ss s?s}", "trtype", &transport, "traddr", address,
+                    "trsvcid", service, "adrfam", &family) ||
         !spdk_check_transport(transport, why))
         return false;
-    if (family && strcasecmp(family, strchr(place->address, ':') ? "ipv6" : "ipv4") != 0)
-        return FAIL(why, RPC_INVALID_PARAMS, "adrfam is not the family of traddr");
-    return (place->subsystem = rpc_find_subsystem(nqn, true, why)) != NULL;
+    return !family || strcasecmp(family, strchr(*address, ':') ? "ipv6" : "ipv4") == 0 ||
+           FAIL(why, RPC_INVALID_PARAMS, "adrfam is not the family of traddr");
+}
+
+struct listener *spdk_find_listener(const struct subsystem *subsystem, json_t *address,
+                                    struct failure *why)
+{
+    const char *host, *service;
+    union socket_address parsed;
+    if (!read_address(address, &host, &service, why) ||
+        !listener_parse(host, service, &parsed, why))
+        return NULL;
+    struct listener *listener = listener_find(&parsed);
+    if (listener && subsystem_listener(subsystem, listener->index))
+        return listener;
+    failure_set(why, RPC_INVALID_PARAMS, "%s does not listen there", subsystem->nqn);
+    return NULL;
 }
 
 static json_t *add_listener(json_t *params, struct failure *why)
 {
-    struct place place;
+    const char *nqn, *host, *service, *state_name = NULL;
+    json_t *address;
+    int tls_only = false;
+    enum nvme_ana_state state;
+    struct subsystem *subsystem;
     const struct listener *listener;
-    if (!read_place(params, &place, why) ||
-        !(listener = listener_open(place.address, place.service, why)))
+    if (!rpc_unpack(params, why, "{ss s?b so s?s}", "nqn", &nqn, "secure_channel", &tls_only,
+                    "listen_address", &address, "ana_state", &state_name) ||
+        !read_address(address, &host, &service, why) ||
+        !(subsystem = rpc_find_subsystem(nqn, true, why)) ||
+        !spdk_read_ana_state(subsystem, state_name, &state, why) ||
+        !(listener = listener_open(host, service, why)))
         return NULL;
-    struct subsystem *subsystem = place.subsystem;
     unsigned index = listener->index;
     if (subsystem_listener(subsystem, index)) {
-        if (access_needs_tls(subsystem, listener) == place.tls_only)
+        if (access_needs_tls(subsystem, listener) == tls_only)
             return json_true();
         return RPC_ERROR(why, -EEXIST,
                          "%s listens there with another secure_channel; remove that first",
                          subsystem->nqn);
     }
+    if (!ana_set(subsystem, index, 0, state))
+        return NULL;
     subsystem->listener_overrides[index] = AS_OWNED;
     if (!subsystem_listener(subsystem, index))
         subsystem->listener_overrides[index] = GIVEN;
-    subsystem->tls_only[index] = place.tls_only;
+    subsystem->tls_only[index] = tls_only;
     return reviewed(subsystem);
 }
 
 static json_t *drop_listener(json_t *params, struct failure *why)
 {
-    struct place place;
-    union socket_address address;
-    if (!read_place(params, &place, why) ||
-        !listener_parse(place.address, place.service, &address, why))
+    const char *nqn;
+    json_t *address;
+    struct subsystem *subsystem;
+    struct listener *listener;
+    if (!rpc_unpack(params, why, "{ss so}", "nqn", &nqn, "listen_address", &address) ||
+        !(subsystem = rpc_find_subsystem(nqn, true, why)) ||
+        !(listener = spdk_find_listener(subsystem, address, why)))
         return NULL;
-    struct subsystem *subsystem = place.subsystem;
-    struct listener *listener = listener_find(&address);
-    if (!listener || !subsystem_listener(subsystem, listener->index))
-        return RPC_ERROR(why, RPC_INVALID_PARAMS, "%s does not listen there", subsystem->nqn);
+    (void)ana_set(subsystem, listener->index, 0, NVME_ANA_OPTIMIZED);
     subsystem->tls_only[listener->index] = false;
     subsystem->listener_overrides[listener->index] = AS_OWNED;
     if (subsystem_listener(subsystem, listener->index))
@@ -235,7 +252,8 @@ static json_t *get_listeners(json_t *params, struct failure *why)
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         if (subsystem_listener(subsystem, i))
             json_array_append_new(
-                list, json_pack("{so}", "address", spdk_describe_listener(listeners[i])));
+                list, json_pack("{so so*}", "address", spdk_describe_listener(listeners[i]),
+                                "ana_states", spdk_describe_ana_states(subsystem, i, false)));
     }
     return list;
 }

@@ -32,7 +32,7 @@ static json_t *describe_driver(const struct volume *volume)
     json_object_update_new(details, rpc_describe_health(volume));
     if (strcmp(volume_backend_name(volume), "file") == 0)
         json_object_set_new(details, "direct", json_boolean(volume->traits.direct));
-    if (volume->backend && volume->backend->is_standby)
+    if (volume->sharing)
         json_object_set_new(details, "standby", json_boolean(volume_is_standby(volume)));
     json_t *drivers = json_pack("{so}", "laneway", details);
     const json_t *given = json_object_get(opening_origin(volume), "params");

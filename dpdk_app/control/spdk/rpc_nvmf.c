@@ -5,6 +5,7 @@
 
 #include "dpdk_app/control/identifiers.h"
 #include "dpdk_app/control/overrides.h"
+#include "dpdk_app/control/persistence.h"
 #include "dpdk_app/control/removal.h"
 #include "dpdk_app/control/spdk/spdk.h"
 
@@ -12,10 +13,11 @@ static json_t *create_subsystem(json_t *params, struct failure *why)
 {
     const char *nqn, *serial = "00000000000000000000", *model = "laneway";
     json_int_t max_nsid = 0, min_cntlid = 1, max_cntlid = NVME_CNTLID_MAX;
-    int allow_any = false;
-    if (!rpc_unpack(params, why, "{ss s?s s?s s?b s?I s?I s?I}", "nqn", &nqn, "serial_number",
+    int allow_any = false, reports_ana = false;
+    if (!rpc_unpack(params, why, "{ss s?s s?s s?b s?I s?I s?I s?b}", "nqn", &nqn, "serial_number",
                     &serial, "model_number", &model, "allow_any_host", &allow_any, "max_namespaces",
-                    &max_nsid, "min_cntlid", &min_cntlid, "max_cntlid", &max_cntlid) ||
+                    &max_nsid, "min_cntlid", &min_cntlid, "max_cntlid", &max_cntlid,
+                    "ana_reporting", &reports_ana) ||
         !subsystem_check_new(nqn, serial, model, why))
         return NULL;
     if (max_nsid < 0 || min_cntlid < 1 || min_cntlid > max_cntlid || max_cntlid > NVME_CNTLID_MAX)
@@ -27,6 +29,7 @@ static json_t *create_subsystem(json_t *params, struct failure *why)
     if (!subsystem)
         return NULL;
     subsystem->owner = rpc_caller;
+    subsystem->reports_ana = reports_ana;
     subsystem->max_nsid = MIN(max_nsid ?: MAX_NSID, MAX_NSID);
     subsystem->min_cntlid = min_cntlid;
     subsystem->max_cntlid = max_cntlid;
@@ -60,17 +63,20 @@ static bool parse_eui64(const char *text, uint64_t *value, struct failure *why)
 
 static json_t *add_namespace(json_t *params, struct failure *why)
 {
-    const char *nqn, *volume_name, *uuid = NULL, *nguid = NULL, *eui64 = NULL;
-    json_int_t nsid = 0;
+    const char *nqn, *volume_name, *uuid = NULL, *nguid = NULL, *eui64 = NULL, *path = NULL;
+    json_int_t nsid = 0, group = 0;
     struct subsystem *subsystem;
-    if (!rpc_unpack(params, why, "{ss s{ss s?I s?s s?s s?s}}", "nqn", &nqn, "namespace",
+    if (!rpc_unpack(params, why, "{ss s{ss s?I s?s s?s s?s s?I s?s}}", "nqn", &nqn, "namespace",
                     "bdev_name", &volume_name, "nsid", &nsid, "uuid", &uuid, "nguid", &nguid,
-                    "eui64", &eui64) ||
+                    "eui64", &eui64, "anagrpid", &group, "ptpl_file", &path) ||
         !(subsystem = rpc_find_subsystem(nqn, false, why)))
         return NULL;
     if (nsid < 0 || nsid > MAX_NSID)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "nsid must be from 1 to %d", MAX_NSID);
-    struct namespace_entry wanted = {.nsid = nsid, .volume = rpc_find_volume(volume_name, why)};
+    if (group < 0 || group > MAX_NSID)
+        return RPC_ERROR(why, RPC_INVALID_PARAMS, "anagrpid must be from 1 to %d", MAX_NSID);
+    struct namespace_entry wanted = {
+        .nsid = nsid, .ana_group = group, .volume = rpc_find_volume(volume_name, why)};
     if (!wanted.volume)
         return NULL;
     uuid_copy(wanted.uuid, wanted.volume->uuid);
@@ -80,8 +86,15 @@ static json_t *add_namespace(json_t *params, struct failure *why)
     if (!identifier_parse("nguid", nguid, wanted.nguid, why) ||
         !parse_eui64(eui64, &wanted.eui64, why))
         return NULL;
-    const struct namespace_entry *entry = subsystem_add_namespace(subsystem, wanted, why);
-    return entry ? json_integer(entry->nsid) : NULL;
+    if (path && *path && !rpc_is_rehearsal && !(wanted.reservations.path = strdup(path)))
+        return NULL;
+    struct namespace_entry *entry = subsystem_add_namespace(subsystem, wanted, why);
+    if (!entry) {
+        free(wanted.reservations.path);
+        return NULL;
+    }
+    persistence_load(entry);
+    return json_integer(entry->nsid);
 }
 
 static json_t *drop_namespace(json_t *params, struct failure *why)
@@ -112,17 +125,20 @@ json_t *spdk_describe_listener(const struct listener *listener)
 json_t *spdk_describe_namespace(const struct namespace_entry *entry)
 {
     return json_pack(
-        "{si ss so so so*}", "nsid", entry->nsid, "bdev_name", entry->volume->name, "nguid",
+        "{si ss so so so* so* ss*}", "nsid", entry->nsid, "bdev_name", entry->volume->name, "nguid",
         nguid_to_json(entry->nguid), "uuid", uuid_to_json(entry->uuid), "eui64",
-        entry->eui64 ? json_sprintf("%016llX", (unsigned long long)entry->eui64) : NULL);
+        entry->eui64 ? json_sprintf("%016llX", (unsigned long long)entry->eui64) : NULL, "anagrpid",
+        entry->subsystem->reports_ana ? json_integer(entry->ana_group) : NULL, "ptpl_file",
+        entry->reservations.path);
 }
 
 json_t *spdk_describe_subsystem_settings(const struct subsystem *subsystem)
 {
-    return json_pack("{ss sb ss ss si si si}", "nqn", subsystem->nqn, "allow_any_host",
+    return json_pack("{ss sb ss ss si si si so*}", "nqn", subsystem->nqn, "allow_any_host",
                      subsystem->guest != NULL, "serial_number", subsystem->serial, "model_number",
                      subsystem->model, "max_namespaces", subsystem->max_nsid, "min_cntlid",
-                     subsystem->min_cntlid, "max_cntlid", subsystem->max_cntlid);
+                     subsystem->min_cntlid, "max_cntlid", subsystem->max_cntlid, "ana_reporting",
+                     subsystem->reports_ana ? json_true() : NULL);
 }
 
 static void add_host(json_t *list, const struct subsystem *subsystem,
@@ -176,6 +192,7 @@ static json_t *describe_subsystem(const struct subsystem *subsystem)
     json_t *namespaces = json_array(), *local_tenants = json_array();
     EACH_NAMESPACE (entry, subsystem) {
         json_t *namespace = spdk_describe_namespace(entry);
+        json_object_del(namespace, "ptpl_file");
         json_object_set_new(namespace, "name", json_string(entry->volume->name));
         json_array_append_new(namespaces, namespace);
     }

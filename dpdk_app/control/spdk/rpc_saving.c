@@ -60,6 +60,11 @@ static void save_volumes(json_t *calls)
                                json_string("it was unavailable when this file was saved")));
         if (volume->is_capped)
             add_call(calls, "bdev_set_qos_limit", describe_limits(volume));
+        uint64_t bytes_per_s = budget_caps(&volume->budgets[CAP_BOTH]).bytes_per_s;
+        if (bytes_per_s % MIB) /* which SPDK's call has rounded up */
+            add_call(calls, "laneway_bdev_set",
+                     json_pack("{ss sI}", "name", volume->name, "max_bandwidth",
+                               (json_int_t)bytes_per_s));
     }
 }
 
@@ -119,6 +124,24 @@ static void save_hosts(json_t *calls, const struct subsystem *subsystem)
     json_decref(tenants);
 }
 
+static void save_listener(json_t *calls, const struct subsystem *subsystem,
+                          const struct listener *listener)
+{
+    add_call(calls, "nvmf_subsystem_add_listener",
+             json_pack("{ss so so*}", "nqn", subsystem->nqn, "listen_address",
+                       spdk_describe_listener(listener), "secure_channel",
+                       access_needs_tls(subsystem, listener) ? json_true() : NULL));
+    json_t *states = spdk_describe_ana_states(subsystem, listener->index, true), *each;
+    size_t index;
+    json_array_foreach (states, index, each)
+        add_call(calls, "nvmf_subsystem_listener_set_ana_state",
+                 json_pack("{ss so sO sO}", "nqn", subsystem->nqn, "listen_address",
+                           spdk_describe_listener(listener), "ana_state",
+                           json_object_get(each, "ana_state"), "anagrpid",
+                           json_object_get(each, "ana_group")));
+    json_decref(states);
+}
+
 static void save_subsystem(json_t *calls, const struct subsystem *subsystem)
 {
     const char *nqn = subsystem->nqn;
@@ -130,10 +153,7 @@ static void save_subsystem(json_t *calls, const struct subsystem *subsystem)
                  json_pack("{ss so}", "nqn", nqn, "namespace", spdk_describe_namespace(entry)));
     for (unsigned i = 0; i < MAX_LISTENERS; i++) {
         if (subsystem_listener(subsystem, i))
-            add_call(calls, "nvmf_subsystem_add_listener",
-                     json_pack("{ss so so*}", "nqn", nqn, "listen_address",
-                               spdk_describe_listener(listeners[i]), "secure_channel",
-                               access_needs_tls(subsystem, listeners[i]) ? json_true() : NULL));
+            save_listener(calls, subsystem, listeners[i]);
     }
 }
 

@@ -157,7 +157,7 @@ static void vacated(struct local_session *session)
 
 bool grant_open_session(struct grant *grant, enum local_path path, struct failure *why)
 {
-    if (readiness_check(grant->terms.subsystem, why))
+    if (!readiness_admits_locally(grant->terms.subsystem, why))
         return false;
     grant->session.region.header->session.path = path;
     if (path != LOCAL_SHARED)

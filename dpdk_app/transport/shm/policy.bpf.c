@@ -84,7 +84,8 @@ static __always_inline void pace(struct verdict *verdict, const struct policy_ru
 {
     const struct nvme_command *command = &verdict->command;
     uint64_t bytes = 0, now_ns = bpf_ktime_get_ns();
-    if (command->opcode == NVME_IO_READ || command->opcode == NVME_IO_WRITE)
+    if (command->opcode == NVME_IO_READ || command->opcode == NVME_IO_WRITE ||
+        command->opcode == NVME_IO_COMPARE)
         bytes = ((command->cdw12 & 0xffff) + 1ULL) << (block_shift & 15);
     bytes = bytes < MAX_PRICED_BYTES ? bytes : MAX_PRICED_BYTES;
     uint64_t first_ns = spend(&tenant->command_clock_ns, policy->max_iops, 1, now_ns);

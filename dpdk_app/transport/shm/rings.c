@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "dpdk_app/io/fusion.h"
 #include "dpdk_app/nvme/commands.h"
 #include "dpdk_app/pipeline/instances.h"
 #include "dpdk_app/transport/shm/client.h"
@@ -78,8 +79,10 @@ static size_t take_command(struct lane_queue *lane, enum lane ring)
     request->lane_queue = lane;
     request->ring = ring;
     uint16_t status = copy_command(client, ring, &request->command);
-    status = status ?: command_parse_io(request);
-
+    if (!status)
+        status = command_parse_io(request);
+    else if (fusion_concerns(request))
+        (void)fusion_pair(request, status);
     status = status ?: find_data(client, request);
     if (status) {
         request_complete(request, status);

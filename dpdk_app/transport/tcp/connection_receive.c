@@ -114,8 +114,7 @@ void connection_keep_borrowed_data(struct connection *connection)
     while (connection->receiver.borrower_count) {
         struct request *request =
             connection->receiver.borrowers[--connection->receiver.borrower_count];
-        if (request->state == REQUEST_NEEDS_TAG || request->state == REQUEST_NEEDS_BUDGET ||
-            request->state == REQUEST_RUNNABLE || request->state == REQUEST_NEEDS_RANGE)
+        if (request->state >= REQUEST_NEEDS_TAG && request->state < REQUEST_IN_BACKEND)
             request_set_data(request,
                              memcpy(request->slot, request_data(request), request->data_bytes));
     }

@@ -12,6 +12,7 @@
 #include "dpdk_app/runtime/descriptors.h"
 #include "dpdk_app/runtime/log.h"
 #include "dpdk_app/transport/tcp/connection.h"
+#include "dpdk_app/transport/tcp/kept_sockets.h"
 #include "dpdk_app/transport/tcp/ports.h"
 #include "dpdk_app/transport/tcp/socket_owner.h"
 #include "ports/tcp/endpoint.h"
@@ -99,13 +100,18 @@ static bool watch(struct acceptor *acceptor)
 static int bind_socket(const union socket_address *address)
 {
     const int on = 1;
-    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = kept_socket_take(address);
+    if (fd >= 0)
+        return fd;
+    fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
     (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
-    if (bind(fd, &address->any, sizeof(*address)) == 0 && listen(fd, MAX_CONNECTIONS) == 0)
+    if (bind(fd, &address->any, sizeof(*address)) == 0 && listen(fd, MAX_CONNECTIONS) == 0) {
+        kept_socket_store(fd);
         return fd;
+    }
     int error = -errno;
     close(fd);
     return error;
@@ -192,15 +198,20 @@ struct listener *listener_open(const char *address, const char *service, struct 
 
 static void stop_accepting(struct acceptor *acceptor)
 {
-    if (acceptor->accepts && acceptor->fd != NO_SOCKET)
+    if (acceptor->accepts && acceptor->fd != NO_SOCKET) {
+        core_unwatch(CONTROL_CORE, acceptor->fd); /* closing would not, while systemd has a copy */
         close(acceptor->fd);
+    }
     acceptor->fd = NO_SOCKET;
     acceptor->accepts = false;
 }
 
 void listener_close(struct listener *listener)
 {
-    stop_accepting(&acceptors[listener->index]);
+    struct acceptor *acceptor = &acceptors[listener->index];
+    if (acceptor->accepts && acceptor->fd != NO_SOCKET)
+        kept_socket_forget(acceptor->fd);
+    stop_accepting(acceptor);
     listeners[listener->index] = NULL;
     json_decref(listener->tenants);
     listener->tenants = NULL;
@@ -223,6 +234,7 @@ void listeners_start(void)
             log_line("cannot poll listener %s: %s", listeners[i]->address, strerror(errno));
     }
     started = true;
+    kept_sockets_drop_rest();
 }
 
 bool listeners_started(void)

@@ -244,7 +244,8 @@ enum block_outcome block_finish(struct block_request *own, const struct request 
 {
     uint16_t status = request->status & ~NVME_DO_NOT_RETRY;
     /* A guest never tries again, so it is left waiting until its monitor can reconnect. */
-    if (status == NVME_NAMESPACE_NOT_READY || status == NVME_INVALID_NAMESPACE)
+    if (status == NVME_NAMESPACE_NOT_READY || status == NVME_INVALID_NAMESPACE ||
+        status == NVME_PATH_INACCESSIBLE)
         return BLOCK_DISK_IS_AWAY;
     if (!status) {
         own->offset += own->part_bytes;

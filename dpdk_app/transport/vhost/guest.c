@@ -92,10 +92,11 @@ static void review(struct guest *guest)
     announce_resize(guest);
 }
 
-void guests_review(void)
+void guests_review(const struct subsystem *subsystem)
 {
     LIST_EACH (guest, &guests, struct guest, link) {
-        if (!guest->admin.io.cancelled)
+        if (!guest->admin.io.cancelled &&
+            (!subsystem || guest->admin.controller->subsystem == subsystem))
             review(guest);
     }
 }
@@ -105,7 +106,7 @@ static bool review_in_time(struct poller *poller, struct core *core)
     static uint64_t due_ns;
     if (core->now_ns >= due_ns) {
         due_ns = core->now_ns + REVIEW_INTERVAL_NS;
-        guests_review();
+        guests_review(NULL);
     }
     if (list_empty(&guests))
         list_remove(&poller->link);
@@ -265,7 +266,8 @@ bool guest_admit(const struct vhost_terms *terms, int socket_fd, struct failure 
     struct ucred peer = {.uid = NO_UID};
     (void)getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
     const struct namespace_entry *entry = check_right(terms, peer.uid, why);
-    if (!entry || readiness_check(entry->subsystem, why) || !check_vacant(terms->path, why))
+    if (!entry || !readiness_admits_locally(entry->subsystem, why) ||
+        !check_vacant(terms->path, why))
         return false;
     struct guest *guest = malloc(sizeof(*guest));
     struct guest_memory *memory = guest ? guest_memory_take() : NULL;

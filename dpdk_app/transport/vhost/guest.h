@@ -57,7 +57,7 @@ bool guests_prepare(struct failure *why);
 /* The socket is then the guest's, unless this fails. */
 bool guest_admit(const struct vhost_terms *terms, int socket_fd, struct failure *why);
 /* Disconnects those that have lost their right or their volume, and announces growth. */
-void guests_review(void);
+void guests_review(const struct subsystem *subsystem); /* NULL for all */
 void guest_cancel(struct guest *guest);
 
 /* ---- Its thread ---- */

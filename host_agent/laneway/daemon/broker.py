@@ -31,7 +31,7 @@ from laneway.rpc import Rpc, RpcError
 VERSION = 1
 REQUEST = struct.Struct("=IIIIQ16s256s256s256s")
 REPLY = struct.Struct("=iIIIIIQ512s")
-GRANTED = struct.Struct("=256s16s")
+GRANTED = struct.Struct("=256s16s?")
 CREDENTIALS = struct.Struct("=iII")
 MIN_REGION_BYTES = 1 << 20
 REQUEST_TIMEOUT_S = 5
@@ -162,7 +162,9 @@ class Broker:
             except RpcError as error:
                 refusals.append(error)
                 continue
-            names = GRANTED.pack(nqn.encode(), UUID(namespace["uuid"]).bytes)
+            names = GRANTED.pack(
+                nqn.encode(), UUID(namespace["uuid"]).bytes, namespace["is_shared"]
+            )
             reply = REPLY.pack(0, False, number, namespace["nsid"], *shape, names)
             return reply, [region, doorbell, clients_end.fileno()]
         raise refusals[-1]

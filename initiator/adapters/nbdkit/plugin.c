@@ -16,7 +16,7 @@ enum { PREFERRED_BYTES = 4 * KIB, MAX_TIMEOUT_S = 86400 };
 static const char *url;
 static int serves_remote_peers;
 static struct laneway_options options = {.size = sizeof(options)};
-/* A write to part of a block reads it first, so it excludes the writes of every connection. */
+/* For a target without Compare and Write, a write to part of a block excludes all our others. */
 static pthread_rwlock_t write_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 static int set_timeout(const char *value)
@@ -177,7 +177,7 @@ static int run(void *handle, struct transfer transfer, uint32_t flags)
     nbdkit_error("the volume failed a request: %s", strerror(-result));
     /* NBD has few errors, and nbdkit would send the others as EINVAL. */
     bool known = result == -ENOSPC || result == -EROFS || result == -EOPNOTSUPP;
-    nbdkit_set_error(known ? -result : result == -EACCES ? EPERM : EIO);
+    nbdkit_set_error(known ? -result : result == -EACCES || result == -EBADE ? EPERM : EIO);
     return -1;
 }
 
