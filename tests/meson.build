@@ -23,6 +23,13 @@ executable(
   objects: tool_library.extract_objects('tools/pattern.c'),
   dependencies: world,
 )
+executable(
+  'takeovers',
+  'sim/takeovers.c',
+  '../dpdk_app/backend/rbd/succession.c',
+  objects: tool_library.extract_objects('tools/pattern.c'),
+  dependencies: common,
+)
 executable('turns', 'programs/turns.c', dependencies: target)
 executable(
   'ranges',

@@ -72,3 +72,11 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def reservations_folder(state_dir: Path) -> Path:
+    return state_dir.absolute() / "reservations"
+
+
+def reservations_file(state_dir: Path, volume_uuid: object) -> Path:
+    return reservations_folder(state_dir) / f"{volume_uuid}.json"

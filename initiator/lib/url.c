@@ -235,6 +235,22 @@ static bool take_location(struct address *address, const UriUriA *uri)
     return copy_unescaped(address->name, sizeof(address->name), name);
 }
 
+/* A query may not hold brackets, but people type an IPv6 address there as they do before it. */
+static char *escape_brackets(const char *url)
+{
+    char *escaped = malloc(3 * strlen(url) + 1), *end = escaped;
+    for (bool is_query = false; escaped && *url; url++) {
+        is_query |= *url == '?';
+        if (is_query && (*url == '[' || *url == ']'))
+            end = stpcpy(end, *url == '[' ? "%5B" : "%5D");
+        else
+            *end++ = *url;
+    }
+    if (escaped)
+        *end = '\0';
+    return escaped;
+}
+
 bool address_parse(struct address *address, const char *url, const struct laneway_options *options,
                    struct failure *why)
 {
@@ -242,12 +258,14 @@ bool address_parse(struct address *address, const char *url, const struct lanewa
     if (!key_check_not_inline(url, why))
         return false;
     UriUriA uri;
-    bool parsed = uriParseSingleUriA(&uri, url, NULL) == URI_SUCCESS;
+    char *escaped = escape_brackets(url);
+    bool parsed = escaped && uriParseSingleUriA(&uri, escaped, NULL) == URI_SUCCESS;
     bool valid = parsed && take_location(address, &uri)
                      ? apply_query(address, uri.query, options, why)
                      : FAIL(why, -EINVAL, "\"%s\" is not of the form " URL_FORM, url);
     if (parsed)
         uriFreeUriMembersA(&uri);
+    free(escaped);
     if (!valid || (options->path && !set_path(address, options->path, why)))
         return false;
     const char *key_files[] = {options->dhchap_key_file, options->dhchap_ctrl_key_file,

@@ -9,7 +9,6 @@ import pytest
 
 from support.guest import HOST_LOOPBACK, NEEDS, Guest
 from support.linux_host import (
-    HOST_ID,
     assert_kernel_is_content,
     checksums,
     fill_tree,
@@ -23,7 +22,7 @@ pytestmark = NEEDS
 def connect(guest, printed, disk):
     """By the line that the command printed, but for the address by which the guest reaches us."""
     (line,) = re.findall(r"nvme connect .*", printed)
-    guest.run(f"{line.replace('127.0.0.1', HOST_LOOPBACK)} {HOST_ID}")
+    guest.run(line.replace("127.0.0.1", HOST_LOOPBACK))
     guest.wait_until(f"[ -b {disk} ]")
 
 

@@ -11,9 +11,9 @@ from support.target import BUILD
 LATENCY, THROUGHPUT = 0, 1
 
 
-def simulate(*arguments):
+def simulate(*arguments, program="simulate"):
     return subprocess.run(
-        [BUILD / "tests/simulate", *map(str, arguments)], capture_output=True, text=True
+        [BUILD / "tests" / program, *map(str, arguments)], capture_output=True, text=True
     )
 
 
@@ -50,6 +50,22 @@ def test_each_check_can_fail_and_its_seed_replays_the_failure(sabotage, finding)
     found = re.match(rf"seed (\d+): .*{finding}", result.stdout)
     assert (result.returncode, bool(found)) == (1, True), result.stdout
     assert simulate(found[1], 1, sabotage).stdout == result.stdout
+
+
+@pytest.mark.parametrize("seeds", [100, pytest.param(1000, marks=pytest.mark.long)])
+def test_one_target_serves_at_a_time_and_another_soon_follows(seeds):
+    result = simulate(0, seeds, program="takeovers")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert json.loads(result.stdout)["blocklistings"] > 10 * seeds
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "finding"),
+    [("long-lease", "two targets"), ("no-accusal", "two targets"), ("untroubled", "a stall")],
+)
+def test_each_safeguard_of_a_take_over_is_needed(sabotage, finding):
+    result = simulate(0, 500, sabotage, program="takeovers")
+    assert re.match(rf"seed \d+: {finding}", result.stdout), result.stdout
 
 
 def test_a_seed_runs_the_same_whatever_ran_before_it():

@@ -182,7 +182,7 @@ def test_a_key_is_made_and_rotated_with_an_overlap(target, folder, options, use)
     (path,) = (target.folder / "keys").iterdir()
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
     assert (
-        f"nvme connect -t tcp -a 127.0.0.1 -s {target.port} -q {ETL} -n {target.nqn()} --"
+        f"nvme connect -t tcp -a 127.0.0.1 -s {target.port} -n {target.nqn()} -q {ETL} -I "
         in printed
     )
     assert path.read_text() not in printed

@@ -84,6 +84,8 @@ static const uint8_t *memory_locate(const struct volume *volume, uint64_t offset
 
 static void device_submit(struct backend_io *io, struct backend_core *core)
 {
+    if (io->volume->gate_state >= GATE_WAITS || io->tenure != io->volume->tenure)
+        violation("a command reached the disk of a target that does not own it");
     if (flight_count == MAX_IN_FLIGHT)
         violation("the device's depth has no bound");
     flights[flight_count++] = plan(io, core);
@@ -101,6 +103,14 @@ void disk_advance(void)
     const struct flight *flight = &flights[random_below(flight_count)];
     uint32_t rest = flight->stop_bytes - flight->io->done_bytes;
     move_some(flight->io, random_below(2) ? rest : random_below(rest + 1));
+}
+
+void disk_lose_tenure(void)
+{
+    for (struct flight *each = flights; each < flights + flight_count; each++) {
+        each->stop_bytes = MIN(each->stop_bytes, roundup(each->io->done_bytes, world.block_bytes));
+        each->error = each->error ?: -EREMOTE;
+    }
 }
 
 void disk_complete(struct core *core)

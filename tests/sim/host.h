@@ -49,7 +49,7 @@ struct host {
 
 extern struct host_totals {
     uint64_t reads, writes, zeroings, flushes, refusals, backend_errors;
-    uint64_t coalesced, abandoned, connection_resets, controller_resets;
+    uint64_t coalesced, abandoned, connection_resets, controller_resets, sent_elsewhere;
 } host_totals;
 
 void host_connect(struct host *host);

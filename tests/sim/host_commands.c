@@ -58,6 +58,10 @@ void host_finish_command(const struct host *host, struct host_command *command, 
         model_end_write(command->write_number, !status);
     if (status == NVME_ABORTED_QUEUE_DELETED && host_is_resetting(host))
         return;
+    if (status == NVME_PATH_INACCESSIBLE && command->entry->submitted_ns <= world.away_until_ns) {
+        host_totals.sent_elsewhere++;
+        return;
+    }
     if (status != due_status(command))
         violation("a command got status %#x, not %#x", status, due_status(command));
     if (command->doomed) {

@@ -1,6 +1,7 @@
 #include "tests/sim/ledger.h"
 
 #include "tests/sim/model.h"
+#include <errno.h>
 
 enum { MAX_ENTRIES = 1 << 16 };
 
@@ -21,7 +22,7 @@ static void check_not_over(const struct backend_io *io)
 static void note_finished(const struct backend_io *io, int error)
 {
     check_not_over(io);
-    if (error)
+    if (error && error != -EREMOTE)
         entry_of(io)->backend_error = error;
     if (io->operation == IO_FLUSH) {
         if (!error && sabotage != SABOTAGE_NO_FLUSH)

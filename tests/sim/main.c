@@ -93,6 +93,25 @@ static void disrupt(struct host *host)
     }
 }
 
+/* The volume is lost to another target, or only paused, or comes back in a new tenure. */
+static void change_owner(bool comes_back)
+{
+    struct volume *volume = world.volume;
+    if (!volume->device || (comes_back && volume->gate_state == GATE_OPEN))
+        return;
+    if (volume->gate_state == GATE_ELSEWHERE)
+        world.away_until_ns = world.now_ns;
+    enum gate_state state = comes_back        ? GATE_CHECKED
+                            : random_below(2) ? GATE_WAITS
+                                              : GATE_ELSEWHERE;
+    volume->tenure += volume->gate_state >= GATE_WAITS;
+    volume_set_gate(volume, state);
+    if (state == GATE_ELSEWHERE)
+        world.away_until_ns = UINT64_MAX;
+    if (!comes_back)
+        disk_lose_tenure();
+}
+
 static void simulate(uint64_t seed)
 {
     begin(seed, (struct world_shape){0}, true);
@@ -108,7 +127,11 @@ static void simulate(uint64_t seed)
             disrupt(host);
         if (!random_below(BUSY_STEPS))
             world.now_ns += random_below(MAX_PAUSE_NS);
+        bool is_away = world.volume->gate_state >= GATE_WAITS;
+        if (!random_below(is_away ? 200 : 2000))
+            change_owner(is_away);
     }
+    change_owner(true);
     end();
 }
 
@@ -165,6 +188,7 @@ static void print_totals(void)
         {"abandoned", host_totals.abandoned},
         {"connection_resets", host_totals.connection_resets},
         {"controller_resets", host_totals.controller_resets},
+        {"sent_elsewhere", host_totals.sent_elsewhere},
         {"short_reads", world.short_reads},
         {"fenced", world.fenced_probes},
         {"preemptions", world.preemptions},

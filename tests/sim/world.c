@@ -72,7 +72,7 @@ void world_create(uint64_t seed, unsigned host_count, struct world_shape shape)
     random_state = scramble(seed);
     world.seed = seed;
     world.now_ns = NS_PER_SECOND;
-    world.trace = world.disk_error_odds = 0;
+    world.trace = world.disk_error_odds = world.away_until_ns = 0;
     world.block_bytes = shape.block_bytes ?: random_below(2) ? 512 : 4096;
     unsigned data_cores = shape.data_cores ?: 1 + random_below(ARRAY_LENGTH(cpus));
     const struct driver *driver = shape.driver

@@ -41,6 +41,7 @@ extern struct world {
     bool aborts;              /* at a violation, as libFuzzer needs to save the input */
     uint32_t disk_error_odds; /* one backend I/O in this many fails; 0 for none */
     uint64_t trace;           /* a digest of when the target sent how much */
+    uint64_t away_until_ns;   /* another target had the volume until then, or still has */
     uint64_t fenced_probes, preemptions, short_reads, partial_writes;
     uint64_t engine_totals[OUTSIDE_COUNTER_COUNT];
 } world;
@@ -96,6 +97,8 @@ extern struct disk_observer {
 extern const struct driver sim_memory_driver, sim_device_driver;
 unsigned disk_in_flight(void);
 void disk_advance(void);
+/* Its I/O ends early, as that of an owner that has lost its lease does. */
+void disk_lose_tenure(void);
 void disk_complete(struct core *core);
 
 /* A PDU engine behind a link that loses, repeats and delays frames. It also restarts. */

@@ -13,13 +13,15 @@ from support.target import ETL
 
 IC_REQ, IC_RESP, H2C_TERM, C2H_TERM, COMMAND, RESPONSE, H2C_DATA, C2H_DATA, R2T = *range(8), 9
 HDGST, DDGST, LAST, SUCCESS = 1, 2, 4, 8
-FLUSH, WRITE, READ, WRITE_ZEROES, DSM = 0, 1, 2, 8, 9
+FLUSH, WRITE, READ, COMPARE, WRITE_ZEROES, DSM = 0, 1, 2, 5, 8, 9
 GET_LOG, IDENTIFY, ABORT, SET_FEATURES, GET_FEATURES, AER, KEEP_ALIVE = 2, 6, 8, 9, 10, 12, 0x18
 VALID, LATENCY, WINDOWED, DRAIN = 1, 2, 4, 8
 DNR = 0x4000
 INVALID_NAMESPACE, WRITE_PROTECTED, CAPACITY_EXCEEDED, NOT_READY = 0x0B, 0x20, 0x81, 0x82
 CONTROLLER_BUSY, INVALID_HOST = 0x181, 0x184
 INTERNAL_ERROR, WRITE_FAULT, READ_ERROR = 0x6, 0x280, 0x281
+INVALID_FIELD, CONFLICT, MISCOMPARE, INACCESSIBLE = 0x2, 0x83, 0x285, 0x302
+OPTIMIZED_STATE, INACCESSIBLE_STATE = 1, 3
 CC, CSTS = 0x14, 0x1C
 ENABLE = 0x460001
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
@@ -284,6 +286,20 @@ class Controller:
         while page[0]:
             found[page[0]], page = page[4 : 4 + page[1]], page[4 + page[1] :]
         return found[2], found[3]
+
+    def ana_groups(self):
+        """Each one's state and NSIDs."""
+        page, groups, offset = self.log(0x0C, 4096).data, {}, 16
+        for _ in range(struct.unpack_from("<H", page, 8)[0]):
+            group, count, state = struct.unpack_from("<II8xB", page, offset)
+            groups[group] = state, list(struct.unpack_from(f"<{count}I", page, offset + 32))
+            offset += 32 + 4 * count
+        return groups
+
+    def await_events(self, mask=0):
+        """Asks for one, which `admin.reply` then gives."""
+        assert self.admin.run(entry(SET_FEATURES, 0x0B, mask)).status == 0
+        self.admin.post([entry(AER, cid=99)])
 
     def log(self, page, length, offset=0, nsid=0xFFFFFFFF, retain=False):
         last = length // 4 - 1

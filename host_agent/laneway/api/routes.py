@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from laneway.config.schema import Nqn, TenantSettings
 from laneway.errors import RequestError
-from laneway.manage import moving, orders, snapshots, tenants, vhosts, views, volumes
+from laneway.manage import handover, moving, orders, snapshots, tenants, vhosts, views, volumes
 from laneway.manage.orders import Caller
 from laneway.manage.service import Progress, Service
 from laneway.manage.views import SnapshotView, TenantView, VolumeDetails, VolumeView
@@ -199,11 +199,17 @@ def list_pools(service: Own, caller: Who) -> list[PoolView]:
     return pools
 
 
+@admin.post("/handover", tags=["pools"])
+def hand_over(order: orders.Handover, service: Own) -> list[str]:
+    """Gives volumes on Ceph to another target, and returns the names of those that have moved."""
+    return handover.hand_over(service, order.volumes)
+
+
 @admin.post("/pools/{pool}/forget", tags=["pools"], status_code=NO_CONTENT)
 def forget_pool(pool: str, service: Own) -> None:
     """Gives up on an unavailable pool's disk, and erases nothing."""
     found = service.find_pool(pool, HTTPStatus.NOT_FOUND)
-    if found.folder:
+    if found.is_available:
         raise RequestError(
             HTTPStatus.CONFLICT, f'pool "{pool}" is available, and nothing is wrong with it'
         )

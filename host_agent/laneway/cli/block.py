@@ -1,7 +1,6 @@
 """`laneway attach` and `laneway detach`."""
 
 import json
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,41 +9,21 @@ from urllib.parse import parse_qsl, urlsplit
 
 import typer
 
-from laneway import paths
+from laneway import nvme_cli, paths
 from laneway.errors import LanewayError, printable
 
 LINK_FOLDER, LINK_PREFIX = Path("/dev/disk/by-id"), "laneway-"
 CONTROL = Path("/dev/ublk-control")
 PATIENCE_S = 600  # as long as Linux's own host waits for its target
-SECRET_OPTIONS = {
-    "dhchap_key_file": "--dhchap-secret",
-    "dhchap_ctrl_key_file": "--dhchap-ctrl-secret",
-}
 
 app = typer.Typer()
 
 
 def connect_line(url: str, nqn: str, parameters: dict[str, str]) -> str:
     parts = urlsplit(url)
-    words = [
-        "nvme",
-        "connect",
-        "-t",
-        "tcp",
-        "-a",
-        parts.hostname or "",
-        "-s",
-        str(parts.port or 4420),
-        "-n",
-        nqn,
-    ]
-    words += ["-q", parameters["hostnqn"]] if "hostnqn" in parameters else []
-    secrets = [
-        f'{option} "$(cat {shlex.quote(parameters[key])})"'
-        for key, option in SECRET_OPTIONS.items()
-        if key in parameters
-    ]
-    return " ".join([shlex.join(words), *secrets, *["--tls"] * ("psk_file" in parameters)])
+    return nvme_cli.connect_line(
+        parts.hostname or "", parts.port or 4420, nqn, parameters.get("hostnqn"), parameters
+    )
 
 
 @app.command()

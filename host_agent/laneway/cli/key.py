@@ -71,7 +71,8 @@ def give_keys(session: Session, tenant: str, nqn: str, uses: list[str], rotates:
     host, _, port = (listeners[0] if listeners else "TARGET:4420").rpartition(":")
     lines = [f"{'Made' if path in made else 'Used'} {path}" for path in files.values()]
     lines += key_files.instructions(
-        f"-t tcp -a {host.strip('[]')} -s {port}",
+        host.strip("[]"),
+        int(port),
         nqn,
         [each["nqn"] for each in own] or ["VOLUME_NQN"],
         files,

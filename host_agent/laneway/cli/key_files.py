@@ -7,11 +7,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from laneway.cli.block import SECRET_OPTIONS
 from laneway.config import keys, loading
 from laneway.config.schema import Config, Host, Tenant
 from laneway.daemon.announcement import reachable_host
 from laneway.errors import LanewayError, printable
+from laneway.nvme_cli import connect_line
 from laneway.state import identity
 
 SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
@@ -54,27 +54,25 @@ def host_instructions(
 ) -> Iterator[str]:
     address = next((each.address for each in config.listener if each.serves(tenant.name)), None)
     host = "TARGET" if not address or address.host.is_unspecified else reachable_host(address)
-    place = f"-t tcp -a {host} -s {address.port if address else 4420}"
-    return instructions(place, nqn, volume_nqns(config, tenant), files)
+    return instructions(
+        host, address.port if address else 4420, nqn, volume_nqns(config, tenant), files
+    )
 
 
 def instructions(
-    place: str, nqn: str, subsystems: list[str], files: dict[str, Path]
+    host: str, port: int, nqn: str, subsystems: list[str], files: dict[str, Path]
 ) -> Iterator[str]:
     """Not connect-all: before version 3, nvme-cli shows discovery no DH-HMAC-CHAP key."""
-    keys_read = {use: f'"$(cat {shlex.quote(path.name)})"' for use, path in files.items()}
-    options = "".join(
-        f" {option} {keys_read[use]}" for use, option in SECRET_OPTIONS.items() if use in files
-    )
+    names = {use: path.name for use, path in files.items()}
     yield f"Copy {', '.join(map(str, files.values()))} to {nqn}, for root alone, and run there:"
-    for subsystem in map(shlex.quote, subsystems):
-        if psk := keys_read.get("psk_file"):
-            parties = f"--hostnqn {shlex.quote(nqn)} --subsysnqn {subsystem}"
-            yield f"  nvme check-tls-key --insert --identity 1 {parties} --keydata {psk}"
-        yield (
-            f"  nvme connect {place} -q {shlex.quote(nqn)} -n "
-            f"{subsystem}{options}{' --tls' * bool(psk)}"
-        )
+    for subsystem in subsystems:
+        if psk := names.get("psk_file"):
+            parties = shlex.join(["--hostnqn", nqn, "--subsysnqn", subsystem])
+            yield (
+                f'nvme check-tls-key --insert --identity 1 {parties} --keydata "$(cat '
+                f'{shlex.quote(psk)})"'
+            )
+        yield f"  {connect_line(host, port, subsystem, nqn, names)}"
 
 
 def create(config_file: Path, who: str, tls: bool) -> None:

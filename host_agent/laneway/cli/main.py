@@ -11,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.cli import block, entry, hdf5, importing, key, p4, status, vm
+from laneway.cli import block, entry, handover, hdf5, importing, key, p4, status, vm
 from laneway.config import loading
 from laneway.config.schema import Port
 from laneway.daemon import reload, startup
@@ -35,6 +35,7 @@ app.add_typer(importing.app, name="import")
 app.add_typer(key.app, name="key")
 for group in entry.API_GROUPS:
     entry.add_group(app, group)
+app.add_typer(handover.app)
 
 
 class Pattern(StrEnum):

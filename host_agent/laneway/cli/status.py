@@ -98,6 +98,7 @@ def gather(rpc: Rpc) -> Status:
                 "path": driver.get("filename"),
                 "direct_io": driver.get("direct", False),
                 "standby": driver.get("standby", False),
+                "is_reserved": bool(observed.volumes[name].get("reservations", {}).get("type")),
                 "tenants": tenants_of(rpc, observed, namespace["nqn"]),
             }
         )
@@ -108,6 +109,7 @@ def gather(rpc: Rpc) -> Status:
 def volume_row(volume: Status) -> list[object]:
     backend = volume["backend"] + ", read-only" * volume["read_only"]
     backend += ", standby" * volume["standby"] + ", write cache" * volume["write_cache"]
+    backend += ", reserved by a host" * volume["is_reserved"]
     backend += ", thin" * (volume["space"] == "thin")
     size, tenants = format_size(volume["size_bytes"]), ", ".join(volume["tenants"])
     return [volume["name"], backend, size, tenants or "nobody", volume["nqn"], volume["nsid"]]

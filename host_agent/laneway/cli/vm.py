@@ -21,7 +21,7 @@ from laneway.units import format_size, parse_size
 LABEL_OFFSET = 1024
 LABEL_MAGIC = b"laneway\0"
 MIN_REGION_BYTES = 16 << 20  # liblaneway stages in the first half
-URL_PARAMETERS = {"hostnqn", "lane", "path", "timeout", "reconnect", *keys.FORMATS}
+URL_PARAMETERS = {"hostnqn", "lane", "path", "timeout", "reconnect", "also", *keys.FORMATS}
 
 app = typer.Typer(help="Give a QEMU guest a local path.", no_args_is_help=True)
 QmpSocket = Annotated[Path, typer.Argument(metavar="QMP", help="The guest's QMP socket.")]

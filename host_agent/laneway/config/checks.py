@@ -393,9 +393,10 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_keys(config)
     yield from check_models(config)
     yield from check_vhosts(config)
-    for key in "name", "path":
-        for pool, _ in repeats(config.pool, attrgetter(key)):
-            yield key_of(pool, key), "is also another pool's; change one"
+    for pool, _ in repeats(config.pool, attrgetter("name")):
+        yield key_of(pool, "name"), "is also another pool's; change one"
+    for pool, _ in repeats(config.pool, attrgetter("place", "ceph_config")):
+        yield key_of(pool, "path" if pool.path else "rbd"), "is also another pool's; change one"
     yield from plugin_backends.check(config)
     tenants = {tenant.name for tenant in config.tenant}
     for tenant, _ in repeats(config.tenant, lambda tenant: tenant.name):

@@ -249,7 +249,7 @@ def summary(config: Config) -> list[str]:
             f"for {', '.join(volume.tenants) or 'nobody'}",
         ]
         lines.append(f"volume {volume.name}: {', '.join(facts)}")
-    lines += [f"pool {pool.name}: {pool.path}" for pool in config.pool]
+    lines += [f"pool {pool.name}: {pool.place}" for pool in config.pool]
     lines += [
         f"vhost {each.socket}: volume {each.volume}, for {each.tenant}" for each in config.vhost
     ]

@@ -99,13 +99,25 @@ def check_bdev_config(path: Path) -> Iterator[Problem]:
 
 
 def check_for_serving(config: Config) -> Iterator[Problem]:
-    for volume in config.volume:
-        if volume.backend in SOURCE_KEYS and not is_built(volume.backend):
-            remedy = f"{BUILD_REMEDIES[volume.backend]}, and run `make backends`"
-            yield where(volume, "backend"), f"{volume.backend} was not built; {remedy}"
-        if (path := volume.ceph_config) and not (path.is_file() and os.access(path, os.R_OK)):
-            problem = f"cannot read {path}; correct the path or its permissions"
-            yield where(volume, "ceph_config"), problem
+    needs = [
+        (f'volume "{each.name}"', "backend", each.backend, each.ceph_config)
+        for each in config.volume
+        if each.backend in SOURCE_KEYS
+    ]
+    needs += [
+        (f'pool "{each.name}"', "rbd", "rbd", each.ceph_config) for each in config.pool if each.rbd
+    ]
+    for table, key, backend, path in needs:
+        if not is_built(backend):
+            yield (
+                f"{table}: {key}",
+                f"{backend} was not built; {BUILD_REMEDIES[backend]}, and run `make backends`",
+            )
+        if path and not (path.is_file() and os.access(path, os.R_OK)):
+            yield (
+                f"{table}: ceph_config",
+                f"cannot read {path}; correct the path or its permissions",
+            )
     if config.bdev_config:
         yield from check_bdev_config(config.bdev_config)
 

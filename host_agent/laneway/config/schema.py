@@ -51,6 +51,7 @@ DELAY_DEFAULTS = {
     "limit_bandwidth": None,
     "limit_period_us": 10000,
 }
+CAP_KEYS = "max_iops", "max_bandwidth"
 SUBSYSTEM_LABELS = "serial", "model"
 DELAY_KEYS = tuple(DELAY_DEFAULTS)
 
@@ -234,6 +235,12 @@ def check_image(image: str) -> str:
     if not re.fullmatch(r"[^/@]+(/[^/@]+){1,2}", image):
         raise ValueError('write POOL/IMAGE or POOL/NAMESPACE/IMAGE, like "rbd/disk"')
     return image
+
+
+def check_ceph_pool(pool: str) -> str:
+    if not re.fullmatch(r"[^/@]+(/[^/@]+)?", pool):
+        raise ValueError('write POOL or POOL/NAMESPACE, like "rbd"')
+    return pool
 
 
 def check_ascii(text: str, most: int) -> str:
@@ -420,7 +427,30 @@ class Volume(Table):
 
 class Pool(Table):
     name: VolumeName
-    path: FilePath
+    path: FilePath | None = None
+    rbd: Annotated[Name, AfterValidator(check_ceph_pool)] | None = None
+    ceph_config: FilePath | None = None
+    ceph_user: Name | None = None
+
+    @model_validator(mode="after")
+    def check_kind(self) -> Self:
+        if bool(self.path) == bool(self.rbd):
+            raise ValueError(
+                'needs either a folder, like path = "/srv/pool", or one of Ceph\'s pools, like '
+                'rbd = "rbd"'
+            )
+        if self.path and (self.ceph_config or self.ceph_user):
+            raise ValueError("ceph_config and ceph_user are for a pool with rbd; remove them")
+        return self
+
+    @property
+    def place(self) -> str:
+        return str(self.path) if self.path else f"rbd:{self.rbd}"
+
+    @property
+    def folder(self) -> Path:
+        assert self.path
+        return self.path
 
 
 def check_socket_path(path: Path) -> Path:

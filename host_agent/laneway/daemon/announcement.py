@@ -1,12 +1,13 @@
 """The line that says that the target is ready, and how hosts connect to it."""
 
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from laneway.config import keys
 from laneway.config.schema import GUEST, Address
 from laneway.daemon.goal import Sources
 from laneway.daemon.observed import AGENT, Facts, Observed, address_of
 from laneway.errors import printable
+from laneway.nvme_cli import KeyFiles, connect_line
 from laneway.rpc import Rpc
 
 MAX_POOL_LINES = 100
@@ -19,25 +20,29 @@ def reachable_host(address: Address) -> str:
 
 
 def connect_command(
-    address: Address, nqn: str, host_nqn: str | None, uses: Iterable[str], tls: bool
+    address: Address, nqn: str, host_nqn: str | None, key_files: KeyFiles, tls: bool
 ) -> str:
-    """`uses` are the RPC names of the host's keys."""
-    command = [
-        "nvme",
-        "connect",
-        "-t",
-        "tcp",
-        "-a",
-        reachable_host(address),
-        "-s",
-        str(address.port),
-        "-n",
-        nqn,
+    return connect_line(reachable_host(address), address.port, nqn, host_nqn, key_files, tls)
+
+
+def key_files_of(host: Facts) -> KeyFiles:
+    """From the names of its keys in the target."""
+    return {
+        key: keys.path_of(name) if name.startswith(keys.OWN_PREFIX) else None
+        for key, parameter in keys.RPC_PARAMETERS.items()
+        if (name := host.get(parameter))
+    }
+
+
+def ways_elsewhere(facts: Facts, tenant: str | None) -> list[Facts]:
+    """The listeners of the other targets that serve a volume. A host should connect to them all."""
+    return [
+        each for each in facts.get("sharing", {}).get("other_listeners", []) if serves(each, tenant)
     ]
-    command += ["-q", host_nqn] if host_nqn else []
-    command += ["--dhchap-secret", "HOST_KEY"] * ("dhchap_key" in uses)
-    command += ["--dhchap-ctrl-secret", "CTRL_KEY"] * ("dhchap_ctrlr_key" in uses)
-    return shlex.join(command + ["--tls"] * ("psk" in uses or tls))
+
+
+def serves(listener: Facts, tenant: str | None) -> bool:
+    return not tenant or tenant in listener.get("tenants", [tenant])
 
 
 def first_way_in(rpc: Rpc, observed: Observed, nqn: str) -> tuple[list[Facts], Facts | None]:
@@ -68,18 +73,15 @@ def connect_lines(rpc: Rpc, observed: Observed) -> Iterator[str]:
         places, host = first_way_in(rpc, observed, nqn := namespace["nqn"])
         if observed.subsystems[nqn]["admits_anyone"]:
             host = {"nqn": None, "tenant": GUEST}
-        serving = [
-            each
-            for each in places
-            if not host or host["tenant"] in each.get("tenants", [host["tenant"]])
-        ]
-        if serving:
+        tenant = host["tenant"] if host else None
+        serving = [each for each in places if serves(each, tenant)][:1]
+        for place in serving + ways_elsewhere(observed.volumes[name], tenant):
             command = connect_command(
-                address_of(serving[0]),
+                address_of(place),
                 nqn,
                 host["nqn"] if host else None,
-                host or {},
-                serving[0]["tls"],
+                key_files_of(host or {}),
+                place["tls"],
             )
             note = "" if host else ", which admits no host until its tenants list one"
             note += ", which is unavailable" * (not observed.volumes[name]["available"])

@@ -27,7 +27,7 @@ def fixed_part(volume: Volume, config: Config) -> tuple[str, Params]:
 def size_part(volume: Volume) -> Params:
     if volume.backend in ("ram", "null"):
         return {"num_blocks": (volume.size or 0) // (volume.block_size or 512)}
-    return {"size": volume.size}
+    return {} if volume.backend in plugin_backends.SOURCE_KEYS else {"size": volume.size}
 
 
 def changed_keys(volume: Volume, config: Config, facts: Params) -> list[str]:
@@ -46,6 +46,7 @@ def changed_keys(volume: Volume, config: Config, facts: Params) -> list[str]:
         "thin",
         "create",
         "grow",
+        "lock",
     }
     keys = [
         KEYS_BY_PARAMETER.get(key, key)

@@ -121,9 +121,8 @@ class Sources:
 def as_table(served_name: str, image: Image, entry: Entry) -> Volume:
     """As the configuration file would give it."""
     volume, is_snapshot = entry.volume, image is not entry.volume
-    fields = {
+    fields: dict[str, object] = {
         "name": served_name,
-        "path": entry.pool.path_of(image.file),
         "size": image.size_bytes,
         "tenants": list(volume.tenants),
         "hosts": volume.hosts,
@@ -137,6 +136,12 @@ def as_table(served_name: str, image: Image, entry: Entry) -> Volume:
         "uuid": image.uuid,
         "nguid": image.uuid,
     }
+    table = entry.pool.table
+    if table.rbd:
+        fields |= {"backend": "rbd", "image": f"{table.rbd}/{image.file}", "write_cache": False}
+        fields |= {"ceph_config": table.ceph_config, "ceph_user": table.ceph_user}
+    else:
+        fields["path"] = entry.pool.path_of(image.file)
     return Volume.model_construct(set(), **VOLUME_DEFAULTS | fields)
 
 
@@ -155,7 +160,9 @@ class Goal:
         catalog = sources.catalog
         with catalog.lock:
             self.kept_bytes = catalog.kept_bytes()
-            self.has_all_pools = all(pool.folder for pool in catalog.pools.values())
+            self.has_all_pools = all(
+                pool.folder or pool.table.rbd for pool in catalog.pools.values()
+            )
             pooled = (
                 ()
                 if scope

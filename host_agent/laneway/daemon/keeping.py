@@ -6,7 +6,7 @@ from itertools import chain
 from laneway.config.checks import check, key_of
 from laneway.config.loading import load, refuse_if_any
 from laneway.config.schema import Config
-from laneway.daemon import obstacles, reload
+from laneway.daemon import obstacles, reload, roster
 from laneway.daemon.desired import Desired
 from laneway.daemon.goal import Goal, Scope, Sources
 from laneway.daemon.observed import Observed
@@ -15,6 +15,8 @@ from laneway.daemon.step import differences
 from laneway.errors import LanewayError, log
 from laneway.machine import offloads
 from laneway.machine.probe import Prober
+from laneway.paths import reservations_folder
+from laneway.pools.ceph.watcher import CephWatcher
 from laneway.pools.watcher import Watcher
 from laneway.rpc import Rpc
 from laneway.state import claims, notes
@@ -78,6 +80,7 @@ class TargetKeeper:
     def __init__(self, desired: Desired, claims_descriptor: int) -> None:
         self.sources, self.claims_descriptor = Sources(desired), claims_descriptor
         self.prober = Prober()
+        reservations_folder(desired.config.state_dir).mkdir(mode=0o700, exist_ok=True)
         self.unfinished: list[str] | None = None
         self.news_counts: tuple[int, int] | None = None  # when all was last looked at
         self.troubled: set[str] | None = None
@@ -88,15 +91,26 @@ class TargetKeeper:
 
     def open_pools(self) -> None:
         catalog = self.sources.catalog
+        self.sources.registry.file_tenants = self.desired.tenants.keys()
         for pool in (new := catalog.adopt(self.desired.config)):
-            Watcher(catalog, pool)
+            if pool.table.rbd:
+                CephWatcher(catalog, self.sources.registry, pool)
+            else:
+                Watcher(catalog, pool)
         catalog.await_looks(new, POOL_PATIENCE_S)
 
     def settle_tenants(self, leaving: set[str]) -> None:
         """The file's take the place of commands'. A token must not outlive its tenant."""
         registry = self.sources.registry
         replaced = registry.tenants.keys() & self.desired.tenants.keys()
-        registry.drop(replaced, registry.token_names_of(replaced | leaving))
+        tokens = registry.token_names_of(replaced | leaving)
+        if any(("token", name) in registry.copies for name in registry.token_names_of(leaving)):
+            try:
+                with roster.changing(self.sources) as shared:
+                    shared.drop(set(), registry.token_names_of(leaving))
+            except LanewayError as error:
+                log(f"the tokens of a tenant that has left are still in Ceph; revoke them: {error}")
+        registry.drop(replaced, tokens)
 
     def _count_news(self, rpc: Rpc) -> tuple[int, int]:
         rpc.envelope = {}

@@ -229,7 +229,7 @@ class Run:
             if (
                 facts
                 and name not in goal.steered
-                and (not pool or pool.folder)
+                and (not pool or pool.is_available)
                 and not facts["available"]
                 and not facts["is_busy"]
                 and f'volume "{name}"' not in told

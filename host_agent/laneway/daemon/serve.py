@@ -120,12 +120,17 @@ class Server:
         command += ["--hugepages"] * hugepages.suffice(self.config.port, command.count("--core"))
         command += [f"--pci={port.device}" for port in self.config.port if port.driver == "pci"]
         command += target_options(self.config)
-        return subprocess.Popen(
+        listeners = systemd.take_sockets()
+        command += [f"--listener-fd={descriptor}" for descriptor in listeners]
+        target = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
-            pass_fds=[run_dir_lock],
+            pass_fds=[run_dir_lock, *listeners],
         )
+        for descriptor in listeners:
+            os.close(descriptor)
+        return target
 
     def _stop_target(self) -> None:
         """A target whose disk hangs cannot finish exiting, and must not keep us from it."""

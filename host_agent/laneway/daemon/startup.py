@@ -154,12 +154,12 @@ def remembered(desired: Desired) -> Sources:
 
 
 def pool_problems(sources: Sources) -> Iterator[Problem]:
-    pools = sources.catalog.pools.values()
-    found = Prober().look((pool.table.path / MARKER_NAME for pool in pools), PROBE_PATIENCE_S)
+    pools = [each for each in sources.catalog.pools.values() if each.table.path]
+    found = Prober().look((pool.table.folder / MARKER_NAME for pool in pools), PROBE_PATIENCE_S)
     for pool in pools:
-        where, marker = key_of(pool.table, "path"), found.get(pool.table.path / MARKER_NAME)
+        where, marker = key_of(pool.table, "path"), found.get(pool.table.folder / MARKER_NAME)
         if not marker:
-            yield where, f"{pool.table.path} does not answer"
+            yield where, f"{pool.table.folder} does not answer"
         elif marker.errno:
             try:
                 check_new(pool.table, pool.uuid)

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from uuid import UUID, uuid5
 
 from laneway.config.checks import key_of
-from laneway.config.schema import Volume
+from laneway.config.schema import CAP_KEYS, Volume
 from laneway.daemon import creation
 from laneway.daemon.desired import Params
 from laneway.daemon.goal import Goal
 from laneway.daemon.observed import AGENT, Facts, Observed, owned
 from laneway.daemon.step import Step, differences
+from laneway.paths import reservations_file
 from laneway.state import identity
 from laneway.state.records import IN_MEMORY, Record, Records
 from laneway.state.verdicts import Verdict, WithheldError, is_reserved
 from laneway.units import format_size
 
 NOT_YET_TRIED = "it is opening"
-CAP_KEYS = "max_iops", "max_bandwidth"
 
 
 def where_of(volume: Volume) -> str:
@@ -24,6 +24,12 @@ def where_of(volume: Volume) -> str:
         volume,
         "path" if volume.path else "bdev" if volume.bdev else "image" if volume.image else "size",
     )
+
+
+def opened_source(facts: Facts) -> str | None:
+    params = facts["origin"]["params"]
+    source: str | None = params.get("filename") or params.get("image")
+    return source
 
 
 class VolumeSteps:
@@ -150,7 +156,9 @@ class VolumeSteps:
         params |= self._shape(volume) | creation.size_part(volume)
         if record:
             params["backing"] = record.backing
-        if volume.name in self.goal.pools:
+        if volume.name in self.goal.pools and volume.image:
+            params["lock"] = "@" not in volume.name
+        elif volume.name in self.goal.pools:
             params |= {"create": False, "grow": False, "thin": volume.thin}
         if record and volume.path:
             params |= {"create": False, "thin": not is_reserved(volume, record.was_made)}
@@ -184,7 +192,7 @@ class VolumeSteps:
 
     def _change(self, volume: Volume, facts: Facts, may_grow: bool) -> Iterator[Step]:
         name = volume.name
-        if name in self.goal.pools and facts["origin"]["params"]["filename"] != str(volume.path):
+        if name in self.goal.pools and opened_source(facts) != volume.source:
             yield self._close(volume)
             return
         if (
@@ -205,6 +213,8 @@ class VolumeSteps:
             )
             step.news = news
             yield step
+        if volume.image:  # the target follows its size by itself
+            return
         present = facts["present_bytes"] - facts["present_bytes"] % facts["block_size"]
         if (
             size := max(volume.size or 0, present * (may_grow and name not in self.goal.pools))
@@ -260,11 +270,11 @@ class VolumeSteps:
 
     def open_in_pool(self, volume: Volume) -> Iterator[Step]:
         facts, pool = self.own[volume.name], self.goal.pools[volume.name]
-        if not pool.folder:
+        if not pool.is_available:
             yield from self.open(volume, WithheldError(f'pool "{pool.name}" is unavailable'))
         elif not facts["is_open"]:
             yield from self.open(volume, None)
-        elif facts["origin"]["params"]["filename"] != str(volume.path) or (
+        elif opened_source(facts) != volume.source or (
             facts["condition"] == "gone" and not volume.write_cache
         ):
             yield self._close(volume)
@@ -310,6 +320,10 @@ class VolumeSteps:
                 ready_nqns.add(nqn)
                 namespace = self._namespace(volume) | {"bdev_name": name}
                 del namespace["nqn"]
+                if volume.source and not volume.image:
+                    namespace["ptpl_file"] = str(
+                        reservations_file(self.goal.config.state_dir, namespace["uuid"])
+                    )
                 news = [f'serve volume "{name}" again']
                 yield Step(
                     "nvmf_subsystem_add_ns",

@@ -5,7 +5,7 @@ import errno
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -15,6 +15,7 @@ from laneway.manage.service import Progress, Service, raise_if_any
 from laneway.paths import sync_folder
 from laneway.pools import watcher
 from laneway.pools.catalog import Entry
+from laneway.pools.ceph.store import CephStore
 from laneway.pools.folder import Undo
 from laneway.pools.pool import Pool
 from laneway.rpc import Rpc, RpcError
@@ -36,6 +37,8 @@ class Job:
         self.steered: set[str] = set()
         self.files: dict[Pool, set[str]] = {}
         self.claims = ExitStack()
+        self.ceph: CephStore | None = None  # whose turn it has had
+        self.closed_elsewhere: set[str] = set()
 
     def call(self, method: str, /, **params: object) -> Any:
         self.rpc.envelope = {"owner": AGENT}
@@ -56,6 +59,8 @@ class Job:
         awaits: Pool | None = None,
     ) -> list[Undo]:
         """Rows for a commit. They are undone when this job is over, and not before."""
+        if pool.table.rbd:  # its commits see for themselves what a volume has given up
+            return []
         rows = [Undo(file, keep_bytes, str(awaits.uuid) if awaits else None) for file in files]
         with self.catalog.lock:
             pool.busy_files |= {row.file for row in rows}
@@ -130,8 +135,14 @@ class Job:
             if error.code == -errno.EISCONN:
                 raise RequestError(HTTPStatus.CONFLICT, f"{error}; {remedy}") from error
             # It was not open, or its last flush failed. Its data is going in either case.
+        if self.ceph:
+            self.closed_elsewhere.add(name)
+            self.service.peers.close_everywhere(self.ceph, name, force, remedy)
 
     def sweep(self) -> None:
+        if self.ceph:
+            with suppress(LanewayError, OSError):
+                self.ceph.sweep()
         for pool, files in self.files.items():
             with suppress(LanewayError, OSError):  # then its watcher does that later
                 watcher.sweep(self.catalog, pool, files)
@@ -156,6 +167,8 @@ class Job:
             # A connection of its own, on which no answer that came too late can be waiting.
             with service.connect() as rpc:
                 unfinished = service.converge(rpc, self.touched) if self.touched else []
+            if self.ceph:
+                unfinished += service.peers.share(self.closed_elsewhere, self.touched)
             self.sweep()
             self.measure_owed()
         finally:
@@ -178,15 +191,24 @@ def reserve(descriptor: int, start: int, size_bytes: int) -> None:
 
 @contextmanager
 def running(
-    service: Service, kind: str, name: str, tenant: str | None, also: str | None = None
+    service: Service,
+    kind: str,
+    name: str,
+    tenant: str | None,
+    also: str | None = None,
+    pool: Pool | None = None,
 ) -> Iterator[Job]:
-    """It has those volumes' data to itself."""
+    """It has those volumes' data to itself. `pool` is for a volume that is yet to be made."""
     with service.catalog.jobs.take(filter(None, (name, also)), kind), service.connect() as rpc:
         job = Job(service, rpc, Progress(kind, name, tenant))
         with service.catalog.lock:
             service.running.append(job.progress)
         try:
-            yield job
+            entry = service.catalog.entries.get(name)
+            pool = entry.pool if entry else pool
+            job.ceph = pool.reached() if pool and pool.table.rbd else None
+            with job.ceph.turn() if job.ceph else nullcontext():
+                yield job
         except (OSError, RpcError) as error:
             if (error.errno if isinstance(error, OSError) else -error.code) not in FULL_CODES:
                 raise

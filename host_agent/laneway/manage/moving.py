@@ -3,6 +3,7 @@
 from http import HTTPStatus
 
 from laneway.errors import RequestError
+from laneway.manage import on_ceph
 from laneway.manage.copying import copy, mirror
 from laneway.manage.job import Job, running
 from laneway.manage.orders import Caller
@@ -40,6 +41,7 @@ def move(service: Service, caller: Caller, name: str, pool_name: str) -> None:
         job.touched.update(entry.volume.images)
         if pool is entry.pool:
             return
+        on_ceph.check_within(entry.pool, pool)
         if sum(entry.volume.uuid in each.volumes for each in catalog.pools.values()) > 1:
             problem = (
                 f'the last move of volume "{name}" is not over until both its pools are available'

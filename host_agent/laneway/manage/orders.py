@@ -97,6 +97,12 @@ class Move(Table):
     pool: Name
 
 
+class Handover(Table):
+    volumes: Items[VolumeName] = Field(
+        default=[], description="Default: all that this target owns."
+    )
+
+
 class NewSnapshot(Table):
     name: ShortName
 

@@ -12,6 +12,7 @@ from laneway.daemon.reconciler import Run
 from laneway.errors import RequestError
 from laneway.machine.probe import Prober
 from laneway.manage.orders import Caller
+from laneway.manage.peers import Peers
 from laneway.pools.catalog import Entry, no_such_volume
 from laneway.pools.pool import Pool
 from laneway.rpc import Rpc
@@ -48,6 +49,7 @@ class Service:
         self.sources, self.prober = sources, prober
         self.catalog, self.registry = sources.catalog, sources.registry
         self.running: list[Progress] = []  # under the catalog's lock
+        self.peers = Peers(sources, self.converge)
 
     def connect(self) -> Rpc:
         return Rpc(self.sources.desired.config.run_dir)
@@ -76,8 +78,10 @@ class Service:
     def apply(self, volumes: Iterable[str] = (), tenants: Iterable[str] = ()) -> None:
         """For a change of access or caps, which a volume that is unavailable takes too."""
         with self.connect() as rpc:
-            unfinished = self.converge(rpc, volumes, tenants)
-        raise_if_any([line for line in unfinished if ": path: " not in line])
+            unfinished = self.converge(rpc, volumes, tenants) + self.peers.share()
+        raise_if_any(
+            [line for line in unfinished if ": path: " not in line and ": image: " not in line]
+        )
 
     def find(self, caller: Caller, name: str) -> Entry:
         """To a tenant, another's volume is as one that does not exist."""

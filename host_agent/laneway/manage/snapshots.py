@@ -5,6 +5,7 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from laneway.errors import RequestError
+from laneway.manage import on_ceph
 from laneway.manage.copying import duplicate
 from laneway.manage.job import running
 from laneway.manage.orders import Caller
@@ -28,8 +29,12 @@ def create(service: Service, caller: Caller, name: str, snapshot_name: str) -> b
             problem = f"a volume has at most {MAX_SNAPSHOTS} snapshots; delete one"
             raise RequestError(HTTPStatus.INSUFFICIENT_STORAGE, problem)
         service.charge(job.progress, volume.size_bytes)
-        file = job.new_file(pool, served_name)
-        duplicate(job, entry, name, pool, file, volume.size_bytes, reserves=False)
+        if pool.table.rbd:
+            on_ceph.check_room(pool)
+            file = on_ceph.snapshot(entry, snapshot_name)
+        else:
+            file = job.new_file(pool, served_name)
+            duplicate(job, entry, name, pool, file, volume.size_bytes, reserves=False)
         snapshot = Image(
             name=snapshot_name,
             uuid=uuid4(),
@@ -51,6 +56,10 @@ def restore(service: Service, caller: Caller, name: str, snapshot_name: str) -> 
     with running(service, "restore", name, service.find(caller, name).volume.owner) as job:
         volume, pool = entry = find_origin(service, caller, served_name)
         job.close_volume(name, "it is being restored", False, remedy)
+        if pool.table.rbd:
+            file = on_ceph.clone(entry, served_name, name, volume.size_bytes)
+            service.catalog.edit(name, lambda _: {"file": file})
+            return
         file = job.new_file(pool, name)
         duplicate(job, entry, served_name, pool, file, volume.size_bytes, reserves=False)
         # What the old file had to itself, and was owed, makes up what the new one is owed.
@@ -69,8 +78,9 @@ def delete(service: Service, caller: Caller, name: str, snapshot_name: str, forc
         volume, pool = find_origin(service, caller, served_name)
         snapshot = volume.images[served_name]
         job.close_volume(served_name, "it is being deleted", force, FORCE)
-        with suppress(OSError):  # XFS may hold on to replaced blocks until a writer closes the file
-            pool.path_of(volume.file).open("r+b").close()
+        if pool.table.path:
+            with suppress(OSError):  # XFS may keep replaced blocks until a writer closes the file
+                pool.path_of(volume.file).open("r+b").close()
         service.catalog.edit(
             name,
             lambda latest: {

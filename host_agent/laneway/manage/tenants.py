@@ -5,10 +5,11 @@ from http import HTTPStatus
 
 from laneway.config.checks import wary_listener
 from laneway.config.schema import GUEST, MAX_TENANTS, TenantSettings, uid_of
+from laneway.daemon.roster import changing
 from laneway.errors import RequestError
 from laneway.manage.orders import HostChange, NewTenant, NewToken
-from laneway.manage.service import Service, refuse_if_in_file
-from laneway.state.registry import HostRecord, TenantRecord, TokenRecord
+from laneway.manage.service import Service, raise_if_any, refuse_if_in_file
+from laneway.state.registry import HostRecord, TenantRecord, TokenRecord, new_token
 
 INVALID = HTTPStatus.UNPROCESSABLE_ENTITY
 MAX_HOSTS, MAX_TOKENS = 1024, 16384
@@ -76,7 +77,7 @@ def create(service: Service, order: NewTenant) -> bool:
     name, registry = order.name, service.registry
     refuse_if_in_file("tenant", name, service.sources)
     check_settings(order)
-    with registry.changing:
+    with changing(service.sources) as roster:
         hosts = {
             each.nqn: changed_host(service, name, HostRecord(nqn=each.nqn), each)
             for each in order.hosts
@@ -99,8 +100,8 @@ def create(service: Service, order: NewTenant) -> bool:
                 raise RequestError(
                     HTTPStatus.INSUFFICIENT_STORAGE, f"a target has at most {MAX_TENANTS} tenants"
                 )
-            registry.drop(set(), registry.token_names_of({name}))  # of a tenant that left the file
-            registry.put_tenant(record)
+            roster.drop(set(), roster.token_names(name))  # of a tenant that left the file
+            roster.put_tenant(record)
     follow(service, name, had_keys=False)
     return not before
 
@@ -112,12 +113,12 @@ def find_record(service: Service, name: str) -> TenantRecord:
 
 
 def edit(service: Service, name: str, fields: Callable[[TenantRecord], dict[str, object]]) -> None:
-    with service.registry.changing:
+    with changing(service.sources) as roster:
         before = find_record(service, name)
         record = before.model_copy(update=fields(before))
         if record.users != before.users or record.local != before.local:
             check_settings(record)
-        service.registry.put_tenant(record)
+        roster.put_tenant(record)
     follow(service, name, has_keys(before))
 
 
@@ -152,8 +153,7 @@ def edit_host(service: Service, name: str, nqn: str, stays: bool) -> None:
 
 
 def delete(service: Service, name: str) -> None:
-    registry = service.registry
-    with registry.changing:
+    with changing(service.sources) as roster:
         record = find_record(service, name)
         with service.catalog.lock:
             names = service.sources.volume_names_of(name) | {
@@ -164,7 +164,7 @@ def delete(service: Service, name: str) -> None:
                 f'tenant "{name}" has volume "{min(names)}"; delete that, or give it other tenants'
             )
             raise RequestError(HTTPStatus.CONFLICT, problem)
-        registry.drop({name}, registry.token_names_of({name}))
+        roster.drop({name}, roster.token_names(name))
     follow(service, name, has_keys(record))
 
 
@@ -172,10 +172,10 @@ def create_token(service: Service, order: NewToken) -> tuple[TokenRecord, str]:
     if order.admin == bool(order.tenant):
         raise RequestError(INVALID, "give either a tenant or admin", "tenant")
     registry = service.registry
-    with registry.changing:
+    with changing(service.sources) as roster:
         if order.tenant:
             service.find_tenant(order.tenant, INVALID, "tenant")
-        if any(token.name == order.name for token in registry.tokens.values()):
+        if order.name in roster.token_names():
             problem = (
                 "is taken, and a secret is shown only once; revoke that token, or choose another"
             )
@@ -184,10 +184,15 @@ def create_token(service: Service, order: NewToken) -> tuple[TokenRecord, str]:
             raise RequestError(
                 HTTPStatus.INSUFFICIENT_STORAGE, f"a target has at most {MAX_TOKENS} tokens"
             )
-        return registry.add_token(order.name, order.tenant)
+        token, secret = new_token(order.name, order.tenant)
+        roster.put_token(token)
+    raise_if_any(service.peers.share())
+    return token, secret
 
 
 def revoke_token(service: Service, name: str) -> None:
-    if not any(token.name == name for token in service.registry.tokens.values()):
-        raise RequestError(HTTPStatus.NOT_FOUND, f'there is no token "{name}"')
-    service.registry.drop(set(), {name})
+    with changing(service.sources) as roster:
+        if name not in roster.token_names():
+            raise RequestError(HTTPStatus.NOT_FOUND, f'there is no token "{name}"')
+        roster.drop(set(), {name})
+    raise_if_any(service.peers.share())

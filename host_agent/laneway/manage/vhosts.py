@@ -67,7 +67,7 @@ def draft(service: Service, order: NewVhost) -> VhostRecord:
 def add(service: Service, order: NewVhost) -> tuple[str, bool]:
     """Returns its socket, and False if it was there already."""
     registry = service.registry
-    with registry.changing:
+    with registry.editing:
         record = draft(service, order)
         path, before = str(record.socket), registry.vhosts.get(record.socket)
         if before != record and (before or path in service.sources.vhosts(service.sources.desired)):

@@ -1,6 +1,7 @@
 """What a caller is told. These are the bodies of the API's answers."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from ipaddress import ip_address
 from itertools import islice
@@ -8,11 +9,11 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field
 
-from laneway.config import keys
 from laneway.config.schema import ANYONE, GUEST, Address, Listener, Tenant, TenantSettings, Volume
-from laneway.daemon.announcement import connect_command, reachable_host
+from laneway.daemon.announcement import connect_command, reachable_host, ways_elsewhere
 from laneway.daemon.goal import Goal, Scope
-from laneway.daemon.observed import Observed
+from laneway.daemon.observed import Facts, Observed, address_of
+from laneway.errors import LanewayError
 from laneway.manage.orders import Caller
 from laneway.manage.service import Service
 from laneway.pools.catalog import no_such_volume
@@ -20,7 +21,7 @@ from laneway.pools.records import Image, PoolVolume
 from laneway.state import identity
 
 VOLUMES_PER_LOOK = 250  # so that the target's control core is never held for long
-MAX_CONNECT_LINES = 8
+MAX_CONNECT_LINES = 16
 SHARED_HOST_NQN = "nqn.2026-12.io.laneway:shared"  # as in common/region.h
 
 
@@ -33,6 +34,17 @@ class SnapshotView(BaseModel):
     allocated_bytes: int = Field(description="With the blocks that it shares.")
     created_at: datetime
     available: bool
+
+
+class Registrant(BaseModel):
+    hostid: UUID
+    key: str
+    holds: bool
+
+
+class Reservation(BaseModel):
+    type: int = Field(description="As NVMe numbers them, or 0 if none is held.")
+    registrants: list[Registrant]
 
 
 class VolumeView(BaseModel):
@@ -55,7 +67,11 @@ class VolumeView(BaseModel):
     snapshots: list[str]
     available: bool
     reason: str = Field(description="What is wrong with it, if anything.")
-    attached_hosts: list[str]
+    attached_hosts: list[str] = Field(description="At this target.")
+    standby: bool = Field(description="It is on Ceph, and another target owns it.")
+    reservation: Reservation | None = Field(
+        description="Null while no host is registered, and at a standby."
+    )
 
 
 class VolumeDetails(VolumeView):
@@ -76,6 +92,15 @@ class TenantView(TenantSettings):
     in_file: bool
     used_bytes: int = Field(description="Of its quota.")
     hosts: list[HostView]
+
+
+def allocated_bytes_of(service: Service, served_name: str, facts: Facts) -> int:
+    """The target knows that of a file, and only Ceph that of an image."""
+    entry = service.catalog.entries.get(served_name.partition("@")[0])
+    if entry and (store := entry.pool.ceph) and (image := entry.volume.images.get(served_name)):
+        with suppress(LanewayError):
+            return store.images.allocated_bytes(image.file)
+    return int(facts.get("allocated_bytes", 0))
 
 
 def describe_volume(
@@ -101,12 +126,14 @@ def describe_volume(
         },
         pool=entry.pool.name if entry else None,
         size_bytes=(entry and table.size) or facts.get("size_bytes", 0),
-        allocated_bytes=facts.get("allocated_bytes", 0),
+        allocated_bytes=allocated_bytes_of(service, name, facts),
+        standby=facts.get("sharing", {}).get("standby", False),
+        reservation=facts.get("reservations"),
         nqn=nqn,
         nsid=table.nsid or 1,
         uuid=table.uuid or namespace.get("uuid"),
         block_size=facts.get("block_size", table.block_size),
-        space=facts.get("space"),
+        space="thin" if table.image else facts.get("space"),
         origin=entry.volume.origin
         if entry and not (caller.tenant and is_foreign(service, caller, entry.volume.origin))
         else None,
@@ -175,7 +202,9 @@ def address_for(caller: Caller, listener: Listener) -> Address:
     return Address(ip_address(reachable_host(address)), address.port)
 
 
-def connect_lines(caller: Caller, goal: Goal, table: Volume, nqn: str) -> Iterator[str]:
+def connect_lines(
+    caller: Caller, goal: Goal, table: Volume, nqn: str, facts: Facts
+) -> Iterator[str]:
     for name in (each for each in table.tenants if caller.tenant in (None, each)):
         tenant = goal.tenants.get(GUEST if name == ANYONE else name)
         listener = next(
@@ -188,13 +217,19 @@ def connect_lines(caller: Caller, goal: Goal, table: Volume, nqn: str) -> Iterat
         )
         if not tenant or not listener:
             continue
-        address = address_for(caller, listener)
+        ways = [(address_for(caller, listener), listener.tls)]
+        ways += [(address_of(each), each["tls"]) for each in ways_elsewhere(facts, tenant.name)]
         if name == ANYONE and table.hosts is None:
-            yield connect_command(address, nqn, None, (), listener.tls)
+            yield from (connect_command(address, nqn, None, {}, tls) for address, tls in ways)
         for host in tenant.hosts if name != ANYONE else ():
             if table.hosts is None or host.nqn in table.hosts:
-                uses = [keys.RPC_PARAMETERS[key] for key in host.key_files]
-                yield connect_command(address, nqn, host.nqn, uses, listener.tls)
+                # A tenant is told no paths of this machine.
+                files = {
+                    key: None if caller.tenant else path for key, path in host.key_files.items()
+                }
+                yield from (
+                    connect_command(address, nqn, host.nqn, files, tls) for address, tls in ways
+                )
 
 
 def volume(service: Service, caller: Caller, name: str) -> VolumeDetails:
@@ -218,7 +253,12 @@ def volume(service: Service, caller: Caller, name: str) -> VolumeDetails:
         url=f"nvme+tcp://{places[0]}/{last_part}" + f"?nsid={table.nsid}" * bool(table.nsid)
         if places
         else None,
-        connect=list(islice(connect_lines(caller, goal, table, view.nqn), MAX_CONNECT_LINES)),
+        connect=list(
+            islice(
+                connect_lines(caller, goal, table, view.nqn, observed.volumes.get(name, {})),
+                MAX_CONNECT_LINES,
+            )
+        ),
     )
 
 
@@ -241,7 +281,7 @@ def snapshots(
             **image.model_dump(exclude={"file"}),
             volume=owner.name,
             nqn=owner.nqn_of(name),
-            allocated_bytes=facts.get(name, {}).get("allocated_bytes", 0),
+            allocated_bytes=allocated_bytes_of(service, name, facts.get(name, {})),
             available=facts.get(name, {}).get("available", False),
         )
         for name, (owner, image) in found.items()

@@ -4,19 +4,20 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from laneway.config import checks
-from laneway.config.schema import ANYONE, MAX_VOLUME_HOSTS, Volume
+from laneway.config.schema import ANYONE, CAP_KEYS, MAX_VOLUME_HOSTS, Volume
 from laneway.errors import RequestError
+from laneway.manage import on_ceph
 from laneway.manage.copying import duplicate
 from laneway.manage.job import Job, running
 from laneway.manage.orders import Caller, NewVolume, VolumeChange
 from laneway.manage.service import Progress, Service, refuse_if_in_file
+from laneway.paths import reservations_file
 from laneway.pools.catalog import Entry
 from laneway.pools.pool import Pool
 from laneway.pools.records import PoolVolume
 from laneway.state.registry import now
 
 INVALID = HTTPStatus.UNPROCESSABLE_ENTITY
-CAP_KEYS = "max_iops", "max_bandwidth"
 FORCE = "to delete it anyway, use --force"
 
 
@@ -123,6 +124,22 @@ def is_made(service: Service, caller: Caller, order: NewVolume) -> bool:
     return True
 
 
+def provide(job: Job, pool: Pool, volume: PoolVolume, origin: Entry | None) -> tuple[str, int]:
+    """A new volume's file, and what that is owed."""
+    name, size_bytes, origin_name = volume.name, volume.size_bytes, volume.origin or ""
+    on_ceph.check_within(origin.pool if origin else pool, pool)
+    if pool.table.rbd:
+        on_ceph.check_room(pool)
+        return on_ceph.clone(origin, origin_name, name, size_bytes) if origin else on_ceph.create(
+            pool, name, size_bytes
+        ), 0
+    file = job.new_file(pool, name)
+    if origin:
+        return file, duplicate(job, origin, origin_name, pool, file, size_bytes, not volume.thin)
+    job.extend(pool, file, size_bytes, not volume.thin)
+    return file, 0
+
+
 def make(job: Job, caller: Caller, order: NewVolume) -> None:
     service = job.service
     if order.name in service.observe(job.rpc, [order.name]).volumes:
@@ -130,13 +147,7 @@ def make(job: Job, caller: Caller, order: NewVolume) -> None:
     origin = find_origin(service, caller, order.origin) if order.origin else None
     pool, volume = choose_pool(service, order, origin), draft(service, caller, order, origin)
     service.charge(job.progress, volume.size_bytes)
-    file, owed_bytes = job.new_file(pool, volume.name), 0
-    if origin and order.origin:
-        owed_bytes = duplicate(
-            job, origin, order.origin, pool, file, volume.size_bytes, not volume.thin
-        )
-    else:
-        job.extend(pool, file, volume.size_bytes, not volume.thin)
+    file, owed_bytes = provide(job, pool, volume, origin)
     job.touched.add(volume.name)
     service.catalog.commit(pool, volume.model_copy(update={"file": file, "owed_bytes": owed_bytes}))
     job.progress.quota_bytes = 0
@@ -146,12 +157,13 @@ def create(service: Service, caller: Caller, order: NewVolume) -> bool:
     """False if it was there already."""
     if caller.tenant and order.tenants not in ([], [caller.tenant]):
         raise RequestError(HTTPStatus.FORBIDDEN, "must be the token's own tenant alone", "tenants")
-    source = None
-    if not is_made(service, caller, order) and order.origin:
-        source = find_origin(service, caller, order.origin).volume.name
+    source, pool = None, None
+    if not is_made(service, caller, order):
+        origin = find_origin(service, caller, order.origin) if order.origin else None
+        source, pool = origin.volume.name if origin else None, choose_pool(service, order, origin)
     owner = order.tenants[0] if order.tenants else caller.tenant
     with running(
-        service, "clone" if order.origin else "creation", order.name, owner, source
+        service, "clone" if order.origin else "creation", order.name, owner, source, pool
     ) as job:
         if is_made(service, caller, order):
             job.touched.add(order.name)
@@ -169,10 +181,13 @@ def grow(service: Service, caller: Caller, name: str, size_bytes: int) -> None:
             return
         service.facts_of(job.rpc, name)
         service.charge(job.progress, size_bytes - volume.size_bytes, image_count=0)
-        job.steer(name)
-        service.catalog.commit(pool, undo=job.to_undo(pool, [volume.file], volume.size_bytes))
-        job.extend(pool, volume.file, size_bytes, not volume.thin)
-        service.catalog.edit(name, lambda _: {"size_bytes": size_bytes})
+        if pool.table.rbd:
+            on_ceph.grow(pool, volume, size_bytes)
+        else:
+            job.steer(name)
+            service.catalog.commit(pool, undo=job.to_undo(pool, [volume.file], volume.size_bytes))
+            job.extend(pool, volume.file, size_bytes, not volume.thin)
+            service.catalog.edit(name, lambda _: {"size_bytes": size_bytes})
         job.progress.quota_bytes = 0
 
 
@@ -235,7 +250,8 @@ def set_host(service: Service, caller: Caller, name: str, nqn: str, admits: bool
 def delete(service: Service, caller: Caller, name: str, force: bool) -> None:
     with running(service, "deletion", name, service.find(caller, name).volume.owner) as job:
         volume, pool = service.find(caller, name)
-        pool.opened()
+        if pool.table.path:
+            pool.opened()
         if volume.snapshots and not force:
             problem = f'volume "{name}" has snapshots; to delete it and them, use --force'
             raise RequestError(HTTPStatus.CONFLICT, problem)
@@ -243,7 +259,13 @@ def delete(service: Service, caller: Caller, name: str, force: bool) -> None:
         job.touched.update(volume.images)
         with service.catalog.edits.take([name], "deletion"):
             service.catalog.commit(pool, drop=volume, undo=job.to_undo(pool, volume.files))
-        sockets = service.registry.vhosts.values()
+        config = service.sources.desired.config
         service.registry.drop_vhosts(
-            {each.socket for each in sockets if each.volume in volume.images}
+            {
+                each.socket
+                for each in service.registry.vhosts.values()
+                if each.volume in volume.images and each.run_dir == config.run_dir.absolute()
+            }
         )
+        for image in volume.images.values():
+            reservations_file(config.state_dir, image.uuid).unlink(missing_ok=True)

@@ -12,6 +12,9 @@ from uuid import UUID
 
 from laneway.config.schema import Config
 from laneway.errors import LanewayError, RequestError, log
+from laneway.pools.ceph.peers import Answerer
+from laneway.pools.ceph.records import Records
+from laneway.pools.ceph.store import CephStore
 from laneway.pools.folder import PATIENCE_S, Folder, Undo
 from laneway.pools.memory import PoolMemory
 from laneway.pools.pool import Pool
@@ -69,6 +72,11 @@ class Catalog:
         self.has_other_space = False  # the target has yet to hear what is to be kept free
         self.jobs = Turns(3 * PATIENCE_S)  # for a volume's data
         self.edits = Turns(PATIENCE_S)  # for its record
+        self.answerer: Answerer | None = None  # of the other targets of a pool on Ceph
+        self.unfollowed: tuple[set[str], set[str]] = (
+            set(),
+            set(),
+        )  # volumes and tenants that changed there
 
     def adopt(self, config: Config) -> list[Pool]:
         """Returns the pools that are new. Until they open, they have what is remembered of them."""
@@ -132,22 +140,53 @@ class Catalog:
         self.quota_bytes[volume.owner] += sign * volume.quota_bytes
         self.image_counts[volume.owner] += sign * (1 + len(volume.snapshots))
 
+    def _remember(self, pool: Pool, uuid: UUID, texts: dict[str, str]) -> None:
+        remembered = self.memory.texts_of(uuid)
+        changed = {key: text for key, text in texts.items() if remembered.get(key) != text}
+        self.memory.note(uuid, pool.table, changed, remembered.keys() - texts.keys())
+
+    def _fill(self, pool: Pool, uuid: UUID, volumes: Iterable[PoolVolume]) -> None:
+        pool.uuid = uuid
+        pool.put_all(volumes)
+        self.seniority += [uuid] * (uuid not in self.seniority)
+        self._list_anew()
+        self.news_count += 1
+
     def note_opened(self, pool: Pool, folder: Folder) -> None:
-        remembered = self.memory.texts_of(folder.uuid)
-        changed = {key: text for key, text in folder.texts.items() if remembered.get(key) != text}
-        self.memory.note(folder.uuid, pool.table, changed, remembered.keys() - folder.texts.keys())
+        self._remember(pool, folder.uuid, folder.texts)
         volumes, folder.volumes, folder.texts = folder.volumes, [], {}
         with self.lock:
-            pool.uuid, pool.folder, pool.reason, pool.may_sweep = folder.uuid, folder, "", False
-            pool.put_all(volumes)
-            self.seniority += [folder.uuid] * (folder.uuid not in self.seniority)
-            self._list_anew()
+            pool.folder, pool.reason, pool.may_sweep = folder, "", False
+            self._fill(pool, folder.uuid, volumes)
+
+    def note_records(self, pool: Pool, records: Records, tenant_names: set[str]) -> None:
+        """Of a pool on Ceph, with the tenants that have changed too."""
+        changed = {*pool.volumes.values()} ^ {*records.volumes.values()}
+        if not changed and not tenant_names and pool.uuid:
+            return
+        self._remember(
+            pool,
+            records.uuid,
+            {str(key): each.model_dump_json() for key, each in records.volumes.items()},
+        )
+        with self.lock:
+            self._fill(pool, records.uuid, records.volumes.values())
+            self.unfollowed[0].update(name for each in changed for name in each.images)
+            self.unfollowed[1].update(tenant_names)
+
+    def note_reached(self, pool: Pool, store: CephStore) -> None:
+        with self.lock:
+            pool.ceph, pool.reason = store, ""
             self.news_count += 1
+
+    def home_of_tenants(self) -> Pool | None:
+        """The pool that keeps those that commands make, so that all its targets have them."""
+        return next((pool for pool in self.pools.values() if pool.table.rbd), None)
 
     def note_unavailable(self, pool: Pool, reason: str) -> None:
         with self.lock:
-            self.news_count += bool(pool.folder) or reason != pool.reason
-            pool.folder, pool.reason, pool.space = None, reason, None
+            self.news_count += pool.is_available or reason != pool.reason
+            pool.folder, pool.ceph, pool.reason, pool.space = None, None, reason, None
 
     def forget(self, pool: Pool) -> None:
         if pool.uuid:
@@ -165,6 +204,9 @@ class Catalog:
         drop: PoolVolume | None = None,
         undo: Iterable[Undo] = (),
     ) -> None:
+        if pool.table.rbd:
+            pool.reached().commit(put, drop.uuid if drop else None)
+            return
         folder = pool.opened()
         try:
             folder.commit(put, drop.uuid if drop else None, undo)
@@ -203,8 +245,13 @@ class Catalog:
         undo: Iterable[Undo] = (),
     ) -> Entry:
         """`change` gives the fields that are to differ from the latest record's."""
-        with self.edits.take([name], "change"):
-            if not (entry := self.entries.get(name)):
+        if not (before := self.entries.get(name)):
+            raise no_such_volume(name)
+        with before.pool.turn(), self.edits.take([name], "change"):
+            if (
+                not (entry := self.entries.get(name))
+                or entry.pool.table.rbd != before.pool.table.rbd
+            ):
                 raise no_such_volume(name)
             changed = entry.volume.model_copy(update=change(entry.volume))
             self.commit(entry.pool, changed, undo=undo)
@@ -250,7 +297,7 @@ class Catalog:
                 *(
                     (f'pool "{pool.name}"', pool.reason)
                     for pool in self.pools.values()
-                    if not pool.folder
+                    if not pool.is_available
                 ),
                 *(
                     (

@@ -50,21 +50,22 @@ def check_new(table: Pool, known: UUID | None) -> None:
     """That a pool may be set up in a folder that has none."""
     if known:
         raise LanewayError(
-            f"{table.path} has no {MARKER_NAME}, although it was a pool before; {remedy_for(table)}"
+            f"{table.folder} has no {MARKER_NAME}, although it was a pool before; "
+            f"{remedy_for(table)}"
         )
-    if others := {each.name for each in table.path.iterdir()} - {
+    if others := {each.name for each in table.folder.iterdir()} - {
         "lost+found",
         DRAFT_NAME,
         f"{DRAFT_NAME}-journal",
     }:
         raise LanewayError(
-            f"{table.path} is no pool, and holds {min(others)}; name an empty folder"
+            f"{table.folder} is no pool, and holds {min(others)}; name an empty folder"
         )
 
 
 def reason_of(table: Pool, error: Exception) -> str:
     if isinstance(error, OSError):
-        return f"cannot use {error.filename or table.path}: {error.strerror}"
+        return f"cannot use {error.filename or table.place}: {error.strerror}"
     return str(error)
 
 
@@ -72,7 +73,7 @@ class Folder:
     """One opening of a pool. Any call may wait for the disk."""
 
     def __init__(self, table: Pool, known: UUID | None) -> None:
-        self.table, self.name, self.path = table, table.name, table.path
+        self.table, self.name, self.path = table, table.name, table.folder
         self.database = Database(self.path / MARKER_NAME, FORMAT_VERSION, TABLES)
         self.writing = threading.Lock()
         self.lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)

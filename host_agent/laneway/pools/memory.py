@@ -33,7 +33,7 @@ class PoolMemory:
         """Of the pool that had that path, or else that name."""
         query = "SELECT uuid FROM pool WHERE path = ?1 OR name = ?2 ORDER BY path != ?1"
         with self.database.reading() as database:
-            row = database and database.execute(query, (str(table.path), table.name)).fetchone()
+            row = database and database.execute(query, (table.place, table.name)).fetchone()
             return UUID(row[0]) if row else None
 
     def texts_of(self, pool: UUID) -> dict[str, str]:
@@ -52,7 +52,7 @@ class PoolMemory:
             database.execute(
                 "INSERT INTO pool VALUES (?1, ?2, ?3) ON CONFLICT (uuid) DO UPDATE SET name = "
                 "?2, path = ?3",
-                (str(pool), table.name, str(table.path)),
+                (str(pool), table.name, table.place),
             )
             database.executemany(
                 "REPLACE INTO volume VALUES (?, ?, ?)", ((str(pool), *row) for row in texts.items())

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from uuid import UUID
 
 from laneway.config.schema import Pool as PoolTable
 from laneway.errors import RequestError
+from laneway.pools.ceph.store import CephStore
 from laneway.pools.folder import FILES_NAME, Folder
 from laneway.pools.records import PoolVolume
 
@@ -31,7 +32,8 @@ class Pool:
     def __init__(self, table: PoolTable, uuid: UUID | None) -> None:
         self.table, self.name, self.uuid = table, table.name, uuid
         self.folder: Folder | None = None
-        self.reason = OPENING  # why it has no folder
+        self.ceph: CephStore | None = None
+        self.reason = OPENING  # why it has neither
         self.volumes: dict[UUID, PoolVolume] = {}
         self.reserved_bytes = self.recorded_owed_bytes = 0  # sums over its own volumes
         self.claimed_bytes = 0  # by commands that are about to allocate
@@ -42,21 +44,40 @@ class Pool:
         self.wake, self.has_looked = threading.Event(), threading.Event()
         self.wants_space = self.is_removed = False
 
+    @property
+    def is_available(self) -> bool:
+        return bool(self.folder or self.ceph)
+
+    def _unavailable(self) -> RequestError:
+        return RequestError(
+            HTTPStatus.SERVICE_UNAVAILABLE, f'pool "{self.name}" is unavailable: {self.reason}'
+        )
+
     def opened(self) -> Folder:
         if not (folder := self.folder):
-            problem = f'pool "{self.name}" is unavailable: {self.reason}'
-            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem)
+            raise self._unavailable()
         return folder
 
+    def reached(self) -> CephStore:
+        if not (store := self.ceph):
+            raise self._unavailable()
+        return store
+
+    def turn(self) -> AbstractContextManager[None]:
+        """While it lasts, no other target changes the records."""
+        return self.reached().turn() if self.table.rbd else nullcontext()
+
     def path_of(self, file: str) -> Path:
-        return self.table.path / FILES_NAME / file
+        return self.table.folder / FILES_NAME / file
 
     def own_volumes(self) -> list[PoolVolume]:
         return [each for each in list(self.volumes.values()) if not each.moved_to]
 
     def _count(self, volume: PoolVolume | None, sign: int) -> None:
         if volume and not volume.moved_to:
-            self.reserved_bytes += sign * volume.size_bytes * (not volume.thin)
+            self.reserved_bytes += (
+                sign * volume.size_bytes * (not volume.thin and not self.table.rbd)
+            )
             self.recorded_owed_bytes += sign * volume.owed_bytes
 
     def put(self, uuid: UUID, volume: PoolVolume | None) -> None:

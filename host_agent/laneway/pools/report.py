@@ -18,7 +18,9 @@ class PoolView(BaseModel):
     # Only an administrator is told the rest.
     path: str | None = None
     reason: str | None = None
-    size_bytes: int | None = Field(default=None, description="Of its filesystem.")
+    size_bytes: int | None = Field(
+        default=None, description="Of its filesystem, or of Ceph's pool."
+    )
     reserved_bytes: int | None = Field(
         default=None, description="The sizes of its reserved volumes."
     )
@@ -47,7 +49,7 @@ def warnings_of(pool: Pool) -> list[str]:
 
 def report(catalog: Catalog) -> list[PoolView]:
     pools = list(catalog.pools.values())
-    for pool in (asked := [pool for pool in pools if pool.folder]):
+    for pool in (asked := [pool for pool in pools if pool.is_available]):
         pool.wants_space = True
         pool.has_looked.clear()
         pool.wake.set()
@@ -58,15 +60,17 @@ def report(catalog: Catalog) -> list[PoolView]:
         for pool in pools:
             view = PoolView(
                 name=pool.name,
-                available=bool(pool.folder),
-                path=str(pool.table.path),
+                available=pool.is_available,
+                path=pool.table.place,
                 reason=pool.reason,
                 reserved_bytes=pool.reserved_bytes,
                 volume_count=len(pool.own_volumes()),
                 warnings=warnings_of(pool),
             )
-            if pool.folder and pool.space:
+            if pool.space:
                 view.size_bytes, view.allocated_bytes, unused_bytes = pool.space
-                view.free_bytes = max(unused_bytes - kept_bytes[pool.folder.marker.st_dev], 0)
+                view.free_bytes = max(
+                    unused_bytes - (kept_bytes[pool.folder.marker.st_dev] if pool.folder else 0), 0
+                )
             views.append(view)
     return views

@@ -4,8 +4,11 @@ import hashlib
 import re
 import secrets
 import threading
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated, TypeVar
+from uuid import UUID
 
 from pydantic import BaseModel, Field
 
@@ -22,6 +25,7 @@ TABLES = (
     "tenant (name TEXT PRIMARY KEY, record TEXT)",
     "token (name TEXT PRIMARY KEY, record TEXT)",
     "vhost (name TEXT PRIMARY KEY, record TEXT)",
+    "copy (kind TEXT, name TEXT, pool TEXT, PRIMARY KEY (kind, name))",  # of a Ceph pool's record
 )
 
 
@@ -34,12 +38,15 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
+KeyName = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
 class HostRecord(BaseModel):
     nqn: Nqn
     addresses: Items[Subnet] = []
     # Names in the key folder, by the key of a host's table that they stand for.
-    key_names: dict[str, str] = {}
-    retiring_names: dict[str, str] = {}
+    key_names: dict[str, KeyName] = {}
+    retiring_names: dict[str, KeyName] = {}
 
 
 class TenantRecord(TenantSettings):
@@ -62,13 +69,42 @@ class VhostRecord(BaseModel):
     run_dir: Path  # of the target that serves it
 
 
+class SharedRegistry(BaseModel):
+    """What a pool on Ceph keeps for all its targets."""
+
+    tenants: dict[str, TenantRecord] = {}
+    tokens: dict[str, TokenRecord] = {}  # by name
+    keys: dict[KeyName, str] = {}
+
+
+Record = TypeVar("Record", TenantRecord, TokenRecord)
+
+
+def new_token(name: str, tenant: str | None) -> tuple[TokenRecord, str]:
+    """With its secret, which is not kept."""
+    secret = f"laneway_{secrets.token_urlsafe(32)}"
+    return TokenRecord(name=name, tenant=tenant, digest=digest_of(secret), created_at=now()), secret
+
+
+def key_names_of(tenants: Collection[TenantRecord]) -> set[str]:
+    hosts = [host for tenant in tenants for host in tenant.hosts]
+    return {
+        name
+        for host in hosts
+        for names in (host.key_names, host.retiring_names)
+        for name in names.values()
+    }
+
+
 class Registry:
     """Its dictionaries are replaced and never changed, so any thread may read them."""
 
     def __init__(self, state_dir: Path) -> None:
         self.database = Database(state_dir / FILE_NAME, FORMAT_VERSION, TABLES)
         self.key_folder = state_dir.absolute() / KEY_FOLDER_NAME
-        self.changing = threading.RLock()
+        self.changing = threading.RLock()  # for one write
+        self.editing = threading.RLock()  # for a command, from its checks to its last write
+        self.file_tenants: Collection[str] = ()  # which take the place of a pool's
         self.read()
 
     def read(self) -> None:
@@ -83,6 +119,10 @@ class Registry:
             self.tokens = {token.digest: token for token in made}
             sockets = (VhostRecord.model_validate_json(text) for (text,) in vhosts)
             self.vhosts = {record.socket: record for record in sockets}
+            rows = database.execute("SELECT kind, name, pool FROM copy") if database else ()
+            self.copies: dict[tuple[str, str], str] = {
+                (kind, name): pool for kind, name, pool in rows
+            }
 
     def as_table(self, record: TenantRecord) -> Tenant:
         """As the configuration file would give it."""
@@ -105,7 +145,7 @@ class Registry:
         return path.name
 
     def forget_unused_keys(self) -> None:
-        with self.changing:
+        with self.editing, self.changing:
             if not self.key_folder.exists():
                 return
             with self.database.reading() as database:  # another target may share the folder
@@ -129,10 +169,18 @@ class Registry:
             with self.database.writing() as database:
                 for table, names in ("tenant", tenant_names), ("token", token_names):
                     database.executemany(f"DELETE FROM {table} WHERE name = ?", zip(names))
+                    database.executemany(
+                        "DELETE FROM copy WHERE kind = ? AND name = ?",
+                        ((table, name) for name in names),
+                    )
             self.tenants = {k: each for k, each in self.tenants.items() if k not in tenant_names}
             self.tokens = {
                 k: each for k, each in self.tokens.items() if each.name not in token_names
             }
+            gone = {("tenant", name) for name in tenant_names} | {
+                ("token", name) for name in token_names
+            }
+            self.copies = {key: pool for key, pool in self.copies.items() if key not in gone}
 
     def put_vhost(self, record: VhostRecord) -> None:
         with self.changing:
@@ -157,12 +205,101 @@ class Registry:
     def token_names_of(self, tenant_names: set[str]) -> set[str]:
         return {token.name for token in self.tokens.values() if token.tenant in tenant_names}
 
-    def add_token(self, name: str, tenant: str | None) -> tuple[TokenRecord, str]:
-        """With its secret, which is not kept."""
-        secret = f"laneway_{secrets.token_urlsafe(32)}"
-        token = TokenRecord(name=name, tenant=tenant, digest=digest_of(secret), created_at=now())
+    def put_token(self, token: TokenRecord) -> None:
         with self.changing:
             with self.database.writing() as database:
-                database.execute("INSERT INTO token VALUES (?, ?)", (name, token.model_dump_json()))
+                database.execute(
+                    "INSERT INTO token VALUES (?, ?)", (token.name, token.model_dump_json())
+                )
             self.tokens = self.tokens | {token.digest: token}
-        return token, secret
+
+    # ---- Beside a pool on Ceph. Copies of its records serve while it cannot be reached. ----
+
+    def tokens_by_name(self) -> dict[str, TokenRecord]:
+        return {token.name: token for token in self.tokens.values()}
+
+    def sharing(
+        self,
+        shared: SharedRegistry,
+        tenants: dict[str, TenantRecord],
+        tokens: dict[str, TokenRecord],
+    ) -> SharedRegistry:
+        """With those as its records, and the keys that they name."""
+        keys = {
+            name: shared.keys.get(name) or (self.key_folder / name).read_text().strip()
+            for name in sorted(key_names_of(tenants.values()))
+        }
+        return SharedRegistry.model_construct(tenants=tenants, tokens=tokens, keys=keys)
+
+    def with_own(self, shared: SharedRegistry) -> SharedRegistry:
+        """With the records that are only here, unless their names are taken."""
+        with self.changing:
+            tenants = {
+                name: each
+                for name, each in self.tenants.items()
+                if ("tenant", name) not in self.copies
+            }
+            tokens = {
+                name: each
+                for name, each in self.tokens_by_name().items()
+                if ("token", name) not in self.copies
+                and not (each.tenant in tenants and each.tenant in shared.tenants)
+            }
+            return self.sharing(shared, tenants | shared.tenants, tokens | shared.tokens)
+
+    def _merge(
+        self, kind: str, own: dict[str, Record], shared: dict[str, Record], pool: str
+    ) -> dict[str, Record | None]:
+        """The copies that are to change. A record that is only here keeps its name."""
+        changes: dict[str, Record | None] = {
+            name: None
+            for name in own.keys() - shared.keys()
+            if self.copies.get((kind, name)) == pool
+        }
+        for name, record in shared.items():
+            is_same = name in own and dict(own[name]) == dict(record)
+            if name not in own or (self.copies.get((kind, name)) == pool) != is_same:
+                changes[name] = record
+        return changes
+
+    def follow(self, pool: UUID, shared: SharedRegistry) -> set[str]:
+        """Returns the tenants that have changed."""
+        with self.changing:
+            offered = {
+                name: each for name, each in shared.tenants.items() if name not in self.file_tenants
+            }
+            tenants = self._merge("tenant", self.tenants, offered, str(pool))
+            # A token must not work for a namesake of its tenant, now or later.
+            known = {None, *self.file_tenants} | {
+                name for name in offered if name in tenants or ("tenant", name) in self.copies
+            }
+            usable = {name: each for name, each in shared.tokens.items() if each.tenant in known}
+            tokens = self._merge("token", self.tokens_by_name(), usable, str(pool))
+            if (
+                not tenants
+                and not tokens
+                and all(each == str(pool) for each in self.copies.values())
+            ):
+                return set()
+            for name in (
+                key_names_of([each for each in tenants.values() if each]) & shared.keys.keys()
+            ):
+                self.keep_key(shared.keys[name])
+            with self.database.writing() as database:
+                database.execute("DELETE FROM copy WHERE pool != ?", (str(pool),))
+                for kind, changes in ("tenant", tenants), ("token", tokens):
+                    for name, record in changes.items():
+                        database.execute(f"DELETE FROM {kind} WHERE name = ?", (name,))
+                        database.execute(
+                            "DELETE FROM copy WHERE kind = ? AND name = ?", (kind, name)
+                        )
+                        if record:
+                            database.execute(
+                                f"INSERT INTO {kind} VALUES (?, ?)",
+                                (name, record.model_dump_json()),
+                            )
+                            database.execute(
+                                "INSERT INTO copy VALUES (?, ?, ?)", (kind, name, str(pool))
+                            )
+            self.read()
+            return set(tenants)

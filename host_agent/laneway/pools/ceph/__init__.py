@@ -1,0 +1,1 @@
+"""Pools on Ceph, which several targets serve together."""
