@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from laneway.lab.namespaces import Namespace
-from support import sanitizers
+from support import ceph, sanitizers
 from support.disks import LEAST_XFS_BYTES, VolatileDisk
 from support.local import local_tenant
 from support.pools import Api, pool_table
@@ -57,6 +57,15 @@ def namespace(lab_namespace):
     """The test, and all that it starts, has a network of its own. Name this fixture first."""
     with lab_namespace.entered():
         yield lab_namespace
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as folder,
+        ceph.running_cluster(Path(folder)) as running,
+    ):
+        yield running
 
 
 @pytest.fixture

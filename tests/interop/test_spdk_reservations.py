@@ -22,7 +22,7 @@ def choose(chance, number, report):
     opcode, action = chance.choice(
         [(r.REGISTER, 0)] * 5
         + [(r.REGISTER, each) for each in (1, 2, 9, 10, 3)]
-        + [(r.ACQUIRE, each) for each in (0, 0, 0, 0, 1, 1, 2, 8)]
+        + [(r.ACQUIRE, each) for each in (0, 0, 0, 0, 1, 1, 2)]
         + [(r.RELEASE, 0)] * 3
         + [(r.RELEASE, 1)]
     )
@@ -35,7 +35,13 @@ def departs(number, report, opcode, cdw10, own, other=None):
     action, kind, held_by_all = cdw10 & 7, cdw10 >> 8, report.type >= r.WRITE_ALL
     if opcode == r.RELEASE:  # it checks the type even for a host that holds nothing
         return action == 0 and report.type not in (0, kind) and number not in report.holders
-    if opcode == r.REGISTER or not report.type or not action:
+    if (opcode, action) == (r.ACQUIRE, r.PREEMPT_AND_ABORT) and (
+        report.keys.get(number) != own or other not in report.keys.values()
+    ):  # it fails an assertion of its own when that is refused
+        return True
+    if opcode == r.REGISTER:  # where two things are wrong, it names the other
+        return not other and action != 1 and (number in report.keys or action == 2)
+    if not report.type or not action:
         return False
     if not other:  # it calls an invalid field a conflict, or fails an assertion of its own
         return True

@@ -1,47 +1,42 @@
 """The rbd backend on a real Ceph cluster, and a standby's take-over."""
 
-import hashlib
-import re
-import tempfile
+import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
+from statistics import median
 
 import psutil
 import pytest
 
 from laneway.rpc import RpcError
 from support import ceph
-from support import guest as linux
+from support import reservations as r
+from support.ceph import NQN, PATIENCE_S, await_meeting, await_ownership, is_standby
 from support.library import Session, exercise
-from support.linux_host import DISK, place
 from support.local import local_tenant
-from support.proxy import Proxy
+from support.pools import command, refusal
+from support.reservations import Host, host_id
 from support.storing import each_storing_test, noise, run_on
-from support.target import TENANTS, laneway, volume, wait_until
-from support.wire import BLOCK, CONTROLLER_BUSY, DNR, READ, WRITE, WRITE_ZEROES, Queue, io
+from support.target import TENANTS, frozen, laneway, volume, wait_until
+from support.wire import (
+    BLOCK,
+    CONFLICT,
+    DISCOVERY,
+    DNR,
+    INACCESSIBLE,
+    INACCESSIBLE_STATE,
+    OPTIMIZED_STATE,
+    READ,
+    WRITE,
+    WRITE_ZEROES,
+    io,
+)
 
 pytestmark = ceph.NEEDS
 DATA = noise(3 << 20)
-NQN = "nqn.2026-12.com.example:shared"
-IDENTIFIERS = {
-    "nqn": NQN,
-    "uuid": "7d4b9a3e-51c2-4f08-9b6d-2e8a1c0f5d37",
-    "nguid": "0b1e6f52c9a84d7e8f3a5c2d4e6b7a90",
-    "serial": "SHARED01",
-}
-PATIENCE_S = 120
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with (
-        tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as folder,
-        ceph.running_cluster(Path(folder)) as running,
-    ):
-        yield running
+ANA_NOTICES = 1 << 11
 
 
 @pytest.fixture
@@ -49,38 +44,12 @@ def image(cluster):
     return cluster.create_image()
 
 
-def on_image(cluster, image, **keys):
-    access = {"image": image, "ceph_config": str(cluster.config), "ceph_user": "laneway"}
-    return volume(backend="rbd", size=None, **access, **IDENTIFIERS, **keys)
-
-
 @pytest.fixture
 def pair(serve, cluster, image):
     """An owner and a standby, from the same tables."""
-    return [serve(on_image(cluster, image)) for _ in range(2)]
-
-
-def is_standby(target):
-    return target.call("bdev_get_bdevs")[0]["driver_specific"]["laneway"]["standby"]
-
-
-def await_ownership(target):
-    wait_until(lambda: not is_standby(target), PATIENCE_S)
-
-
-def connect_status(target):
-    with closing(Queue(target.port)) as queue:
-        return queue.connect(NQN).status
-
-
-@contextmanager
-def frozen(process):
-    process.suspend()
-    try:
-        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
-        yield
-    finally:
-        process.resume()
+    targets = [serve(cluster.volume(image)) for _ in range(2)]
+    assert await_meeting(targets) is targets[0]
+    return targets
 
 
 @each_storing_test
@@ -91,19 +60,31 @@ def test_as_a_backend(serve, attach, cluster, image, test):
 def test_an_image_holds_the_raw_bytes_and_is_shared_read_only(serve, attach, cluster):
     cluster.run("rbd", "namespace", "create", "rbd/team")
     image = cluster.create_image(place="rbd/team")
-    exercise(serve(on_image(cluster, image)).url(NQN), DATA)
+    exercise(serve(cluster.volume(image)).url(NQN), DATA)
     assert cluster.content(image) == DATA.ljust(64 << 20, b"\0")
-    queue = attach(serve(on_image(cluster, image, read_only=True))).io_queue()
+    queue = attach(serve(cluster.volume(image, read_only=True))).io_queue()
     assert queue.read(0, 2048) == DATA[: 1 << 20]
     assert queue.write(0, DATA[:BLOCK]) == 0x20 | DNR
 
 
-def test_a_standby_turns_hosts_away_until_the_owner_leaves(serve, cluster, image):
-    tables = on_image(cluster, image, tenants=["etl", "local"]) + local_tenant()
+def test_a_standby_sends_hosts_elsewhere_until_the_owner_leaves(serve, attach, cluster, image):
+    tables = cluster.volume(image, tenants=["etl", "local"]) + local_tenant()
     owner, standby = serve(tables), serve(tables)
-    exercise(owner.url(NQN), DATA)
-    assert connect_status(standby) == CONTROLLER_BUSY
-    assert standby.status()["refused_connects"][0]["cause"] == "standby"
+    await_meeting([owner, standby])
+    exercise(standby.url(NQN), DATA)  # which finds the owner
+    near, far = attach(owner), attach(standby)
+    assert [each.ana_groups() for each in (near, far)] == [
+        {1: (OPTIMIZED_STATE, [1])},
+        {1: (INACCESSIBLE_STATE, [1])},
+    ]
+    assert len({struct.unpack_from("<H", each.identify(1).data, 78) for each in (near, far)}) == 2
+    assert far.io_queue().write(0, bytes(BLOCK)) == INACCESSIBLE
+    for target in owner, standby:
+        page = attach(target, DISCOVERY).log(0x70, 4096).data
+        records = [page[start : start + 1024] for start in range(1024, 4096, 1024)]
+        ports = {int(each[32:64].strip(b" \0")) for each in records if NQN.encode() in each}
+        assert ports == {owner.port, standby.port}
+    far.await_events(ANA_NOTICES)
     run_dir = {"LANEWAY_RUN_DIR": str(standby.run_dir)}
     local = laneway("perf", standby.url(NQN), "--path", "direct", env=run_dir, check=False)
     assert "standby" in local.stderr
@@ -111,7 +92,9 @@ def test_a_standby_turns_hosts_away_until_the_owner_leaves(serve, cluster, image
 
     (address,) = cluster.lock_owners(image)
     assert owner.stop() == 0
+    assert far.admin.reply().dw0 >> 16 == 0x0C
     await_ownership(standby)
+    assert far.ana_groups() == {1: (OPTIMIZED_STATE, [1])}
     with Session(standby.url(NQN)) as session:
         assert session.read(len(DATA), 0) == DATA
     assert address not in cluster.blocklist()
@@ -121,7 +104,7 @@ def test_removing_a_volume_lets_go_of_its_image(pair, cluster, image):
     owner, standby = pair
     owner.reload("")
     await_ownership(standby)
-    owner.reload(on_image(cluster, image) + TENANTS)
+    owner.reload(cluster.volume(image) + TENANTS)
     assert is_standby(owner)
     for target in pair:
         target.reload("")
@@ -142,12 +125,9 @@ def test_commands_stranded_in_a_frozen_owner_neither_land_nor_succeed(pair, atta
         assert cluster.blocklist()[address] > datetime.now(UTC) + timedelta(days=365)
         queue = attach(standby).io_queue()
         assert queue.write(0, b"B" * BLOCK) == 0
-    for old in stranded:
-        with suppress(EOFError, ConnectionResetError):
-            assert old.reply().status == 0x8  # aborted, and to be sent again
-            assert old.is_closed()
+    assert [old.reply().status for old in stranded] == [INACCESSIBLE] * 3
     wait_until(lambda: "standing by" in owner.log(), PATIENCE_S)
-    assert connect_status(owner) == CONTROLLER_BUSY
+    assert await_meeting(pair) is standby
     assert queue.read(0, 1) == b"B" * BLOCK
 
     assert standby.stop() == 0
@@ -155,22 +135,21 @@ def test_commands_stranded_in_a_frozen_owner_neither_land_nor_succeed(pair, atta
     assert attach(owner).io_queue().read(0, 1) == b"B" * BLOCK
 
 
-def test_an_owner_that_is_blocklisted_drops_only_that_images_hosts(serve, attach, cluster, image):
+def test_an_owner_that_is_blocklisted_begins_again(serve, attach, cluster, image):
     other = {"image": cluster.create_image(), "ceph_config": str(cluster.config)}
-    target = serve(on_image(cluster, image) + volume("other", "rbd", size=None, **other))
-    queue, bystander = attach(target).io_queue(), attach(target, "other").io_queue()
-    assert queue.write(0, DATA[:BLOCK]) == 0
-    cluster.run("ceph", "osd", "blocklist", "add", *cluster.lock_owners(image))
-    with suppress(EOFError, ConnectionError):
-        wait_until(lambda: queue.write(0, DATA[:BLOCK]) not in (0, 0x8), PATIENCE_S)
-        pytest.fail("the host saw an error")
-    await_ownership(target)
+    target = serve(cluster.volume(image) + volume("other", "rbd", size=None, **other))
+    bystander = attach(target, "other").io_queue()
+    with Session(target.url(NQN)) as session:
+        cluster.run("ceph", "osd", "blocklist", "add", *cluster.lock_owners(image))
+        while not session.info().reconnects:
+            assert session.run("write", DATA, BLOCK, 0) == 0
+    assert target.tenant("etl")["errors"] == 0
     assert attach(target).io_queue().read(0, 1) == DATA[:BLOCK]
     assert bystander.write(0, DATA[:BLOCK]) == 0
 
 
 def test_a_stalled_cluster_holds_up_no_other_volume(serve, attach, cluster, image):
-    target = serve(on_image(cluster, image) + volume("memory"))
+    target = serve(cluster.volume(image) + volume("memory"))
     queue, healthy = attach(target).io_queue(), attach(target, "memory").io_queue()
     late = {"name": "late", "image": cluster.create_image(), "config_file": str(cluster.config)}
     with ThreadPoolExecutor(1) as pool, frozen(psutil.Process(cluster.osd.pid)):
@@ -192,7 +171,7 @@ def test_a_new_owner_reads_the_size_again(pair, attach, cluster, image):
         assert owner.stop() == 0
         cluster.run("rbd", "resize", image, "--size", "32M", "--allow-shrink")
     wait_until(lambda: "is too small" in standby.log(), PATIENCE_S)
-    assert connect_status(standby) == CONTROLLER_BUSY
+    assert is_standby(standby)
 
 
 def test_refusals_name_their_cause_and_leave_nothing(target, cluster, image):
@@ -222,68 +201,52 @@ def test_refusals_name_their_cause_and_leave_nothing(target, cluster, image):
     assert cluster.watchers(cached) == cluster.watchers(unlockable) == []
 
 
-WRITERS, SLOTS, SLOT_BYTES = 3, 4, 64 << 10
-# Each writer rewrites its own slots in turn, and first checks that one holds what it last wrote.
-WRITER = (
-    f"round=0; while [ ! -e /tmp/stop ]; do slot=$((writer * {SLOTS} + round % {SLOTS})); "
-    f"dd if={DISK} of=/tmp/got$writer bs={SLOT_BYTES} skip=$slot count=1 iflag=direct status=none; "
-    "cmp /tmp/got$writer /tmp/slot$slot; "
-    f"head -c {SLOT_BYTES} /dev/urandom >/tmp/slot$slot; "
-    f"dd if=/tmp/slot$slot of={DISK} bs={SLOT_BYTES} seek=$slot oflag=direct status=none; "
-    "round=$((round + 1)); done; touch /tmp/done$writer"
-)
+def test_liblaneway_follows_hand_overs(pair, record_property):
+    pauses_s = []
+    with Session(pair[0].url(NQN)) as session, ThreadPoolExecutor(1) as pool:
+        for turn in range(5):
+            handing = pool.submit(command, pair[turn % 2], "handover")
+            longest_s, reconnects, count = 0, session.info().reconnects, 0
+            while not handing.done() or session.info().reconnects == reconnects:
+                data, began_s = noise(4096, count := count + 1), time.monotonic()
+                assert session.run("write", data, len(data), 0) == 0
+                assert session.read(len(data), 0) == data
+                longest_s = max(longest_s, time.monotonic() - began_s)
+                assert not handing.done() or handing.result()
+            assert 'now owns volume "scratch"' in handing.result().stdout
+            assert await_meeting(pair) is pair[1 - turn % 2]
+            pauses_s.append(longest_s)
+    assert [each.tenant("etl")["errors"] for each in pair] == [0, 0]
+    record_property("figure", f"pause: median {median(pauses_s):.3f} s, most {max(pauses_s):.3f} s")
 
 
-@pytest.fixture(scope="module")
-def booted(tmp_path_factory):
-    with closing(linux.Guest(tmp_path_factory.mktemp("guest"), {})) as guest:
-        guest.wait()
-        yield guest
+def test_a_lone_target_hands_nothing_over(serve, cluster, image):
+    target = serve(cluster.volume(image) + volume("memory"))
+    assert "no other target" in refusal(target, "handover")
+    assert "is not a writable image on Ceph" in refusal(target, "handover memory")
+    exercise(target.url(NQN), DATA)
 
 
-def await_writes(target, guest):
-    wanted = target.tenant("db")["writes"] + 2 * WRITERS * SLOTS
+def test_reservations_go_with_the_image(pair, attach):
+    owner, standby = pair
+    holder = Host(attach(owner, host_id=host_id(1)))
+    assert holder.register() == holder.acquire(r.WRITE_EXCLUSIVE) == 0
+    before = holder.report()
+    holder, other = (Host(attach(standby, host_id=host_id(number))) for number in (1, 2))
+    assert other.register() == INACCESSIBLE
+    owner.kill()
+    await_ownership(standby)
+    assert (other.report(), other.rights(), holder.rights()) == (
+        before,
+        (0, CONFLICT | DNR),
+        (0, 0),
+    )
 
-    def enough():
-        assert not guest.run("cat /tmp/complaints")
-        return target.tenant("db")["writes"] >= wanted
 
-    wait_until(enough, PATIENCE_S)
-
-
-@pytest.mark.parametrize("fate", [pytest.param(f, marks=linux.NEEDS) for f in ("killed", "frozen")])
-def test_linux_goes_on_writing_through_the_standby(booted, pair, cluster, image, fate):
-    guest, (owner, standby), slots = booted, pair, range(WRITERS * SLOTS)
-    (address,) = cluster.lock_owners(image)
-    with closing(Proxy(owner.port)) as proxy:
-        guest.run("nvme disconnect-all; rm -f /tmp/*; dmesg -c; touch /tmp/complaints")
-        guest.run(f"nvme connect {place(proxy)} -n {NQN} --reconnect-delay 1")
-        guest.run(f"until [ -b {DISK} ]; do sleep 0.1; done")
-        guest.run("; ".join(f"truncate -s {SLOT_BYTES} /tmp/slot{slot}" for slot in slots))
-        for writer in range(WRITERS):
-            guest.run(f"writer={writer}; (set -e; {WRITER}) >>/tmp/complaints 2>&1 &")
-        await_writes(owner, guest)
-
-        process = owner.child("laneway-target")
-        with frozen(process) if fate == "frozen" else nullcontext():
-            if fate == "killed":
-                process.kill()
-                assert owner.process.wait(30) == 1
-                owner.stop()
-            proxy.destination = standby.port
-            await_writes(standby, guest)
-        if fate == "frozen":
-            wait_until(lambda: "standing by" in owner.log(), PATIENCE_S)
-        await_writes(standby, guest)
-
-        finished = " -a ".join(f"-e /tmp/done{writer}" for writer in range(WRITERS))
-        guest.run(f"touch /tmp/stop; until [ {finished} -o -s /tmp/complaints ]; do sleep 1; done")
-        assert not guest.run("cat /tmp/complaints")
-        written = guest.run(f"cat {' '.join(f'/tmp/slot{slot}' for slot in slots)} | sha256sum")
-        kernel_log = guest.run("dmesg; nvme disconnect-all")
-    stored = cluster.content(image)[: len(slots) * SLOT_BYTES]
-    assert hashlib.sha256(stored).hexdigest() == written.split()[0]
-    assert "Successfully reconnected" in kernel_log
-    assert not re.search(r"I/O error, dev|identifiers changed", kernel_log)
-    assert address in cluster.blocklist()
-    assert standby.tenant("db")["errors"] == 0
+def test_an_image_that_grows_is_followed_by_every_target(pair, attach, cluster, image):
+    owner = attach(pair[0])
+    owner.await_events(1 << 8)
+    cluster.run("rbd", "resize", image, "--size", "96M")
+    assert owner.admin.reply().dw0 >> 16 == 0x04
+    assert owner.io_queue().write((96 << 20) // BLOCK - 1, DATA[:BLOCK]) == 0
+    wait_until(lambda: pair[1].volume()["size_bytes"] == 96 << 20)

@@ -1,4 +1,4 @@
-"""A Ceph cluster on loopback: one monitor, and one OSD that keeps its objects in memory."""
+"""A Ceph cluster: one monitor, and one OSD that keeps its objects in memory."""
 
 import json
 import subprocess
@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
-from uuid import uuid4
+from uuid import NAMESPACE_URL, uuid4, uuid5
 
 import pytest
 
 from laneway.config.plugin_backends import is_built
 from laneway.lab.sandbox import free_tcp_port
+from support.reloading import table
+from support.target import Target, volume, wait_until
 
-WATCH_TIMEOUT_S = 8
+PATIENCE_S = 120
+NQN = "nqn.2026-12.com.example:shared"
 NEEDS = [
     pytest.mark.long,
     pytest.mark.needs("ceph", "ceph-mon", "ceph-osd", "ceph-authtool", "monmaptool", "rbd"),
@@ -22,9 +25,9 @@ NEEDS = [
 CONFIG = """
 [global]
 fsid = {fsid}
-mon_host = v2:127.0.0.1:{port}
-public_addr = 127.0.0.1
-cluster_addr = 127.0.0.1
+mon_host = v2:{ip}:{port}
+public_addr = {ip}
+cluster_addr = {ip}
 keyring = {folder}/keyring
 run_dir = {folder}
 crash_dir = {folder}
@@ -37,11 +40,29 @@ osd_data = {folder}/osd
 osd_objectstore = memstore
 memstore_device_bytes = 2147483648
 osd_pool_default_size = 1
-osd_client_watch_timeout = {watch_timeout_s}
 rbd_skip_partial_discard = false
 [mon]
-public_addr = v2:127.0.0.1:{port}
+public_addr = v2:{ip}:{port}
 """
+
+
+def is_standby(target: Target, name: str = "scratch") -> bool:
+    return target.volume(name)["sharing"]["standby"]
+
+
+def await_ownership(target: Target, name: str = "scratch") -> None:
+    wait_until(lambda: not is_standby(target, name), PATIENCE_S)
+
+
+def await_meeting(targets: list[Target], name: str = "scratch") -> Target:
+    """Returns the owner, once each knows of all the others."""
+
+    def owner() -> Target | None:
+        facts = {each: each.volume(name)["sharing"] for each in targets}
+        have_met = all(len(each["other_listeners"]) == len(facts) - 1 for each in facts.values())
+        return next((each for each in facts if have_met and not facts[each]["standby"]), None)
+
+    return wait_until(owner, PATIENCE_S)
 
 
 class Cluster:
@@ -58,6 +79,19 @@ class Cluster:
         image = f"{place}/{uuid4().hex[:8]}"
         self.run("rbd", "create", image, "--size", size, *options)
         return image
+
+    def volume(self, image: str, **keys: object) -> str:
+        """A table that has the same identifiers at every target."""
+        access = {"image": image, "ceph_config": str(self.config), "ceph_user": "laneway"}
+        uuid = uuid5(NAMESPACE_URL, image)
+        identifiers = {"nqn": NQN, "uuid": str(uuid), "nguid": uuid.hex, "serial": "SHARED01"}
+        return volume(backend="rbd", size=None, **access, **identifiers, **keys)
+
+    def pool(self) -> tuple[str, str]:
+        """A new namespace, and a table for a pool there."""
+        self.run("rbd", "namespace", "create", place := f"rbd/{uuid4().hex[:8]}")
+        access = {"rbd": place, "ceph_config": str(self.config), "ceph_user": "laneway"}
+        return place, table("pool", name="ceph", **access)
 
     def content(self, image: str) -> bytes:
         return self.run("rbd", "export", image, "-")
@@ -90,17 +124,15 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder: Path) -> Iterator[Cluster]:
+def running_cluster(folder: Path, ip: str = "127.0.0.1") -> Iterator[Cluster]:
     """It has the pool "rbd", and the user "laneway", who may do only what a target needs."""
     cluster, fsid, osd_uuid, port = Cluster(folder), uuid4(), uuid4(), free_tcp_port()
-    cluster.config.write_text(
-        CONFIG.format(fsid=fsid, port=port, folder=folder, watch_timeout_s=WATCH_TIMEOUT_S)
-    )
+    cluster.config.write_text(CONFIG.format(fsid=fsid, port=port, folder=folder, ip=ip))
     cluster.add_key("mon.", mon="allow *")
     cluster.add_key("osd.0", mon="allow profile osd", osd="allow *", mgr="allow profile osd")
     cluster.add_key("client.admin", mon="allow *", osd="allow *", mgr="allow *")
     cluster.add_key("client.laneway", mon="profile rbd", osd="profile rbd pool=rbd")
-    monmap, address = folder / "monmap", f"[v2:127.0.0.1:{port}]"
+    monmap, address = folder / "monmap", f"[v2:{ip}:{port}]"
     cluster.run("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monmap)
     cluster.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
     (folder / "osd").mkdir()

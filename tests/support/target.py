@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -83,6 +83,15 @@ def freeze(process):
             return {psutil.Process(int(task.name)).status() for task in tasks}
 
     wait_until(lambda: states() == {psutil.STATUS_STOPPED})
+
+
+@contextmanager
+def frozen(process):
+    freeze(process)
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 class Target:

@@ -17,15 +17,11 @@ def rbd(name: str, aim: str, *arguments: object) -> int:
 
 
 @contextmanager
-def options() -> Iterator[c.c_void_p]:
-    """In the second format of clones, a snapshot can be deleted while it has some."""
+def options(more: dict[int, int]) -> Iterator[c.c_void_p]:
     handle = c.c_void_p()
     library("librbd.so.1").rbd_image_options_create(c.byref(handle))
     try:
-        for key, value in (
-            (OPTION_FEATURES_SET, LAYERING | EXCLUSIVE_LOCK),
-            (OPTION_CLONE_FORMAT, 2),
-        ):
+        for key, value in ({OPTION_FEATURES_SET: LAYERING | EXCLUSIVE_LOCK} | more).items():
             rbd(
                 "image_options_set_uint64", "set an image's options", handle, key, c.c_uint64(value)
             )
@@ -57,7 +53,7 @@ class Images:
             library("librbd.so.1").rbd_close(image)
 
     def create(self, file: str, size_bytes: int) -> None:
-        with options() as chosen:
+        with options({}) as chosen:
             aim = (
                 f"create an image in {self.client.pool_name}"
                 + f"/{self.client.namespace}" * bool(self.client.namespace)
@@ -71,7 +67,8 @@ class Images:
 
     def clone(self, origin: str, file: str) -> None:
         (name, _, snapshot), context = origin.partition("@"), self.client.context
-        with options() as chosen:
+        # In the second format, a snapshot can be deleted while it has clones.
+        with options({OPTION_CLONE_FORMAT: 2}) as chosen:
             rbd("clone3", f"clone {origin}", context, name, snapshot, context, file, chosen)
 
     def resize(self, file: str, size_bytes: int) -> None:
