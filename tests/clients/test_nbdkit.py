@@ -74,10 +74,12 @@ def test_any_bytes_can_be_written_zeroed_and_trimmed(common, folder):
 def test_parallel_writes_to_parts_of_a_block_lose_nothing(common, folder):
     url = common.url("wide")
     fill(url, bytes(1 << 20))
-    with nbdkit(folder, url) as nbd:
-        job = f"--uri={nbd} --rw=write:512 --bs=512 --size=1m --io_size=512k --iodepth=16"
+    (folder / "second").mkdir()
+    with nbdkit(folder, url) as nbd, nbdkit(folder / "second", url) as other:
+        job = "--rw=write:512 --bs=512 --size=1m --io_size=512k --iodepth=16"
         shared = "--name=global", "--ioengine=nbd", "--buffer_pattern=0x5a", *job.split()
-        run("fio", *shared, "--name=even", "--name=odd", "--offset=512")
+        even, odd = f"--name=even --uri={nbd}", f"--name=odd --uri={other} --offset=512"
+        run("fio", *shared, *even.split(), *odd.split())
     assert contents(url, 1 << 20) == b"\x5a" * (1 << 20)
 
 

@@ -127,7 +127,16 @@ def test_a_flush_fails_once_if_a_reboot_may_have_lost_writes(
     serve, write_cache, rebooted, flushed, result
 ):
     target = serve(volume(backend="file", write_cache=write_cache))
-    with Network(target.port) as network, Session(network.url(target.nqn())) as session:
+    # A controller has a cache if any of its volumes does.
+    target.call(
+        "bdev_uring_create",
+        name="other",
+        filename=str(target.folder / "other"),
+        size=1 << 20,
+        write_cache=True,
+    )
+    target.call("nvmf_subsystem_add_ns", nqn=target.nqn(), namespace={"bdev_name": "other"})
+    with Network(target.port) as network, Session(network.url(target.nqn()) + "&nsid=1") as session:
         assert session.run("write", BLOCK, 4096, 0) == 0
         assert not flushed or session.run("flush") == 0
         network.rewrite = from_another_boot if rebooted else bytes

@@ -22,7 +22,7 @@ pytestmark = [
     ),
     pytest.mark.needs(*blktests.PROGRAMS),
 ]
-NUMBERS = [3, 4, 5, 6, 8, 10, 12, 14, 18, 19, 21, 22, 23, 25, 26, 27, 28, 29, 40, 41, 47, 61]
+NUMBERS = [3, 4, 5, 6, 8, 10, 12, 14, 18, 19, 21, 22, 23, 25, 26, 27, 28, 29, 40, 41, 47, 54, 61]
 # Small volumes keep the run short. TIMEOUT would too, but by ending fio before it verifies.
 SIZE = "32M"
 LARGER_SIZES = {"nvme/012": "350M"}  # the least on which it makes XFS

@@ -6,12 +6,14 @@ import random
 import re
 import subprocess
 from dataclasses import replace
+from statistics import median
 from uuid import UUID
 
 import pytest
 
 from support.capture import capture
 from support.guest import HOST_LOOPBACK, NEEDS, OWN_ADDRESS, Guest
+from support.guest_writers import Writers
 from support.keys import GROUPS, HASHES, allow_only, make_host, refusal_causes, tables_for
 from support.library import exercise
 from support.linux_host import (
@@ -25,6 +27,7 @@ from support.linux_host import (
     guest_checksums,
     place,
 )
+from support.pools import read
 from support.target import CPUS, TENANTS, UNLISTED, Target, laneway, perf, volume, wait_until
 from support.wire import DISCOVERY
 
@@ -96,6 +99,25 @@ def test_a_mounted_filesystem_rides_out_a_killed_target(guest, serve, tree):
     assert guest_checksums(guest) == checksums(tree)
 
 
+@pytest.mark.long
+def test_a_restart_is_a_short_pause_for_a_host_that_connects_as_it_is_told(
+    guest, serve_pools, record_property
+):
+    target, api = serve_pools()
+    (line,) = api.create()["connect"]
+    guest.run(line.replace("127.0.0.1", HOST_LOOPBACK))
+    guest.wait_until(f"[ -b {DISK} ]")
+    writers, pauses_s = Writers(guest, DISK), []
+    for _ in range(5):
+        began_s = writers.mark()
+        target.restart()
+        writers.await_more()
+        pauses_s.append(writers.longest_pause_s(began_s))
+    written = writers.finish()
+    assert hashlib.sha256(read(target, size_bytes=Writers.WRITTEN_BYTES)).hexdigest() == written
+    record_property("figure", f"pause: median {median(pauses_s):.2f} s, most {max(pauses_s):.2f} s")
+
+
 def test_connect_all_works_and_a_keyed_host_gets_in_as_it_is_told(guest, serve, folder):
     alice = make_host(folder, "alice", "dhchap")
     target = serve(tables_for(alice) + volume("second", tenants=["alice"]) + volume("theirs"))
@@ -117,7 +139,7 @@ def test_connect_all_works_and_a_keyed_host_gets_in_as_it_is_told(guest, serve, 
     )
     guest.run(f"echo {alice.dhchap.text} >/tmp/{alice.dhchap.path.name}")
     for line in printed.splitlines()[1:]:
-        guest.run(f"cd /tmp; {line} --hostid {UUID(int=7)}")
+        guest.run(f"cd /tmp; {line}")
     guest.wait_until("[ $(ls /dev/nvme?n1 | wc -l) = 2 ]")
     guest.run("nvme disconnect-all")
     # The log names the target's own loopback address, so the guest needs a route to that.

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from support import reservations as r
 from support import vhost as v
 from support.local import LOCAL, local_tenant
 from support.pools import MIB, command, noise, read, refusal, write
@@ -56,6 +57,18 @@ def test_data_in_any_layout_and_of_any_length_is_what_a_tcp_host_sees(serve, gue
                 assert (driver.run(IN, 0, pieces), driver.gather(pieces) == data) == (OK, True)
                 place = v.USED + 4 + 8 * ((driver.used_count - 1) % v.RING_SIZE)
                 assert struct.unpack_from("<II", driver.memory, place) == (0, size_bytes + 1)
+
+
+def test_a_hosts_reservation_binds_a_guest(serve, guest, attach):
+    target = serve(vm_tables(backend="file"))
+    driver, holder, data = guest(target).connect(), r.Host(attach(target)), noise(PAGE)
+    assert driver.write(0, data) == OK
+    assert holder.register() == holder.acquire(r.WRITE_EXCLUSIVE) == 0
+    assert driver.write(0, bytes(PAGE)) == driver.clear(v.DISCARD, (0, 8, 0)) == IOERR
+    assert driver.read(0, PAGE) == data
+    assert holder.release(r.WRITE_EXCLUSIVE) == holder.acquire(r.EXCLUSIVE_ACCESS) == 0
+    assert driver.run(IN, 0, [(DATA, PAGE)]) == IOERR
+    assert (holder.clear(), driver.write(0, data)) == (0, OK)
 
 
 def test_its_shape_serial_and_other_requests(serve, guest):

@@ -7,13 +7,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import typer
 
 from laneway.cli import main
-from support.target import ROOT, laneway
+from support.library import Session
+from support.systemd import booted
+from support.target import ROOT, laneway, wait_until
 
 DEB_TOOLS = "dpkg-shlibdeps", "envsubst", "lowdown"
 RELEASE = re.search(r"version: '(.*)'", (ROOT / "meson.build").read_text())[1]
@@ -49,6 +53,7 @@ def test_serve_tells_systemd_when_it_is_ready(serve, folder, monkeypatch):
         manager.bind(str(folder / "notify"))
         monkeypatch.setenv("NOTIFY_SOCKET", manager.getsockname())
         target = serve()
+        assert manager.recv(100).startswith(b"FDSTORE=1\n")
         assert manager.recv(100) == b"READY=1"
     assert target.call("laneway_get_status")["started"]
 
@@ -168,3 +173,36 @@ def test_the_deb_installs_runs_and_goes_without_a_trace(private_system, dist, fo
         run(*inside, "find", "/usr/bin", "/usr/lib", "/etc", "-maxdepth", 2, "-name", "*laneway*")
         == ""
     )
+
+
+@pytest.mark.long
+@pytest.mark.needs("root", "systemctl", "unshare", *DEB_TOOLS)
+def test_systemd_keeps_the_port_open_while_the_target_restarts(
+    namespace, private_system, dist, folder
+):
+    run(*private_system, "dpkg", "--install", *dist.glob("*.deb"))
+    edits = f's|"ram"|"file"\\npath = "{folder}/disk"|; s|1GiB|8MiB|; s|= \\[]|= ["*"]|'
+    run(*private_system, "sed", "-i", edits, "/etc/laneway/laneway.toml")
+    with booted(private_system, folder, "laneway.service") as (init, systemctl):
+
+        def crash():
+            before = systemctl("show", "--property=MainPID")
+            (target,) = (each for each in init.children(True) if each.name() == "laneway-target")
+            target.kill()
+            wait_until(lambda: systemctl("show", "--property=MainPID") not in (before, "MainPID=0"))
+            systemctl("start")
+
+        systemctl("start")
+        with Session("nvme+tcp://127.0.0.1/scratch") as session, ThreadPoolExecutor(1) as pool:
+            assert session.run("write", b"1" * 4096, 4096, 0) == 0
+            for event in crash, lambda: systemctl("restart"), lambda: systemctl("reload"):
+                happening = pool.submit(event)
+                while not happening.done():
+                    socket.create_connection(("127.0.0.1", 4420)).close()
+                    time.sleep(0.02)
+                happening.result()
+                assert session.read(4096, 0) == b"1" * 4096
+        systemctl("stop")
+        assert systemctl("show", "--property=Result") == "Result=success"
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", 4420))

@@ -100,6 +100,22 @@ def test_a_volume_comes_and_goes_beside_a_load(serve, folder, bdev):
     assert [each["name"] for each in target.call("laneway_get_status")["devices"]] == ["kept"]
 
 
+@pytest.mark.parametrize("kind", ["aio", "lvol"])
+def test_a_bdev_grows_while_it_is_served(serve, attach, folder, kind):
+    name = "store/disk" if kind == "lvol" else "disk"
+    target = serve(on_bdev(name), settings=settings(folder, KINDS[kind][0](folder)))
+    controller = attach(target)
+    controller.await_events(1 << 8)
+    if kind == "lvol":
+        target.call("laneway_bdev_grow", name="scratch", size=96 << 20)
+    else:
+        aio(folder, mib=96)
+        target.reload(on_bdev(name) + TENANTS)
+    assert controller.admin.reply().dw0 >> 16 == 0x04
+    queue, last = controller.io_queue(), (96 << 11) - 1
+    assert (queue.write(last, DATA[:512]), queue.read(last, 1)) == (0, DATA[:512])
+
+
 def test_a_mirror_writes_both_of_its_disks(serve, folder):
     mirror = call("bdev_raid_create", name="disk", raid_level="raid1", base_bdevs=["a", "b"])
     calls = [aio(folder, "a"), aio(folder, "b"), mirror]

@@ -9,6 +9,7 @@ import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from laneway.lab.blktests import FIXED_VALUES
 from support.guest import HOST_LOOPBACK, KERNEL, SHARED_ROOT, Guest
 
 CONTROL = Path(sys.prefix, "bin", "laneway-blktests")
@@ -24,6 +25,12 @@ PREPARATIONS = [
     # Until the kernel has entropy, nvme-cli 2.3 takes json-c's EAGAIN for a failed `connect`.
     "head -c 1 /dev/random >/dev/null",
 ]
+# nvme/054 asks Linux's own target whether it has reservations, whichever target is under test.
+CONFIGFS = "/mnt/sys/kernel/config/nvmet/subsystems"
+NAMESPACE = f"{CONFIGFS}/{FIXED_VALUES['subsysnqn']}/namespaces/1"
+CLAIM_RESERVATIONS = (
+    f"mount -t tmpfs none {CONFIGFS}; mkdir -p {NAMESPACE}; touch {NAMESPACE}/resv_enable"
+)
 # blktests cannot compare a release such as Debian's 6.12.122+deb12, but stops reading at a dash.
 UNAME = '#!/bin/sh\n/bin/uname "$@" | tr + -\n'
 # What ssh does for a user: one argument a line goes out; the status, then the output, come back.
@@ -60,12 +67,15 @@ class Blktests:
         """Returns blktests' verdicts, what explains them, and the control program's results."""
         self.server.target, self.server.results = target, []
         self.guest.run("nvme disconnect-all; rm -rf /mnt/run/results; dmesg -c")
+        if name == "nvme/054":
+            self.guest.run(CLAIM_RESERVATIONS)
         settings = f"NVME_TARGET_CONTROL=/run/control NVME_IMG_SIZE={size} SYSTEMD_IGNORE_CHROOT=1"
         _, shown = self.guest.attempt(
             f"chroot /mnt /usr/bin/env -C /run/blktests PATH=/run:/usr/sbin:/usr/bin:/sbin:/bin "
             f"{settings} ./check --output /run/results {name} | cat"
         )
         records = f"/mnt/run/results/*/{name}"
+        self.guest.attempt(f"umount {CONFIGFS}")
         verdicts = self.guest.attempt(f"sed -n 's/^status\\t//p' {records}")[1].splitlines()
         details = self.guest.attempt(f"tail -n 30 {records}.* || true; dmesg | tail -n 40")[1]
         return verdicts, f"{shown}\n{details}", self.server.results

@@ -28,7 +28,7 @@ async def caller_of(request: Request) -> Caller:
 
 Own = Annotated[Service, Depends(service_of)]
 Who = Annotated[Caller, Depends(caller_of)]
-Force = Annotated[bool, Query()]
+Flag = Annotated[bool, Query()]
 HostNqn = Annotated[Nqn, Path()]
 CREATED, NO_CONTENT = HTTPStatus.CREATED.value, HTTPStatus.NO_CONTENT.value
 
@@ -47,6 +47,10 @@ class JobView(BaseModel):
     volume: str
     copied_bytes: int
     left_bytes: int = Field(description="Of the file that is being copied.")
+
+
+class ContentsView(BaseModel):
+    is_blank: bool = Field(description="It is all holes. A volume of written zeroes is not.")
 
 
 class TokenView(BaseModel):
@@ -81,9 +85,16 @@ def show_volume(volume: str, service: Own, caller: Who) -> VolumeDetails:
     return views.volume(service, caller, volume)
 
 
+@shared.get("/volumes/{volume}/contents", tags=["volumes"])
+def show_contents(volume: str, service: Own, caller: Who) -> ContentsView:
+    """For a caller that must not format a volume that holds anything."""
+    record, pool = service.find(caller, volume)
+    return ContentsView(is_blank=pool.is_blank(record.file))
+
+
 @shared.patch("/volumes/{volume}", tags=["volumes"])
 def change_volume(
-    volume: str, order: orders.VolumeChange, service: Own, caller: Who, force: Force = False
+    volume: str, order: orders.VolumeChange, service: Own, caller: Who, force: Flag = False
 ) -> VolumeDetails:
     """Returns once the last command of each host that it cuts off has ended.
 
@@ -94,7 +105,7 @@ def change_volume(
 
 
 @shared.delete("/volumes/{volume}", tags=["volumes"], status_code=NO_CONTENT)
-def delete_volume(volume: str, service: Own, caller: Who, force: Force = False) -> None:
+def delete_volume(volume: str, service: Own, caller: Who, force: Flag = False) -> None:
     """`force` cuts off its hosts, and deletes its snapshots too."""
     volumes.delete(service, caller, volume, force)
 
@@ -159,7 +170,7 @@ def restore_snapshot(volume: str, snapshot: str, service: Own, caller: Who) -> V
 
 @shared.delete("/volumes/{volume}/snapshots/{snapshot}", tags=["snapshots"], status_code=NO_CONTENT)
 def delete_snapshot(
-    volume: str, snapshot: str, service: Own, caller: Who, force: Force = False
+    volume: str, snapshot: str, service: Own, caller: Who, force: Flag = False
 ) -> None:
     """`force` cuts off a host that is reading it."""
     snapshots.delete(service, caller, volume, snapshot, force)
@@ -270,9 +281,15 @@ def put_host(
 
 
 @admin.delete("/tenants/{tenant}/hosts/{nqn:path}", tags=["tenants"])
-def remove_host(tenant: str, nqn: HostNqn, service: Own, caller: Who) -> TenantView:
-    """Returns once its last command has ended."""
-    tenants.edit_host(service, tenant, nqn, stays=False)
+def remove_host(
+    tenant: str, nqn: HostNqn, service: Own, caller: Who, if_unused: Flag = False
+) -> TenantView:
+    """Returns once its last command has ended.
+
+    With `if_unused`, it stays while a pool's volume of this tenant has it in its list of hosts.
+    """
+    if not (if_unused and tenants.is_named_by_volume(service, tenant, nqn)):
+        tenants.edit_host(service, tenant, nqn, stays=False)
     return show_tenant(tenant, service, caller)
 
 
@@ -299,7 +316,7 @@ def add_vhost(order: orders.NewVhost, service: Own, response: Response) -> vhost
 
 
 @admin.delete("/vhosts/{socket:path}", tags=["vhosts"], status_code=NO_CONTENT)
-def remove_vhost(socket: str, service: Own, force: Force = False) -> None:
+def remove_vhost(socket: str, service: Own, force: Flag = False) -> None:
     """By its path. `force` cuts off its guest, and waits for that one's last command."""
     vhosts.remove(service, "/" + socket.lstrip("/"), force)
 

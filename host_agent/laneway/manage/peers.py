@@ -24,7 +24,7 @@ class Peers:
         self.sources, self.catalog, self.converge = sources, sources.catalog, converge
         self.following = threading.Lock()
         self.held: dict[str, threading.Timer] = {}  # closed, for another target's command
-        self.catalog.answerer = self.answer
+        self.catalog.answerer.set_result(self.answer)
 
     def _connect(self) -> Rpc:
         return Rpc(self.sources.desired.config.run_dir)

@@ -137,6 +137,14 @@ def put_host(service: Service, name: str, nqn: str, order: HostChange) -> None:
     edit(service, name, fields)
 
 
+def is_named_by_volume(service: Service, name: str, nqn: str) -> bool:
+    with service.catalog.lock:
+        return any(
+            name in each.tenants and nqn in (each.hosts or ())
+            for each, _ in service.catalog.entries.values()
+        )
+
+
 def edit_host(service: Service, name: str, nqn: str, stays: bool) -> None:
     """Takes away the keys that a rotation replaced, or else the whole host."""
 

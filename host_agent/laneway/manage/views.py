@@ -64,6 +64,7 @@ class VolumeView(BaseModel):
     write_cache: bool
     read_only: bool
     origin: str | None
+    created_at: datetime | None
     snapshots: list[str]
     available: bool
     reason: str = Field(description="What is wrong with it, if anything.")
@@ -76,6 +77,9 @@ class VolumeView(BaseModel):
 
 class VolumeDetails(VolumeView):
     listeners: list[str]
+    other_listeners: list[str] | None = Field(
+        description="Of the other targets that are up, for a volume on Ceph. Otherwise null."
+    )
     url: str | None
     connect: list[str] = Field(description="nvme-cli commands, for the first few of its hosts.")
 
@@ -137,6 +141,7 @@ def describe_volume(
         origin=entry.volume.origin
         if entry and not (caller.tenant and is_foreign(service, caller, entry.volume.origin))
         else None,
+        created_at=entry.volume.created_at if entry else None,
         snapshots=[each.name for each in entry.volume.snapshots] if entry else [],
         available=bool(namespace and facts["available"]),
         reason=facts.get("condition", "unavailable")
@@ -246,16 +251,19 @@ def volume(service: Service, caller: Caller, name: str) -> VolumeDetails:
         for each in goal.config.listener
         if any(map(each.serves, table.tenants))
     ]
+    facts = observed.volumes.get(name, {})
+    elsewhere = ways_elsewhere(facts, caller.tenant or next(iter(table.tenants), None))
     last_part = view.nqn if table.nqn and not view.pool else name
     return VolumeDetails(
         **dict(view),
         listeners=places,
+        other_listeners=[str(address_of(each)) for each in elsewhere] if table.image else None,
         url=f"nvme+tcp://{places[0]}/{last_part}" + f"?nsid={table.nsid}" * bool(table.nsid)
         if places
         else None,
         connect=list(
             islice(
-                connect_lines(caller, goal, table, view.nqn, observed.volumes.get(name, {})),
+                connect_lines(caller, goal, table, view.nqn, facts),
                 MAX_CONNECT_LINES,
             )
         ),

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -72,7 +73,7 @@ class Catalog:
         self.has_other_space = False  # the target has yet to hear what is to be kept free
         self.jobs = Turns(3 * PATIENCE_S)  # for a volume's data
         self.edits = Turns(PATIENCE_S)  # for its record
-        self.answerer: Answerer | None = None  # of the other targets of a pool on Ceph
+        self.answerer = Future[Answerer]()  # of the other targets of a pool on Ceph
         self.unfollowed: tuple[set[str], set[str]] = (
             set(),
             set(),

@@ -1,5 +1,6 @@
 """A pool as the agent knows it, whether or not its disk is there."""
 
+import errno
 import os
 import threading
 from collections.abc import Iterable
@@ -69,6 +70,16 @@ class Pool:
 
     def path_of(self, file: str) -> Path:
         return self.table.folder / FILES_NAME / file
+
+    def is_blank(self, file: str) -> bool:
+        if self.table.rbd:
+            return not self.reached().images.allocated_bytes(file)
+        with self.opened().path_of(file).open("rb") as opened:
+            try:
+                os.lseek(opened.fileno(), 0, os.SEEK_DATA)
+            except OSError as error:
+                return error.errno == errno.ENXIO
+        return False
 
     def own_volumes(self) -> list[PoolVolume]:
         return [each for each in list(self.volumes.values()) if not each.moved_to]

@@ -37,8 +37,12 @@ class CephWatcher:
                 store.change(registry=self.registry.with_own(store.records.registry))
 
     def answer(self, store: CephStore, request: peers.Request) -> peers.Answer:
-        answerer = self.catalog.answerer  # an agent that is starting serves the records anyway
-        return answerer(store, request) if answerer else peers.Answer()
+        """A target serves a moment before its agent can answer."""
+        try:
+            answerer = self.catalog.answerer.result(peers.PATIENCE_S - 1)
+        except TimeoutError:
+            return peers.Answer(problem="it is still starting")
+        return answerer(store, request)
 
     def close(self) -> None:
         if self.store:
