@@ -13,10 +13,14 @@ UNBUILT = $(shell for file in $(filter $(OPTIONAL:=/%.c),$(C_FILES)); \
 	do grep -qF $$file build/compile_commands.json || echo $$file; done)
 # Without a bound, the analyser's search takes longer than all the builds together.
 TIDY_FLAGS := -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=25000
+GO := $(shell command -v go)
+STATICCHECK := honnef.co/go/tools/cmd/staticcheck@v0.8.2
+export CGO_ENABLED := 0
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
-	fuzzers test-sanitized adapters backends long-packages packages tcp-stack vhost arm64 test-packages wheel deb deb-packages
+	fuzzers test-sanitized adapters backends long-packages packages tcp-stack vhost arm64 test-packages wheel deb deb-packages \
+	csi lint-csi kubernetes
 .NOTPARALLEL:
 
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(RUST_PARTS))
@@ -26,6 +30,13 @@ all: packages $(VENV)/installed build/build.ninja $(wildcard $(RUST_PARTS))
 # For ports with addresses, and for VMs' disks. Only these need Rust. Once built, they are kept current.
 tcp-stack: all $(TCP_STACK)
 vhost: all $(VHOST) $(VHOST_LOAD)
+
+# Only the Kubernetes driver needs Go.
+csi:
+	$(if $(GO),go -C csi build -o ../build/laneway-csi .,@echo "NOT BUILT: laneway-csi needs Go")
+
+kubernetes:
+	@scripts/fetch-kubernetes build/kubernetes
 
 arm64: packages
 	@scripts/build-arm64 build/arm64
@@ -53,11 +64,11 @@ backends: all
 demo: all
 	@$(BIN)/laneway demo
 
-test: test-tools lint fuzzers
+test: test-tools csi lint fuzzers
 	$(PYTEST)
 
 # The benchmark's tests run alone, because SPDK's two ends take every hugepage.
-test-long: long-packages test-tools backends arm64 deb-packages fuzzers
+test-long: long-packages test-tools backends arm64 deb-packages fuzzers csi kubernetes
 	$(PYTEST) -m long --ignore tests/robustness/test_fuzz.py --ignore tests/project/test_bench.py
 	$(PYTEST) -m long tests/project/test_bench.py
 	$(PYTEST) -m long --dist load tests/robustness/test_fuzz.py
@@ -72,7 +83,7 @@ test-sanitized: test-tools
 fuzzers: packages test-packages build/sanitized/build.ninja
 	@ninja -C build/sanitized fuzzers
 
-lint: test-tools
+lint: test-tools lint-csi
 	@echo include order; scripts/check-includes $(filter-out tests/%,$(C_FILES))
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
@@ -81,7 +92,16 @@ lint: test-tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+lint-csi:
+ifdef GO
+	@echo gofmt; ! gofmt -l csi | grep .
+	cd csi && go vet ./... && go run $(STATICCHECK) ./...
+else
+	@echo "NOT RUN: the Kubernetes driver's linters need Go"
+endif
+
 format: test-tools
+	$(if $(GO),gofmt -w csi)
 	@clang-format -i $(C_FILES)
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix

@@ -109,17 +109,18 @@ def test_what_it_writes_passes_check(folder):
 STANDBY = {"ana_groups": [{"grpid": 1, "ana": {"state": "inaccessible"}}]}
 
 
+def test_hosts_are_told_to_register_again(folder):
+    subsystems = [subsystem(ORDERS, spaces=[space(1, resv={"enable": "1"})])]
+    made = Import(save(folder, subsystems, [port(1, ORDERS)]), trust_host_names=True)
+    assert any("must register again" in note for note in made.notes)
+
+
 @pytest.mark.parametrize(
     ("subsystems", "ports", "cause"),
     [
         ([subsystem(ORDERS), subsystem(LOGS)], [port(1, ORDERS), port(2, LOGS)], "on other ports"),
-        ([subsystem(ORDERS)], [port(1, ORDERS) | STANDBY], "no ANA"),
+        ([subsystem(ORDERS)], [port(1, ORDERS) | STANDBY], "on standby"),
         ([subsystem(ORDERS, pi_enable="1")], [port(1, ORDERS)], "protection information"),
-        (
-            [subsystem(ORDERS, spaces=[space(1, resv={"enable": "1"})])],
-            [port(1, ORDERS)],
-            "reservations",
-        ),
         ([subsystem(ORDERS)], [port(1, ORDERS, trtype="loop")], "no namespace over TCP"),
         ([subsystem(ORDERS)], [port(1, ORDERS, traddr="target")], "port 1: needs an IP address"),
         ([subsystem(ORDERS, spaces=[space("one")])], [], "subsystems.0.namespaces.0.nsid"),

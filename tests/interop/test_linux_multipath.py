@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
-import psutil
 import pytest
 
 from laneway.lab.namespaces import Namespace, run
@@ -111,6 +110,7 @@ def summary(times_s):
     return f"median {median(times_s):.2f} s, most {max(times_s):.2f} s"
 
 
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("fault", "count"), [("killed", 100), ("frozen", 5), ("cut off", 5)])
 def test_writes_go_on_when_the_owner_fails(writing, guest, cluster, record_property, fault, count):
     pauses_s, detections_s, fenced = [], [], set(cluster.blocklist())
@@ -138,7 +138,7 @@ def test_writes_go_on_when_the_owner_fails(writing, guest, cluster, record_prope
 def test_a_stall_of_every_osd_blocklists_nobody(writing, guest, cluster):
     fenced = set(cluster.blocklist())
     with writing(3) as (_, writers):
-        with frozen(psutil.Process(cluster.osd.pid)):
+        with cluster.stalled():
             time.sleep(30)
         writers.await_more()
         time.sleep(10)  # longer than any standby waits

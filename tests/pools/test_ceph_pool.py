@@ -3,14 +3,13 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from support import ceph
 from support.ceph import PATIENCE_S, await_meeting, is_standby
 from support.library import Session
 from support.pools import MIB, Api, command, noise, pool_table, refusal
-from support.target import DB, frozen, wait_until
+from support.target import DB, wait_until
 
 pytestmark = ceph.NEEDS
 FIRST, SECOND = noise(MIB, 1), noise(MIB, 2)
@@ -165,7 +164,7 @@ def test_a_stall_of_ceph_refuses_commands_and_spares_other_pools(
     api.create("far", pool="ceph")
     write(target, "far", FIRST)
     assert "into or out of" in refusal(target, "volume move far --pool fast")
-    with frozen(psutil.Process(cluster.osd.pid)):
+    with cluster.stalled():
         order = {"name": "late", "size": "8MiB", "tenants": ["etl"], "pool": "ceph"}
         assert api.ask("POST", "volumes", order)[0] == 503
         api.create("near", pool="fast")

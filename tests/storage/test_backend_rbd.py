@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
 
-import psutil
 import pytest
 
 from laneway.rpc import RpcError
@@ -152,7 +151,7 @@ def test_a_stalled_cluster_holds_up_no_other_volume(serve, attach, cluster, imag
     target = serve(cluster.volume(image) + volume("memory"))
     queue, healthy = attach(target).io_queue(), attach(target, "memory").io_queue()
     late = {"name": "late", "image": cluster.create_image(), "config_file": str(cluster.config)}
-    with ThreadPoolExecutor(1) as pool, frozen(psutil.Process(cluster.osd.pid)):
+    with ThreadPoolExecutor(1) as pool, cluster.stalled():
         queue.send(queue.capsule(io(WRITE, 0, 1, sgl=1), DATA[:BLOCK]))
         opening = pool.submit(target.call, "laneway_bdev_rbd_create", **late)
         wait_until(lambda: target.call("laneway_get_pending"))

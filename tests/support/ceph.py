@@ -1,4 +1,4 @@
-"""A Ceph cluster: one monitor, and one OSD that keeps its objects in memory."""
+"""A Ceph cluster: one monitor, and two OSDs that keep their objects in memory."""
 
 import json
 import subprocess
@@ -8,14 +8,16 @@ from datetime import datetime
 from pathlib import Path
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+import psutil
 import pytest
 
 from laneway.config.plugin_backends import is_built
 from laneway.lab.sandbox import free_tcp_port
 from support.reloading import table
-from support.target import Target, volume, wait_until
+from support.target import Target, frozen, volume, wait_until
 
 PATIENCE_S = 120
+OSDS = "0", "1"
 NQN = "nqn.2026-12.com.example:shared"
 NEEDS = [
     pytest.mark.long,
@@ -36,10 +38,12 @@ log_file = {folder}/$name.log
 mon_cluster_log_file = {folder}/cluster.log
 mon_data = {folder}/mon
 mon_data_avail_crit = 0
-osd_data = {folder}/osd
+osd_data = {folder}/osd$id
 osd_objectstore = memstore
 memstore_device_bytes = 2147483648
-osd_pool_default_size = 1
+# A lone OSD never serves again after a stall that outlasts its read lease.
+osd_pool_default_size = 2
+osd_crush_chooseleaf_type = 0
 rbd_skip_partial_discard = false
 [mon]
 public_addr = v2:{ip}:{port}
@@ -68,6 +72,14 @@ def await_meeting(targets: list[Target], name: str = "scratch") -> Target:
 class Cluster:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, folder / "ceph.conf"
+        self.osds: list[subprocess.Popen[bytes]] = []
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for each in self.osds:
+                stack.enter_context(frozen(psutil.Process(each.pid)))
+            yield
 
     def run(self, program: str, *arguments: object) -> bytes:
         command = [program, "-c", str(self.config), *map(str, arguments)]
@@ -126,21 +138,25 @@ class Cluster:
 @contextmanager
 def running_cluster(folder: Path, ip: str = "127.0.0.1") -> Iterator[Cluster]:
     """It has the pool "rbd", and the user "laneway", who may do only what a target needs."""
-    cluster, fsid, osd_uuid, port = Cluster(folder), uuid4(), uuid4(), free_tcp_port()
+    cluster, fsid, port = Cluster(folder), uuid4(), free_tcp_port()
     cluster.config.write_text(CONFIG.format(fsid=fsid, port=port, folder=folder, ip=ip))
     cluster.add_key("mon.", mon="allow *")
-    cluster.add_key("osd.0", mon="allow profile osd", osd="allow *", mgr="allow profile osd")
+    for name in OSDS:
+        cluster.add_key(
+            f"osd.{name}", mon="allow profile osd", osd="allow *", mgr="allow profile osd"
+        )
     cluster.add_key("client.admin", mon="allow *", osd="allow *", mgr="allow *")
     cluster.add_key("client.laneway", mon="profile rbd", osd="profile rbd pool=rbd")
     monmap, address = folder / "monmap", f"[v2:{ip}:{port}]"
     cluster.run("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monmap)
     cluster.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
-    (folder / "osd").mkdir()
     with ExitStack() as daemons:
         daemons.enter_context(cluster.daemon("ceph-mon", "a"))
-        cluster.run("ceph", "osd", "create", osd_uuid)
-        cluster.run("ceph-osd", "--mkfs", "-i", "0", "--osd-uuid", osd_uuid)
-        cluster.osd = daemons.enter_context(cluster.daemon("ceph-osd", "0"))
+        for name in OSDS:
+            (folder / f"osd{name}").mkdir()
+            cluster.run("ceph", "osd", "create", osd_uuid := uuid4())
+            cluster.run("ceph-osd", "--mkfs", "-i", name, "--osd-uuid", osd_uuid)
+            cluster.osds.append(daemons.enter_context(cluster.daemon("ceph-osd", name)))
         cluster.run("ceph", "osd", "pool", "create", "rbd", 8)
         cluster.run("rbd", "pool", "init", "rbd")
         yield cluster

@@ -40,6 +40,22 @@ func makeMountPoint(path string, isFile bool) error {
 	return file.Close()
 }
 
+func (s *Server) bind(source string, request *csi.NodePublishVolumeRequest, options []string) error {
+	if request.VolumeCapability.AccessMode.Mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
+		others, err := s.mounter.GetMountRefs(source)
+		if err != nil {
+			return err
+		}
+		if len(others) > 0 {
+			return status.Errorf(codes.FailedPrecondition, "%s is for one pod, and is at %s", request.VolumeId, others[0])
+		}
+	}
+	if err := makeMountPoint(request.TargetPath, request.VolumeCapability.GetBlock() != nil); err != nil {
+		return err
+	}
+	return s.mounter.Mount(source, request.TargetPath, "", options)
+}
+
 func (s *Server) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	release, err := s.take(ctx, request.VolumeId, request.TargetPath)
 	if err != nil {
@@ -61,12 +77,11 @@ func (s *Server) NodePublishVolume(ctx context.Context, request *csi.NodePublish
 		options = append(options, "ro")
 	}
 	isMounted, err := s.isMounted(request.TargetPath)
-	if err == nil && !isMounted {
-		err = makeMountPoint(request.TargetPath, request.VolumeCapability.GetBlock() != nil)
-	}
-	if err == nil && !isMounted {
-		err = s.mounter.Mount(source, request.TargetPath, "", options)
-	} else if err == nil && len(options) > 1 { // an earlier try may have ended between its two steps
+	switch {
+	case err != nil:
+	case !isMounted:
+		err = s.bind(source, request, options)
+	case len(options) > 1: // an earlier try may have ended between its two steps
 		err = s.mounter.Mount(source, request.TargetPath, "", []string{"remount,bind,ro"})
 	}
 	return &csi.NodePublishVolumeResponse{}, err

@@ -243,10 +243,12 @@ class Import:
         if not (port_ids and spaces):
             self.note(f"{where} is left out, because it serves no namespace of its own over TCP")
             return
-        if attributes.pi_enable or any(each.resv.enable for each in spaces):
-            self.refuse(where, "has protection information or reservations, which laneway lacks")
+        if attributes.pi_enable:
+            self.refuse(where, "has protection information, which laneway lacks")
+        if any(each.resv.enable for each in spaces):
+            self.note(f"{where} starts with no reservations; its hosts must register again")
         if not all(self.is_active(each, port_ids) for each in spaces):
-            self.refuse(where, "is on standby on some port, and laneway has no ANA to say so")
+            self.refuse(where, "is on standby on some port, which a configuration file cannot say")
         shared = {
             "nqn": self.nqn_of("subsystem", subsystem.nqn),
             "serial": attributes.serial,
