@@ -22,7 +22,7 @@ CLAIM, DATA, numbers = "PersistentVolumeClaim", noise(MIB), count()
 
 
 def soon(condition):
-    return wait_until(lambda: time.sleep(0.1) or condition(), 240)
+    return wait_until(lambda: time.sleep(0.1) or condition(), 100)
 
 
 @pytest.fixture(scope="module")
@@ -96,11 +96,12 @@ class Team:
 
     @contextmanager
     def pod(self, claim, node):
-        self.volume(claim)
+        handle = self.volume(claim)["csi"]["volumeHandle"]
         spec = {"nodeName": node.name, "containers": [{"name": "it", "image": "none"}]}
         spec["volumes"] = [{"name": "it", "persistentVolumeClaim": {"claimName": claim}}]
         self.kubernetes.create("Pod", name := f"{claim}-{node.name}", self.name, spec=spec)
-        soon(lambda: any(each["status"]["attached"] for each in self.attachments(claim, node)))
+        # What a kubelet waits for.
+        soon(lambda: handle in json.dumps(self.kubernetes.get("Node", node.name)["status"]))
         assert node.key not in json.dumps([self.attachments(claim, node), self.volume(claim)])
         yield
         self.kubernetes.delete("Pod", name, self.name)

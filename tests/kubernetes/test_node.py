@@ -149,7 +149,8 @@ def test_a_filesystem_grows_is_cloned_and_outlasts_the_plug_in(machine, kind, si
     machine.start_node()
     volume.bring_up()
     before_mib = volume.total_mib()
-    assert volume.grow(2 * size_mib)[0] == 0
+    status, shown = volume.grow(2 * size_mib)
+    assert not status, shown
     assert volume.total_mib() > before_mib + 0.8 * size_mib
     clone = Volume(machine, "clone", kind, 3 * size_mib, source=volume).bring_up(readonly=True)
     clone.call("NodePublishVolume", target_path=clone.target, readonly=True, **clone.fields)

@@ -141,7 +141,10 @@ class Machine(Guest):
 
     def __init__(self, folder):
         super().__init__(
-            folder, {}, modules=MODULES, options=["-m", "1536", "-virtfs", SHARED_ROOT]
+            folder,
+            {},
+            modules=MODULES,
+            options=["-cpu", "max", "-m", "1536", "-virtfs", SHARED_ROOT],
         )
 
     def prepare(self):

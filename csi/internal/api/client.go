@@ -25,7 +25,9 @@ import (
 const (
 	maxAnswerBytes = 64 << 20
 	maxConnections = 16 // the target works on 20 calls at once
-	pause          = 200 * time.Millisecond
+	// An agent restarts within this. Kubernetes would wait ever longer after each failure.
+	patience = 5 * time.Second
+	pause    = 200 * time.Millisecond
 )
 
 // Error is a call that the target has refused.
@@ -159,7 +161,8 @@ func (c *Client) call(ctx context.Context, method, path string, order, answer an
 			return err
 		}
 	}
-	for tried, place := 0, int(c.first.Load()); tried < len(c.urls) && ctx.Err() == nil; {
+	deadline := time.Now().Add(patience)
+	for tried, place := 0, int(c.first.Load()); ctx.Err() == nil; {
 		err = c.send(ctx, method, c.urls[place]+"/v1/"+path, body, answer)
 		switch {
 		case Is(err, http.StatusTooManyRequests):
@@ -167,6 +170,10 @@ func (c *Client) call(ctx context.Context, method, path string, order, answer an
 		case Is(err, http.StatusServiceUnavailable):
 			tried, place = tried+1, (place+1)%len(c.urls)
 			c.first.Store(int32(place))
+			if tried >= len(c.urls) && time.Now().After(deadline) {
+				return err
+			}
+			time.Sleep(pause)
 		default:
 			return err
 		}

@@ -25,6 +25,9 @@ var formatCommands = map[string][]string{
 }
 
 func (s *Server) isMounted(path string) (bool, error) {
+	if path == "" {
+		return false, nil
+	}
 	isMounted, err := s.mounter.IsMountPoint(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
