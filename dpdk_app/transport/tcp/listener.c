@@ -101,8 +101,10 @@ static int bind_socket(const union socket_address *address)
 {
     const int on = 1;
     int fd = kept_socket_take(address);
-    if (fd >= 0)
+    if (fd >= 0) {
+        kept_socket_store(fd); /* which systemd ignores if it has it */
         return fd;
+    }
     fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;

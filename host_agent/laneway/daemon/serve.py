@@ -28,6 +28,7 @@ from laneway.state import claims, notes
 from laneway.state.records import open_records
 
 AGENT_RESTART_DELAY_S = 0.5
+BACKLOG = 16384  # as many as the target has connections
 EXIT_PATIENCE_S = 3
 PF_EXITING = 4  # among the kernel's flags of a process
 AGENT_STOP_TIMEOUT_S = 3
@@ -54,6 +55,17 @@ def claim_run_dir(path: Path, run_dir: Path) -> Iterator[int]:
         yield folder
     finally:
         os.close(folder)
+
+
+def listen_early(config: Config) -> list[int]:
+    """A host that is refused waits a whole second. The target reports an address that it lacks."""
+    descriptors = []
+    for host, port in (each.address for each in config.listener):
+        family = socket.AF_INET6 if host.version == 6 else socket.AF_INET
+        with suppress(OSError):
+            early = socket.create_server((str(host), port), family=family, backlog=BACKLOG)
+            descriptors.append(early.detach())
+    return descriptors
 
 
 def is_exiting(pid: int) -> bool:
@@ -120,7 +132,7 @@ class Server:
         command += ["--hugepages"] * hugepages.suffice(self.config.port, command.count("--core"))
         command += [f"--pci={port.device}" for port in self.config.port if port.driver == "pci"]
         command += target_options(self.config)
-        listeners = systemd.take_sockets()
+        listeners = systemd.take_sockets() + listen_early(self.config)
         command += [f"--listener-fd={descriptor}" for descriptor in listeners]
         target = subprocess.Popen(
             command,
