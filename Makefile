@@ -139,6 +139,7 @@ long-packages:
 test-tools: tcp-stack vhost test-packages adapters $(VENV)/test-installed
 	@scripts/fetch-guest-kernel build/guest-kernel
 	@scripts/unpack-package prometheus /usr/bin/promtool $(BIN)/promtool
+	@scripts/unpack-package prometheus /usr/bin/prometheus $(BIN)/prometheus
 
 $(VENV)/installed: pyproject.toml
 	@echo "Installing the Python package and its dependencies into .venv"

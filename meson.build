@@ -43,6 +43,7 @@ common = declare_dependency(
 )
 
 install_data('p4/generated/laneway.json', 'p4/generated/laneway.p4info.txtpb')
+install_data('configs/monitoring/alerts.yml', 'configs/monitoring/dashboard.json')
 
 subdir('ports')
 subdir('dpdk_app')
