@@ -269,7 +269,8 @@ static bool attach(struct volume *volume, struct volume_settings *settings, stru
         volume->device->volume_count++;
     if (!attached)
         return false;
-    if ((volume->is_shared = volume->sharing != NULL))
+    volume->is_shared = volume->sharing != NULL;
+    if (volume->sharing)
         volume->gate_state = GATE_WAITS;
     if (volume->sharing && !volume->base)
         list_append(&sharings, &volume->sharing->link);

@@ -182,12 +182,12 @@ def test_a_parameter_that_would_change_behaviour_is_refused_by_name(target):
         ("bdev_set_qos_limit", {"name": "scratch", "w_ios_per_sec": 5}, "w_ios_per_sec"),
         ("bdev_null_delete", {"name": "scratch"}, "bdev_null_create did not make"),
         ("nvmf_create_transport", {"trtype": "rdma"}, "trtype"),
-        ("nvmf_create_subsystem", {"nqn": SECOND, "ana_reporting": True}, "ana_reporting"),
+        ("nvmf_create_subsystem", {"nqn": SECOND, "passthrough": True}, "passthrough"),
         ("nvmf_create_subsystem", {"nqn": SECOND, "tgt_name": "other"}, "tgt_name"),
         (
             "nvmf_subsystem_add_ns",
-            {"nqn": nqn, "namespace": {"bdev_name": "x", "ptpl_file": "/p"}},
-            "ptpl_file",
+            {"nqn": nqn, "namespace": {"bdev_name": "x", "no_auto_visible": True}},
+            "no_auto_visible",
         ),
         ("nvmf_subsystem_add_host", {"nqn": nqn, "host": UNLISTED, "psk": "k"}, "there is no key"),
         (

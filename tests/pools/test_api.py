@@ -45,7 +45,9 @@ def calls_of(api):
 
 def test_every_call_over_tcp_needs_a_token_that_is_kept_only_as_a_hash(served):
     target, admin, tenant = served
-    stored = b"".join(path.read_bytes() for path in (target.folder / "state").iterdir())
+    stored = b"".join(
+        path.read_bytes() for path in (target.folder / "state").rglob("*") if path.is_file()
+    )
     assert tenant.token[8:].encode() not in stored
     assert tenant.ask("GET", "volumes") == (200, [])
     command(target, "token revoke job")
@@ -83,6 +85,7 @@ def test_by_no_call_can_a_tenant_see_or_touch_anothers(served, folder):
         "tenant": ["db"],
         "admin": [True],
         "volume": ["secret"],
+        "volumes": [["secret"]],
         "socket": ["/secret.vhost"],
         "host": [DB],
     }
@@ -133,7 +136,7 @@ def test_by_no_call_can_a_tenant_see_or_touch_anothers(served, folder):
 def test_a_tenant_manages_its_own_volumes_but_raises_no_limit(served):
     target, admin, tenant = served
     made = tenant("POST", "volumes", name="mine", size="8M", pool="fast")
-    assert (made["tenants"], made["connect"][0].split()[-1]) == (["etl"], ETL)
+    assert (made["tenants"], f" -q {ETL} " in made["connect"][0]) == (["etl"], True)
     admin("PATCH", "volumes/mine", max_iops=1000)
     tenant("PATCH", "volumes/mine", max_iops=900)
     tenant.snapshot("mine")

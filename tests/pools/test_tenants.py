@@ -88,7 +88,7 @@ def test_a_hosts_key_is_made_rotated_and_retired_and_is_never_shown(
             return False
 
     printed = command(target, "key create --tenant web", LOCAL, *options, cwd=folder).stdout
-    assert f"-s {target.port} -q {LOCAL} -n {nqn}" in printed
+    assert f"-s {target.port} -n {nqn} -q {LOCAL} " in printed
     assert (admits(old), admits(None)) == (True, False)
     command(target, "key rotate --tenant web", LOCAL, cwd=folder)
     target.restart()

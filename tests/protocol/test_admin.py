@@ -198,7 +198,18 @@ def test_logs(target, attach):
     queue.read(0, 1)
     assert struct.unpack_from("<Q8xQ8xQ8xQ", controller.log(2, 512).data, 32) == (1, 3, 1, 1)
     effects = struct.unpack("<1024I", controller.log(5, 4096).data)
-    assert [opcode for opcode in range(256) if effects[256 + opcode]] == [0, 1, 2, 8, 9]
+    assert [opcode for opcode in range(256) if effects[256 + opcode]] == [
+        0,
+        1,
+        2,
+        5,
+        8,
+        9,
+        0xD,
+        0xE,
+        0x11,
+        0x15,
+    ]
     assert controller.log(1, 1 << 20).data == bytes(1 << 20)
     assert controller.log(3, 8, offset=8).data == controller.identify(1).data[64:72]
     assert (

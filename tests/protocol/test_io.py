@@ -67,7 +67,7 @@ def test_read_only_refuses_every_change(serve, attach, folder):
 
 BAD_COMMANDS = {
     "unknown opcode": (entry(0x7E, nsid=1), b"", 0x01),
-    "compare": (io(5, 0, 1, sgl=1), bytes(BLOCK), 0x01),
+    "write uncorrectable": (io(4, 0, 1), b"", 0x01),
     "nsid 0": (io(READ, 0, 1, nsid=0), b"", 0x0B),
     "absent namespace": (io(WRITE, 0, 1, nsid=2, sgl=1), bytes(BLOCK), 0x0B),
     "all namespaces": (io(READ, 0, 1, nsid=0xFFFFFFFF), b"", 0x0B),
