@@ -61,6 +61,7 @@ struct volume {
     atomic_bool has_opened;
     atomic_bool write_cache; /* a write need not be durable until a flush */
     atomic_bool is_capped;   /* it or its base has a cap */
+    atomic_bool is_shared;   /* it had `sharing` when it was last open */
     _Atomic enum volume_hold hold;
     _Atomic enum gate_state gate_state;
     atomic_uint tenure;
@@ -84,7 +85,6 @@ struct volume {
     bool claimed;        /* by a namespace, or as a base */
     struct volume *base, *stacked; /* the one that it adds latency to, and the other way round */
     struct sharing *sharing;       /* while it is open, if other targets may serve it */
-    atomic_bool is_shared;         /* it had that when it was last open */
     struct mirror *mirror;         /* which copies from it, or to it */
     struct added_latency added;
     struct storage_traits traits;
@@ -98,10 +98,10 @@ struct volume {
         struct backend_io flush;
     } changing;
 
+    struct gate gate;
     struct range_lock lock;
     struct budget budgets[CAP_KINDS];
     struct volume_on_core on_core[MAX_CORES];
-    struct gate gate;
 };
 
 extern struct list volumes;

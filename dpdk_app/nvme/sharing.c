@@ -27,7 +27,8 @@ static const struct sharing *sharing_of(const struct subsystem *subsystem)
 static void take_seat(struct subsystem *subsystem, const struct sharing *sharing)
 {
     bool is_new = !subsystem->has_seat;
-    subsystem->has_seat = subsystem->reports_ana = true;
+    subsystem->has_seat = true;
+    subsystem->reports_ana = true;
     subsystem->seat = (sharing_of(subsystem) ?: sharing)->seat;
     LIST_EACH (controller, &subsystem->controllers, struct controller, link) {
         if (is_new || !controller_id_is_ours(subsystem, controller->cntlid))

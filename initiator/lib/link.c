@@ -120,7 +120,7 @@ struct link *link_open(struct link_plan *plan, struct failure *why)
     const struct places *places = &plan->address.places;
     uint32_t tried = 0;
     why->code = 0;
-    for (unsigned step = 0; step < 2 * places->count; step++) {
+    for (unsigned step = 0; places->count && step < 2 * places->count; step++) {
         unsigned index = (plan->place_index + step) % places->count;
         if (tried >> index & 1)
             continue;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "dpdk_app/nvme/events.h"
 #include "tests/fuzz/channel.h"
 #include "tests/fuzz/keys.h"
 #include "tests/fuzz/region.h"

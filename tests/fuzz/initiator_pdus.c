@@ -143,7 +143,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
     static struct workspace workspace;
     static const struct address address = {
-        .host = "127.0.0.1", .service = "4420", .name = "sim", .host_nqn = "nqn.sim:keyed"};
+        .place = {"127.0.0.1", "4420"}, .name = "sim", .host_nqn = "nqn.sim:keyed"};
     line = (struct line){.script = {bytes, bytes + length}};
     struct step first = {0};
     script_next(&line.script, &first);
