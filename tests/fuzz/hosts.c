@@ -120,6 +120,7 @@ static void send_connect(struct peer *peer, struct script body)
     (void)snprintf(capsule.data.host_nqn, NVME_NQN_FIELD_BYTES, "%s", host_nqn);
     (void)snprintf(capsule.data.subsystem_nqn, NVME_NQN_FIELD_BYTES, "%s",
                    asked.discovery ? NVME_DISCOVERY_NQN : SIM_NQN);
+    capsule.data.host_id[0] = (uint8_t)strlen(capsule.data.host_nqn); /* for reservations */
     if (strcmp(host_nqn, SHARED_HOST_NQN) == 0)
         memcpy(capsule.data.host_id, shared_token(), REGION_TOKEN_BYTES);
     script_send_pdu((struct script){(uint8_t *)&capsule, (uint8_t *)(&capsule + 1)}, peer->format,

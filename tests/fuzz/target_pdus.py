@@ -15,6 +15,7 @@ from fuzz.script import (
     transfer,
     unframed,
 )
+from support import reservations as r
 from support import wire
 from support.region import DATA_OFFSET
 from support.wire import entry, io
@@ -30,7 +31,10 @@ MUST_REACH = {
     "connect_execute",
     "conclude",
     "controller_add_queue",
-    "controller_deliver_event",
+    "controller_deliver_events",
+    "comparison_start",
+    "fusion_meet",
+    "reservation_apply",
     "dhchap_agree",
     "region_find_data",
     "check_discarded_ranges",
@@ -86,6 +90,23 @@ def transfers():
         command(IO, entry(wire.DSM, 1, 4, cid=4, nsid=1, length=len(ranges), sgl=1), ranges),
         command(IO, entry(wire.FLUSH, cid=5, nsid=ALL)),
         step(WAIT, 10),
+    ]
+
+
+def reservations():
+    def order(opcode, cdw10, *keys):
+        data = struct.pack(f"<{len(keys)}Q", *keys)
+        return command(IO, entry(opcode, cdw10, nsid=1, length=len(data), sgl=1), data)
+
+    return [
+        order(r.REGISTER, 0, 0, 5),
+        order(r.ACQUIRE, r.WRITE_ALL << 8, 5, 0),
+        command(IO, entry(r.REPORT, 63, 1, nsid=1, length=256)),
+        command(IO, io(wire.COMPARE, 0, 1, cid=1, sgl=1, flags=0x41), payload_bytes=512),
+        command(IO, io(wire.WRITE, 0, 1, cid=2, sgl=1, flags=0x42), payload_bytes=512),
+        order(r.ACQUIRE, r.WRITE_ALL << 8 | r.PREEMPT_AND_ABORT, 5, 5),
+        order(r.RELEASE, 1, 5),
+        log(0x80, 64),
     ]
 
 
@@ -243,6 +264,8 @@ def seeds():
         yield script(
             step(shape), *attached(host, digests, attributes=digests & 1 and 4), *transfers()
         )
+    for shape in 0, DEVICE | TWO_CORES:
+        yield script(step(shape), *attached(PLAIN), *reservations())
     yield script(step(DEVICE | DISK_ERRORS), *attached(PLAIN), *transfers())
     yield script(step(0), *attached(URGENT, extension=True), *windows())
     # A queue uses the engine only once a probe has come back.
