@@ -4,6 +4,7 @@ import pytest
 
 from laneway import load
 from laneway.load import Client, Connection, Workload
+from laneway.rpc import RpcError
 from support.local import LOCAL
 from support.reloading import SHARED_NQN, member
 from support.target import CPUS, DB, ETL, TENANTS, perf, volume
@@ -71,3 +72,13 @@ def test_a_low_cap_allots_fewer_queues_so_that_no_host_times_out(serve, attach):
     controller = attach(serve(volume(max_iops=100)))
     allotted = controller.admin.run(entry(SET_FEATURES, 7, 127 << 16 | 127)).dw0 & 0xFFFF
     assert allotted + 1 == 25 * 100 // 256
+
+
+def test_a_refused_change_leaves_the_caps_and_a_saved_one_is_exact(serve, folder):
+    (folder / "old.img").write_bytes(bytes(1 << 20))
+    target = serve(volume(backend="file", path=str(folder / "old.img"), size=None, read_only=True))
+    target.call("laneway_bdev_set", name="scratch", max_bandwidth=1_500_000)
+    with pytest.raises(RpcError, match="writable in one call"):
+        target.call("laneway_bdev_set", name="scratch", readonly=False, max_bandwidth=5_000_000)
+    saved = target.call("framework_get_config", name="bdev")
+    assert saved[-1]["params"] == {"name": "scratch", "max_bandwidth": 1_500_000}

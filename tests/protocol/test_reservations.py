@@ -1,8 +1,8 @@
 import errno
 import json
 import struct
+import time
 from contextlib import closing
-from select import select
 from uuid import UUID
 
 import pytest
@@ -119,10 +119,11 @@ def test_preempt_and_abort_returns_only_when_the_victims_commands_are_over(serve
     assert victim.register() == victor.register() == 0
     victim.queue.post([io(WRITE, 64, 32, cid=1)])  # which waits for its data
     _, tag, _, length = victim.queue.r2t()
+    sent_s = time.monotonic()
     victim.queue.send(victim.queue.capsule(io(WRITE, 0, 1, cid=2, sgl=1), b"V" * BLOCK))
     assert victim.queue.read(8, 1) == bytes(BLOCK)  # so the write before it is at the device
     assert victor.acquire(r.WRITE_EXCLUSIVE, r.PREEMPT_AND_ABORT, victim=1) == 0
-    assert select([victim.queue.socket], [], [], 0.05)[0]
+    assert time.monotonic() - sent_s > 0.39  # which a slow machine only makes more true
     victim.queue.send(victim.queue.data_pdu(1, tag, 0, b"V" * length))
     assert {status for status, _ in victim.queue.gather(2).values()} == {0x1B | DNR}
     assert victor.queue.read(64, 32) == bytes(length)
