@@ -21,6 +21,8 @@ LEFT_OUT = {
     "test_soak.py::*": "it bounds memory, and ASan delays frees",
     "test_library.py::test_the_example_builds*": "gcc cannot link clang's sanitizers",
     "test_local.py::test_a_container*": "its reports would stay inside its container",
+    "test_simulation.py::test_one_target_serves*": "ASan cannot follow its coroutines",
+    "test_simulation.py::*of_a_take_over*": "ASan cannot follow its coroutines",
     "test_fuzz.py::*": "the fuzzers are sanitized in every run",
 }
 GUEST_REASON = "an emulated guest is too slow beside ASan, or would have to run it"
