@@ -12,7 +12,9 @@ from support.target import laneway
 
 def bench(folder, only):
     options = "--rounds", 1, "--seconds", 0.1, "--only", only, "--output", folder / "new"
-    return laneway("bench", *options), json.loads((folder / "new/bench.json").read_text())
+    return laneway("bench", *options, timeout_s=900), json.loads(
+        (folder / "new/bench.json").read_text()
+    )
 
 
 def test_it_writes_json_and_a_page_that_needs_nothing_else(folder):
@@ -60,6 +62,7 @@ def test_the_median_decides_whether_a_bound_is_met(capsys):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(960)  # one of them makes 5,000 volumes
 @pytest.mark.parametrize("name", [suite.name for suite in suites.all_suites()])
 def test_every_suite_runs(folder, name):
     _, results = bench(folder, f"^{name}:")

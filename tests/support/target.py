@@ -45,13 +45,13 @@ def volume(name="scratch", backend="ram", **keys):
     return "\n[[volume]]\n" + "".join(lines)
 
 
-def laneway(*arguments, check=True, env=None, **options):
+def laneway(*arguments, check=True, env=None, timeout_s=120, **options):
     result = subprocess.run(
         [LANEWAY, *map(str, arguments)],
         capture_output=True,
         text=True,
         env=os.environ | {"LANEWAY_HOSTNQN": ETL} | (env or {}),
-        timeout=120,
+        timeout=timeout_s,
         **options,
     )
     assert "Traceback" not in result.stderr, result.stderr
