@@ -69,8 +69,8 @@ def instructions(
         if psk := names.get("psk_file"):
             parties = shlex.join(["--hostnqn", nqn, "--subsysnqn", subsystem])
             yield (
-                f'nvme check-tls-key --insert --identity 1 {parties} --keydata "$(cat '
-                f'{shlex.quote(psk)})"'
+                f"  nvme check-tls-key --insert --identity 1 {parties} "
+                f'--keydata "$(cat {shlex.quote(psk)})"'
             )
         yield f"  {connect_line(host, port, subsystem, nqn, names)}"
 
