@@ -2,19 +2,16 @@
 
 import hashlib
 import re
-import tempfile
 import time
 from contextlib import closing, contextmanager
-from pathlib import Path
 from statistics import median
 
 import pytest
 
-from laneway.lab.namespaces import Namespace, run
 from support import ceph
 from support import guest as linux
 from support.ceph import PATIENCE_S, await_meeting
-from support.fleet import CEPH_IP, fleet
+from support.fleet import CEPH_IP, fleet, own_network
 from support.guest_writers import Writers
 from support.linux_host import place
 from support.pools import command
@@ -25,14 +22,8 @@ pytestmark = [*ceph.NEEDS, *linux.NEEDS, pytest.mark.needs("root")]
 
 @pytest.fixture(scope="module")
 def cluster():
-    with (
-        closing(Namespace()) as namespace,
-        namespace.entered(),
-        tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as folder,
-    ):
-        run(f"ip address add {CEPH_IP} dev lo")
-        with ceph.running_cluster(Path(folder), CEPH_IP) as running:
-            yield running
+    with own_network(CEPH_IP) as folder, ceph.running_cluster(folder, CEPH_IP) as running:
+        yield running
 
 
 @contextmanager

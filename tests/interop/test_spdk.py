@@ -16,7 +16,7 @@ from support import ports
 from support.capture import capture
 from support.keys import Host, allow_only, make_host, refusal_causes, tables_for
 from support.library import DIGESTS, exercise
-from support.spdk_rpc import NO_HUGEPAGES
+from support.spdk_rpc import NO_HUGEPAGES, serve_malloc
 from support.target import laneway, perf
 
 DATA = random.Random(0).randbytes(16 << 20)
@@ -177,13 +177,7 @@ def test_tshark_finds_no_fault_in_spdk_traffic(target, folder, digests):
 def test_liblaneway_verifies_data_on_spdks_target(folder):
     nqn, port = "nqn.2026-12.com.example:spdk", free_tcp_port()
     with running_spdk(*NO_HUGEPAGES) as (_, rpc):
-        rpc.call("framework_wait_init")
-        rpc.call("nvmf_create_transport", trtype="TCP")
-        rpc.call("bdev_malloc_create", name="disk", num_blocks=131072, block_size=512)
-        rpc.call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True)
-        rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "disk"})
-        place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
-        rpc.call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=place)
+        serve_malloc(rpc, nqn, port, 131072)
 
         url = f"nvme+tcp://127.0.0.1:{port}/spdk"
         for size, more in [("4k", []), ("1m", ["--stock"]), ("12k", ["--digests"])]:

@@ -10,7 +10,7 @@ from laneway.lab.benchmark.peers import running_spdk
 from laneway.lab.sandbox import free_tcp_port
 from support import reservations as r
 from support.reservations import Host, host_id
-from support.spdk_rpc import NO_HUGEPAGES
+from support.spdk_rpc import NO_HUGEPAGES, serve_malloc
 from support.wire import DNR, Controller
 
 NQN, HOST_COUNT, KEYS = "nqn.2026-12.com.example:spdk", 4, range(5)
@@ -73,13 +73,7 @@ def outcome(hosts, number, order):
 def test_outcomes_are_those_of_spdks_target(target):
     port, chance, seen = free_tcp_port(), random.Random(18), Counter()
     with running_spdk(*NO_HUGEPAGES) as (_, rpc), ExitStack() as stack:
-        rpc.call("framework_wait_init")
-        rpc.call("nvmf_create_transport", trtype="TCP")
-        rpc.call("bdev_malloc_create", name="disk", num_blocks=2048, block_size=512)
-        rpc.call("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
-        rpc.call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "disk"})
-        place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
-        rpc.call("nvmf_subsystem_add_listener", nqn=NQN, listen_address=place)
+        serve_malloc(rpc, NQN, port, 2048)
         ours, theirs = (
             {
                 number: Host(stack.enter_context(closing(Controller(*at, host_id=host_id(number)))))

@@ -8,8 +8,8 @@ import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from laneway.lab.namespaces import Namespace, run
 from laneway.lab.sandbox import free_tcp_port
+from support.fleet import own_network
 from support.guest import HOST_LOOPBACK, SHARED_ROOT, Guest
 from support.kubernetes import DRIVER, IP, NAME, NAMESPACE, TOOLS, Container, control_plane
 from support.pools import Api
@@ -30,22 +30,14 @@ INSIDE = "chroot /mnt /usr/bin/env PATH=/usr/sbin:/usr/bin:/sbin:/bin LANEWAY_RU
 @contextmanager
 def cluster_with_chart():
     """In a network namespace, which the caller is then in too."""
-    with (
-        closing(Namespace()) as namespace,
-        namespace.entered(),
-        tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as folder,
-    ):
-        run(f"ip address add {IP} dev lo")
-        with control_plane(Path(folder)) as kubernetes:
-            kubernetes.api_port = free_tcp_port()
-            values = f"image=laneway-csi,api={{https://{IP}:{kubernetes.api_port}}}"
-            place = "--namespace", NAMESPACE, "--create-namespace"
-            kubernetes.tool(
-                "helm", "install", "laneway", ROOT / "csi/chart", *place, "--set", values
-            )
-            for name in "laneway-controller", "laneway-node":
-                kubernetes.account(name)  # before any guest has looked for it
-            yield kubernetes
+    with own_network(IP) as folder, control_plane(folder) as kubernetes:
+        kubernetes.api_port = free_tcp_port()
+        values = f"image=laneway-csi,api={{https://{IP}:{kubernetes.api_port}}}"
+        place = "--namespace", NAMESPACE, "--create-namespace"
+        kubernetes.tool("helm", "install", "laneway", ROOT / "csi/chart", *place, "--set", values)
+        for name in "laneway-controller", "laneway-node":
+            kubernetes.account(name)  # before any guest has looked for it
+        yield kubernetes
 
 
 @contextmanager

@@ -1,12 +1,26 @@
 """Targets that share a Ceph cluster, each in a network namespace with a link to it and to hosts."""
 
+import tempfile
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from laneway.lab.namespaces import Namespace, run
 from support.target import TENANTS, Target
 
 CEPH_IP = "203.0.113.1"
 SUBNETS = {"ceph": "192.0.2", "hosts": "198.51.100"}
+
+
+@contextmanager
+def own_network(ip):
+    """The caller is in a new network namespace, which has that address. Yields a folder."""
+    with (
+        closing(Namespace()) as namespace,
+        namespace.entered(),
+        tempfile.TemporaryDirectory(prefix="laneway-", dir="/var/tmp") as folder,
+    ):
+        run(f"ip address add {ip} dev lo")
+        yield Path(folder)
 
 
 class Member(Target):

@@ -68,3 +68,14 @@ def json_target(folder, monkeypatch, text='{"subsystems": []}'):
     monkeypatch.setenv("LANEWAY_RUN_DIR", str(target.run_dir))
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
     return target
+
+
+def serve_malloc(rpc, nqn, port, block_count):
+    """Has SPDK's own target serve memory to any host."""
+    rpc.call("framework_wait_init")
+    rpc.call("nvmf_create_transport", trtype="TCP")
+    rpc.call("bdev_malloc_create", name="disk", num_blocks=block_count, block_size=512)
+    rpc.call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True)
+    rpc.call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "disk"})
+    place = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
+    rpc.call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=place)
