@@ -71,7 +71,7 @@ test: test-tools csi lint fuzzers
 test-long: long-packages test-tools backends arm64 deb-packages fuzzers csi kubernetes
 	$(PYTEST) -m long --ignore tests/robustness/test_fuzz.py --ignore tests/project/test_bench.py
 	$(PYTEST) -m long tests/project/test_bench.py
-	$(PYTEST) -m long --dist load tests/robustness/test_fuzz.py
+	$(BIN)/pytest -m long --numprocesses 5 tests/robustness/test_fuzz.py
 	@$(MAKE) --no-print-directory test-sanitized
 
 # The tests of `make test` again, on a build with ASan and UBSan. ARGS go to pytest.
