@@ -42,7 +42,9 @@ common = declare_dependency(
   ),
 )
 
-install_data('p4/generated/laneway.json', 'p4/generated/laneway.p4info.txtpb')
+foreach program : ['laneway', 'switch']
+  install_data('p4/generated' / program + '.json', 'p4/generated' / program + '.p4info.txtpb')
+endforeach
 install_data('configs/monitoring/alerts.yml', 'configs/monitoring/dashboard.json')
 
 subdir('ports')

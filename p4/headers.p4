@@ -1,5 +1,7 @@
 // Headers and metadata. Fields are whole bytes, at most 64 bits, as p4c-dpdk needs.
 
+#include "wire/flow.p4"
+
 const bit<16> ETHERTYPE_IPV4 = 0x0800;
 const bit<16> ETHERTYPE_VLAN = 0x8100;
 const bit<16> ETHERTYPE_IPV6 = 0x86DD;
@@ -24,21 +26,21 @@ const bit<8> TAG_WINDOWED = 4;
 const bit<8> TAG_DRAIN = 8;
 
 // What a stage makes of a frame. Steering turns a verdict into a port.
-const bit<8> VERDICT_DROP = 0;
+const bit<8> VERDICT_DROP = LANE_DISCARDED;
 const bit<8> VERDICT_HOST = 1;
-const bit<8> VERDICT_LATENCY = 2;
-const bit<8> VERDICT_THROUGHPUT = 3;
+const bit<8> VERDICT_LATENCY = LANE_LATENCY;
+const bit<8> VERDICT_THROUGHPUT = LANE_THROUGHPUT;
 const bit<8> VERDICT_OTHER = 4; // not NVMe/TCP
 
-// A wire frame's lane is the verdict that it gets.
-const bit<8> LANE_LATENCY = VERDICT_LATENCY;
-const bit<8> LANE_THROUGHPUT = VERDICT_THROUGHPUT;
-
-#define COLOUR_GREEN 0
-#define COLOUR_YELLOW 1
-#define COLOUR_RED 2
+// What one pass does with a cell of bitmaps. Each gives back what the cell had.
+const bit<8> ACCESS_NONE = 0;
+const bit<8> ACCESS_READ = 1;
+const bit<8> ACCESS_SET = 2;
+const bit<8> ACCESS_CLEAR = 3;
+const bit<8> ACCESS_TAKE = 4; // clears every bit
 
 // What is at the other end of a port.
+const bit<8> ROLE_NONE = 0;
 const bit<8> ROLE_HOSTS = 1;
 const bit<8> ROLE_TARGET = 2;
 const bit<8> ROLE_PDUS = 3;
@@ -49,10 +51,8 @@ const bit<8> ROLE_PDUS = 3;
 #define PORT_THROUGHPUT 2
 
 #define MAX_PORTS 512
-#define MAX_QUEUES 16384
-#define MAX_RULES 4096
-#define MAX_TENANTS 4097 // with 0, for none
 #define WINDOWS_PER_QUEUE 32
+#define MAX_WINDOWS (MAX_QUEUES * WINDOWS_PER_QUEUE)
 
 header ethernet_t {
     bit<48> destination;
@@ -154,28 +154,18 @@ struct metadata_t {
     bit<16> port; // on which the frame came
     bit<8> role;
     bit<8> verdict;
-    bit<16> tenant;
     port_t egress_port;
     queue_t egress_queue;
 
     // The PDU stage's.
+    bit<16> tenant;
     bit<8> mark;      // what the tenant's commands claim in their one byte
     bit<8> extension; // 1 once the queue's controller has enabled it
     bit<8> best_lane; // TAG_LATENCY or 0
     bit<8> coalesce;
 
-    // The wire stage's. A flow is named by its host's and its target's ends, whichever sends.
-    bit<32> host_v4;
-    bit<32> target_v4;
-    bit<64> host_high;
-    bit<64> host_low;
-    bit<64> target_high;
-    bit<64> target_low;
-    bit<16> host_tcp;
-    bit<16> target_tcp;
-    bit<16> vlan;
-    bit<8> dscp;
-    bit<8> lane;
-    bit<8> colour;
-    bit<32> frame_bytes;
+    // The wire stage's. The last two are for a target whose deparser updates checksums.
+    laneway_flow_t flow;
+    bool remarked;
+    bit<16> partial_checksum;
 }

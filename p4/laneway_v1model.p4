@@ -3,19 +3,16 @@
 #include <core.p4>
 #include <v1model.p4>
 
+#include "arch/v1model.p4"
+
 #define REGISTER(cells) register<bit<32>>(cells)
 #define REGISTER_READ(name, into, index) name.read(into, index)
-#define COUNTER(cells) counter(cells, CounterType.packets)
-#define BYTE_COUNTER(cells) counter(cells, CounterType.packets_and_bytes)
-#define COUNT_BYTES(name, index, bytes) name.count(index)
-#define BYTE_METER(cells) meter(cells, MeterType.bytes)
-#define METER_EXECUTE(name, index, bytes, into) name.execute_meter(index, into)
 #define SEND(port, queue) meta.egress_port = port; meta.egress_queue = queue
 
 typedef bit<9> port_t;
 typedef bit<3> queue_t;
 
-#include "stages.p4"
+#include "plain_stages.p4"
 
 parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
              inout standard_metadata_t standard) {

@@ -1,6 +1,7 @@
 // The body of each wrapper's parser: p4c-dpdk has no subparsers.
 
 state start {
+    BEFORE_ETHERNET();
     packet.extract(hdr.ethernet);
     transition select(hdr.ethernet.ethertype) {
         ETHERTYPE_PDU: parse_pdu;
@@ -23,8 +24,9 @@ state parse_vlan {
 // Only a fragment's first piece has ports, so every piece is left as other traffic, in order.
 state parse_ipv4 {
     packet.extract(hdr.ipv4);
-    transition select(hdr.ipv4.protocol, hdr.ipv4.flags_offset & 0x3FFF) {
-        (PROTOCOL_TCP, 0): check_ipv4_length;
+    AFTER_IPV4();
+    transition select(hdr.ipv4.protocol, hdr.ipv4.flags_offset) {
+        (PROTOCOL_TCP, 0 &&& 0x3FFF): check_ipv4_length;
         default: accept;
     }
 }
@@ -39,14 +41,14 @@ state check_ipv4_length {
 }
 
 state parse_ipv4_options {
-    packet.extract(hdr.ipv4_options, ((bit<32>)hdr.ipv4.version_length - 0x45) << 5);
+    packet.extract(hdr.ipv4_options, ((bit<32>)hdr.ipv4.version_length[3:0] - 5) << 5);
     transition parse_tcp;
 }
 
 state parse_ipv6 {
     packet.extract(hdr.ipv6);
-    transition select(hdr.ipv6.next_header, hdr.ipv6.version_class >> 12) {
-        (PROTOCOL_TCP, 6): parse_tcp;
+    transition select(hdr.ipv6.next_header, hdr.ipv6.version_class) {
+        (PROTOCOL_TCP, 0x6000 &&& 0xF000): parse_tcp;
         default: accept;
     }
 }

@@ -1,20 +1,29 @@
 // The PDU stage: tags and steers commands, and holds or releases their completions.
 
-#define MAX_WINDOWS (MAX_QUEUES * WINDOWS_PER_QUEUE)
 #define DW1_COALESCED 0x01000000 // 1, little-endian
+#define COUNT(counter) counter.count(LANEWAY_INDEX(meta.tenant))
 
+// What a frame is to its window.
+const bit<8> STEP_NONE = 0;
+const bit<8> STEP_START = 1; // a command
+const bit<8> STEP_END = 2;   // a response
+const bit<8> STEP_TICK = 3;
+const bit<8> STEP_RESET = 4;
+
+// A frame passes each register once, and in this order, as it must in a switch's chip.
 control PduStage(inout headers_t hdr, inout metadata_t meta) {
     // One cell per window of each queue. Bitmaps are kept in the byte order of DW0.
-    REGISTER(MAX_WINDOWS) running; // slots seen and not yet complete
-    REGISTER(MAX_WINDOWS) held;    // slots that succeeded and are not yet reported
-    REGISTER(MAX_WINDOWS) filling; // 1 until the window's drain
+    Bitmaps() running; // slots seen and not yet complete
+    Bitmaps() filling; // not 0 until the window's drain
+    Bitmaps() held;    // slots that succeeded and are not yet reported
+    LocateSlot() locate;
 
-    @name(".latency_commands") COUNTER(MAX_TENANTS) latency_commands;
-    @name(".throughput_commands") COUNTER(MAX_TENANTS) throughput_commands;
-    @name(".forged_tenants") COUNTER(MAX_TENANTS) forged_tenants;
-    @name(".lowered_lanes") COUNTER(MAX_TENANTS) lowered_lanes;
-    @name(".coalesced_commands") COUNTER(MAX_TENANTS) coalesced_commands;
-    @name(".coalesced_responses") COUNTER(MAX_TENANTS) coalesced_responses;
+    @name(".latency_commands") LANEWAY_COUNTER(LANEWAY_TENANTS) latency_commands;
+    @name(".throughput_commands") LANEWAY_COUNTER(LANEWAY_TENANTS) throughput_commands;
+    @name(".forged_tenants") LANEWAY_COUNTER(LANEWAY_TENANTS) forged_tenants;
+    @name(".lowered_lanes") LANEWAY_COUNTER(LANEWAY_TENANTS) lowered_lanes;
+    @name(".coalesced_commands") LANEWAY_COUNTER(LANEWAY_TENANTS) coalesced_commands;
+    @name(".coalesced_responses") LANEWAY_COUNTER(LANEWAY_TENANTS) coalesced_responses;
 
     @name(".bind")
     action bind(bit<16> tenant, bit<8> mark, bit<8> extension) {
@@ -39,7 +48,7 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         key = { meta.tenant : exact @name("tenant"); }
         actions = { latency; throughput; }
         const default_action = throughput;
-        size = MAX_TENANTS;
+        size = LANEWAY_TENANTS;
     }
 
     @name(".coalesce")
@@ -51,139 +60,154 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         key = { meta.tenant : exact @name("tenant"); }
         actions = { coalesce; report_each; }
         const default_action = report_each;
-        size = MAX_TENANTS;
-    }
-
-    bit<32> tenant_index;
-    bit<8> cid_low = 0;
-    bit<8> cid_high = 0;
-    bit<8> cid_excess; // 0 if the CID can name a window
-    bit<32> window;
-    bit<32> slot_bit;
-    bit<32> running_slots;
-    bit<32> held_slots;
-    bit<32> is_filling;
-
-    action release() {
-        hdr.response.dw0 = held_slots;
-        hdr.response.dw1 = DW1_COALESCED;
-        hdr.response.cid_low = hdr.response.cid_low & 0xE0;
-        hdr.response.status = 0;
-        held.write(window, 0);
-        coalesced_responses.count(tenant_index);
-        meta.verdict = VERDICT_HOST;
+        size = LANEWAY_TENANTS;
     }
 
     apply {
-        meta.extension = 0;
-        bool bound = queue_tenant.apply().hit;
-        if (hdr.shim.event == EVENT_PROBE && hdr.response.isValid()) {
-            hdr.response.dw0 = (bit<32>)meta.tenant << 24;
-            hdr.response.dw0 = hdr.response.dw0 | ((bit<32>)(meta.tenant & 0xFF00) << 8);
-            hdr.response.dw1 = (bit<32>)meta.extension << 24;
-            meta.verdict = VERDICT_HOST;
-            return;
-        }
-        if (!bound) {
-            return;
-        }
+        bit<8> step = STEP_NONE;
+        bit<8> running_access = ACCESS_NONE;
+        bit<8> filling_access = ACCESS_NONE;
+        bit<8> cid_high = hdr.response.cid_high;
+        bit<8> cid_low = hdr.response.cid_low;
         if (hdr.command.isValid()) {
-            cid_low = hdr.command.cid_low;
             cid_high = hdr.command.cid_high;
-        } else if (hdr.response.isValid()) {
-            cid_low = hdr.response.cid_low;
-            cid_high = hdr.response.cid_high;
-        } else {
-            return;
+            cid_low = hdr.command.cid_low;
         }
+        meta.tenant = 0;
+        meta.extension = 0;
+        bool bound = false;
+        if ((hdr.shim.queue & ~(bit<16>)(MAX_QUEUES - 1)) == 0) {
+            if (queue_tenant.apply().hit) {
+                bound = true;
+            }
+        }
+
         // A windowed CID is window << 5 | slot, so it is below 1024. That is tested with a mask
         // because p4c-dpdk 1.2.5 silently drops a `<` that is the right operand of `&&`.
-        cid_excess = cid_high & 0xFC;
-        window = ((bit<32>)hdr.shim.queue << 5) | ((bit<32>)cid_high << 3);
-        window = window | ((bit<32>)cid_low >> 5);
-        slot_bit = (bit<32>)1 << ((cid_low & 31) ^ 24);
-        tenant_index = (bit<32>)meta.tenant;
-        hdr.shim.notes = 0;
-
-        if (hdr.command.isValid()) {
+        if (hdr.shim.event == EVENT_PROBE && hdr.response.isValid()) {
+            hdr.response.dw0 = LITTLE_ENDIAN(meta.tenant);
+            hdr.response.dw1 = (bit<32>)meta.extension << 24;
+            meta.verdict = VERDICT_HOST;
+        } else if (bound && hdr.command.isValid()) {
+            hdr.shim.notes = 0;
             tenant_lane.apply();
             bit<8> tag = TAG_VALID | meta.best_lane;
             if (meta.extension == 1 && (hdr.command.tag & TAG_VALID) != 0) {
                 // A tag is a claim: the tenant and its best lane are the tables' to say.
                 if (hdr.command.tenant != meta.mark) {
-                    forged_tenants.count(tenant_index);
+                    COUNT(forged_tenants);
                 }
-                if ((hdr.command.tag & TAG_LATENCY) > meta.best_lane) {
-                    lowered_lanes.count(tenant_index);
+                if ((hdr.command.tag & TAG_LATENCY) == 0) {
+                    tag = TAG_VALID;
+                } else if (meta.best_lane == 0) {
+                    COUNT(lowered_lanes);
                 }
-                tag = tag & hdr.command.tag;
-                if ((hdr.command.tag & TAG_WINDOWED) != 0 && cid_excess == 0) {
-                    tag = tag | (hdr.command.tag & (TAG_WINDOWED | TAG_DRAIN));
-                    REGISTER_READ(running, running_slots, window);
-                    running.write(window, running_slots | slot_bit);
-                    if ((tag & TAG_DRAIN) != 0) {
-                        filling.write(window, 0);
+                if ((hdr.command.tag & TAG_WINDOWED) != 0 && (hdr.command.cid_high & 0xFC) == 0) {
+                    step = STEP_START;
+                    running_access = ACCESS_SET;
+                    if ((hdr.command.tag & TAG_DRAIN) != 0) {
+                        tag = tag | (TAG_WINDOWED | TAG_DRAIN);
+                        filling_access = ACCESS_TAKE;
                     } else {
-                        filling.write(window, 1);
+                        tag = tag | TAG_WINDOWED;
+                        filling_access = ACCESS_SET;
                     }
                 }
             }
             hdr.command.tenant = meta.mark;
             hdr.command.tag = tag;
             if ((tag & TAG_LATENCY) != 0) {
-                latency_commands.count(tenant_index);
+                COUNT(latency_commands);
                 meta.verdict = VERDICT_LATENCY;
             } else {
-                throughput_commands.count(tenant_index);
+                COUNT(throughput_commands);
                 meta.verdict = VERDICT_THROUGHPUT;
             }
-            return;
+        } else if (bound && hdr.response.isValid()) {
+            hdr.shim.notes = 0;
+            if (hdr.shim.event == EVENT_PDU) {
+                meta.verdict = VERDICT_HOST;
+            }
+            if ((hdr.response.cid_high & 0xFC) == 0) {
+                if (hdr.shim.event == EVENT_RESET) {
+                    step = STEP_RESET;
+                    running_access = ACCESS_TAKE;
+                    filling_access = ACCESS_TAKE;
+                } else if (meta.extension == 1 && hdr.shim.event == EVENT_TICK) {
+                    step = STEP_TICK;
+                } else if (meta.extension == 1 && hdr.shim.event == EVENT_PDU) {
+                    step = STEP_END;
+                    running_access = ACCESS_CLEAR;
+                    filling_access = ACCESS_READ;
+                    coalescing.apply();
+                    if (hdr.response.status != 0) {
+                        meta.coalesce = 0;
+                    } else if (hdr.response.dw0 != 0) {
+                        meta.coalesce = 0;
+                    }
+                }
+            }
         }
 
-        if (hdr.shim.event == EVENT_PDU) {
-            meta.verdict = VERDICT_HOST;
-        }
-        if (cid_excess != 0) {
-            return;
-        }
-        if (hdr.shim.event == EVENT_RESET) {
-            running.write(window, 0);
-            held.write(window, 0);
-            filling.write(window, 0);
-            return;
-        }
-        if (meta.extension != 1) {
-            return;
-        }
-        REGISTER_READ(held, held_slots, window);
-        if (hdr.shim.event == EVENT_TICK) {
-            if (held_slots != 0) {
-                release();
-            }
-            return;
-        }
-        REGISTER_READ(running, running_slots, window);
-        if (hdr.shim.event != EVENT_PDU || (running_slots & slot_bit) == 0) {
-            return;
-        }
+        if (step != STEP_NONE) {
+            window_t window;
+            bit<32> slot_bit;
+            bit<32> running_slots = 0;
+            bit<32> is_filling = 0;
+            bit<32> held_slots = 0;
+            locate.apply(hdr.shim.queue, cid_high, cid_low, window, slot_bit);
+            running.apply(running_access, window, slot_bit, running_slots);
+            filling.apply(filling_access, window, slot_bit, is_filling);
 
-        running_slots = running_slots ^ slot_bit;
-        running.write(window, running_slots);
-        REGISTER_READ(filling, is_filling, window);
-        bit<32> unfinished = running_slots | is_filling;
-        coalescing.apply();
-        if (meta.coalesce == 1 && hdr.response.status == 0 && hdr.response.dw0 == 0) {
-            coalesced_commands.count(tenant_index);
-            held_slots = held_slots | slot_bit;
-            if (unfinished == 0) {
-                release();
-            } else {
-                held.write(window, held_slots);
-                meta.verdict = VERDICT_DROP;
+            bit<8> held_access = ACCESS_NONE;
+            bit<32> own_slot = running_slots & slot_bit;
+            bit<32> other_slots = running_slots ^ slot_bit;
+            if (step == STEP_TICK || step == STEP_RESET) {
+                held_access = ACCESS_TAKE;
+            } else if (step == STEP_END) {
+                if (own_slot != 0) {
+                    bool finished = false;
+                    if (other_slots == 0) {
+                        if (is_filling == 0) {
+                            finished = true;
+                        }
+                    }
+                    if (meta.coalesce == 1) {
+                        COUNT(coalesced_commands);
+                        if (finished) {
+                            held_access = ACCESS_TAKE;
+                        } else {
+                            held_access = ACCESS_SET;
+                            meta.verdict = VERDICT_DROP;
+                        }
+                    } else if (finished) {
+                        held_access = ACCESS_READ;
+                    }
+                }
             }
-        } else if (unfinished == 0 && held_slots != 0) {
-            // One frame in, one frame out: the rest of the window needs a tick.
-            hdr.shim.notes = NOTE_RELEASE_DUE;
+            held.apply(held_access, window, slot_bit, held_slots);
+
+            bool releasing = false;
+            if (step == STEP_END && held_access == ACCESS_TAKE) {
+                hdr.response.dw0 = held_slots | slot_bit;
+                meta.verdict = VERDICT_HOST;
+                releasing = true;
+            } else if (held_slots != 0) {
+                if (step == STEP_TICK) {
+                    hdr.response.dw0 = held_slots;
+                    meta.verdict = VERDICT_HOST;
+                    releasing = true;
+                } else if (held_access == ACCESS_READ) {
+                    // One frame in, one frame out: the rest of the window needs a tick.
+                    hdr.shim.notes = NOTE_RELEASE_DUE;
+                }
+            }
+            if (releasing) {
+                hdr.response.dw1 = DW1_COALESCED;
+                hdr.response.cid_low = hdr.response.cid_low & 0xE0;
+                hdr.response.status = 0;
+                COUNT(coalesced_responses);
+            }
         }
     }
 }

@@ -1,13 +1,12 @@
 // Chooses a frame's stage by the port that it came on, and steers by the stage's verdict.
-// The wrapper supplies the externs, as macros, and the types port_t and queue_t.
+// The wrapper supplies what differs between targets: see plain_stages.p4 and laneway_tna.p4.
 
-#include "headers.p4"
 #include "pdu_stage.p4"
-#include "wire_stage.p4"
+#include "wire_frames.p4"
 
 control Stages(inout headers_t hdr, inout metadata_t meta) {
     PduStage() pdu;
-    WireStage() wire;
+    WireFrames() wire;
 
     @name(".hosts")
     action hosts() { meta.role = ROLE_HOSTS; }
@@ -38,28 +37,29 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         meta.verdict = VERDICT_DROP;
-        meta.tenant = 0;
+        meta.role = ROLE_NONE;
         if (meta.port == PORT_HOST) {
             meta.role = ROLE_PDUS;
-        } else if (port_role.apply().miss) {
-            return;
+        } else {
+            port_role.apply();
         }
 
         // A host that could reach the PDU stage could speak for any queue.
-        if (hdr.shim.isValid()) {
-            if (meta.role == ROLE_PDUS) {
+        if (meta.role == ROLE_PDUS) {
+            if (hdr.shim.isValid()) {
                 pdu.apply(hdr, meta);
             }
-        } else if (meta.role != ROLE_PDUS) {
-            wire.apply(hdr, meta);
+        } else if (meta.role != ROLE_NONE) {
+            if (!hdr.shim.isValid()) {
+                wire.apply(hdr, meta);
+            }
         }
 
-        if (meta.verdict == VERDICT_DROP) {
-            return;
-        }
         if (meta.port != PORT_HOST) {
-            if (steering.apply().miss) {
-                meta.verdict = VERDICT_DROP;
+            if (meta.verdict != VERDICT_DROP) {
+                if (steering.apply().miss) {
+                    meta.verdict = VERDICT_DROP;
+                }
             }
         } else if (meta.verdict == VERDICT_THROUGHPUT) {
             SEND((port_t)PORT_THROUGHPUT, 0);

@@ -9,17 +9,21 @@
 #include "ports/raw_port.h"
 
 /*
- * af_packet puts every socket in a fanout group that has the kernel reassemble IPv4 fragments, and
- * has no option against it. A reassembled packet is too long to forward. Our af_packet ports have
- * one queue, and need no group.
+ * af_packet puts its sockets in a fanout group that has the kernel reassemble IPv4 fragments:
+ * always in DPDK 22.11, and later with several queues. A reassembled packet is too long to forward.
+ * Our ports have one queue, and need no group.
  */
 int setsockopt(int fd, int level, int option, const void *value, socklen_t length)
 {
-    if (level != SOL_PACKET || option != PACKET_FANOUT)
-        return (int)syscall(SYS_setsockopt, fd, level, option, value, length);
-    /* What this machine itself sends on the interface did not come from the wire. */
+    if (level == SOL_PACKET && option == PACKET_FANOUT)
+        return 0;
+    /* Every version asks for a ring. What this machine sends on the interface must stay out of it.
+     */
     const int on = 1;
-    return (int)syscall(SYS_setsockopt, fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof(on));
+    if (level == SOL_PACKET && option == PACKET_RX_RING &&
+        syscall(SYS_setsockopt, fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof(on)) != 0)
+        return -1;
+    return (int)syscall(SYS_setsockopt, fd, level, option, value, length);
 }
 
 /*

@@ -58,8 +58,9 @@ bool eal_start(const struct eal_options *options, struct failure *why)
     char heap_mib[16];
     (void)snprintf(heap_mib, sizeof(heap_mib), "%u", HEAP_BASE_MIB + HEAP_PER_CORE_MIB * cpu_count);
     const char *arguments[FIXED_ARGUMENTS + 2 * MAX_PCI_DEVICES] = {
-        "laneway", "--no-telemetry",          "--lcores",
-        lcores,    "--log-level=lib.*:error", "--log-level=pmd.*:critical"};
+        "laneway", "--no-telemetry", "--lcores", lcores, "--log-level=lib.*:error",
+        /* Only a NIC's driver knows why it refuses, as ice does without its firmware package. */
+        options->pci_count ? "--log-level=pmd.*:error" : "--log-level=pmd.*:critical"};
     int count = 0;
     while (arguments[count])
         count++;

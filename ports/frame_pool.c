@@ -2,7 +2,7 @@
 
 #include <rte_malloc.h>
 
-enum { CACHED_FRAMES = 128 };
+enum { CACHED_FRAMES = 64 };
 
 static void choose_name(char name[RTE_MEMPOOL_NAMESIZE])
 {
@@ -10,17 +10,18 @@ static void choose_name(char name[RTE_MEMPOOL_NAMESIZE])
     (void)snprintf(name, RTE_MEMPOOL_NAMESIZE, "frames%u", serial++);
 }
 
-static unsigned with_caches(unsigned frame_count, unsigned cached_frames)
+static unsigned with_caches(unsigned frame_count, unsigned caching_cores)
 {
-    return frame_count + 2 * cached_frames * rte_lcore_count();
+    return frame_count + 2 * CACHED_FRAMES * caching_cores;
 }
 
-struct rte_mempool *frame_pool_create(unsigned frame_count, unsigned buffer_bytes, bool cached)
+struct rte_mempool *frame_pool_create(unsigned frame_count, unsigned buffer_bytes,
+                                      unsigned caching_cores)
 {
     char name[RTE_MEMPOOL_NAMESIZE];
     choose_name(name);
-    unsigned cache = cached ? CACHED_FRAMES : 0;
-    return rte_pktmbuf_pool_create(name, with_caches(frame_count, cache), cache, 0,
+    return rte_pktmbuf_pool_create(name, with_caches(frame_count, caching_cores),
+                                   caching_cores ? CACHED_FRAMES : 0, 0,
                                    buffer_bytes + RTE_PKTMBUF_HEADROOM, SOCKET_ID_ANY);
 }
 
@@ -35,7 +36,7 @@ struct rte_mempool *frame_pool_create_for_xdp(unsigned frame_count)
     char name[RTE_MEMPOOL_NAMESIZE];
     choose_name(name);
     unsigned flags = RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG;
-    unsigned count = with_caches(frame_count, CACHED_FRAMES);
+    unsigned count = with_caches(frame_count, rte_lcore_count());
     struct rte_mempool *pool = rte_mempool_create_empty(
         name, count, XDP_FRAME_BYTES - rte_mempool_calc_obj_size(0, flags, NULL), CACHED_FRAMES,
         sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY, flags);

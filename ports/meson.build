@@ -13,6 +13,7 @@ port_network = declare_dependency(
     'raw_port.c',
     'tcp/endpoint.c',
     'tcp/flow.c',
+    'tcp/flow_timers.c',
     'tcp/frame.c',
     'tcp/smoltcp.c',
     'tcp/stack_receive.c',

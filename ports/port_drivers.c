@@ -4,6 +4,7 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <rte_ethdev.h>
 #include <rte_pci.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -21,9 +22,7 @@ enum {
     PACKET_BLOCK_BYTES = 64 * KIB,
     PACKET_RING_BYTES = 8 * MIB,
     XDP_MAX_MTU = 3000, /* a frame, its mbuf and the kernel's headroom share a page */
-    XDP_HELD_FRAMES = 6144,
     MEMIF_LOG2_SLOTS = 8,
-    PCI_HELD_FRAMES = 1024,
 };
 
 /* Asks by a packet socket, so that a lack of privilege shows here and not inside the driver. */
@@ -90,7 +89,6 @@ static bool plan_af_xdp(struct port_plan *plan, const char *interface, unsigned 
                     "combined %u`",
                     interface, plan->queue_count, interface, max_queues);
     plan->buffer_bytes = XDP_FRAME_BYTES;
-    plan->held_frames = XDP_HELD_FRAMES;
     plan->remedy = "DPDK's af_xdp driver must be installed, the interface free of other XDP "
                    "programs and sockets, and the process root";
     (void)snprintf(plan->arguments, sizeof(plan->arguments), "iface=%s,queue_count=%u", interface,
@@ -147,12 +145,20 @@ static bool plan_pci(struct port_plan *plan, const struct port_request *request,
                     "a device is a PCI address, af_xdp:INTERFACE, af_packet:INTERFACE or "
                     "memif:SOCKET");
     rte_pci_device_name(&address, plan->dpdk_name, sizeof(plan->dpdk_name));
-    plan->mtu = plan->mtu ?: RTE_ETHER_MTU;
+    uint16_t id;
+    struct rte_eth_dev_info info;
+    if (rte_eth_dev_get_port_by_name(plan->dpdk_name, &id) || rte_eth_dev_info_get(id, &info))
+        return FAIL(why, -EIO,
+                    "DPDK did not take %s; it must be a NIC that DPDK has a driver for, and be "
+                    "named when the target starts; `laneway doctor` says how to bind it",
+                    request->device);
+    if (plan->mtu > info.max_mtu)
+        return FAIL(why, -EINVAL, "%s takes an MTU of at most %u", request->device, info.max_mtu);
+    /* gVNIC's is its network's, which is often less. */
+    plan->mtu = plan->mtu ?: MIN((unsigned)RTE_ETHER_MTU, info.max_mtu);
     plan->queue_count = request->core_count;
     plan->buffer_bytes = roundup(plan->mtu + FRAME_OVERHEAD_BYTES + SLOT_OVERHEAD_BYTES, 2 * KIB);
-    plan->held_frames = PCI_HELD_FRAMES;
-    plan->remedy = "it must be a NIC that DPDK has a driver for, bound to vfio-pci, and named "
-                   "when the target starts; `laneway doctor` checks these";
+    plan->remedy = "its driver gives the reason in the target's log";
     return true;
 }
 

@@ -13,7 +13,7 @@ struct port_plan {
     enum port_driver driver;
     char dpdk_name[RTE_DEV_NAME_MAX_LEN], arguments[256];
     unsigned mtu, queue_count; /* on PCI, as many as the NIC can use of those */
-    unsigned buffer_bytes, held_frames;
+    unsigned buffer_bytes;
     const char *own_socket; /* the path that a memif port serves on */
     const char *remedy;     /* for when the driver refuses */
 };

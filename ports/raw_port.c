@@ -15,6 +15,9 @@ enum {
     RECEIVE_SLOTS = 1024,
     SEND_SLOTS = 512,
     XDP_SLOTS = 2048,
+    XDP_HELD_FRAMES = 3 * XDP_SLOTS, /* to fill, received, and sent but not yet given back */
+    FED_RINGS = 2,                   /* a link's host port feeds a port for each lane */
+    OTHER_SEND_SLOTS = 1024,         /* a NIC may have no smaller ring */
     MIN_WAITING_FRAMES = 256,
     WAITING_BYTES = 8 * MIB,
 };
@@ -50,26 +53,47 @@ void raw_ports_await_bursts(void)
     pthread_mutex_unlock(&memif_ports_lock);
 }
 
+/*
+ * A NIC keeps a frame in each slot of its receive ring. It may keep one in each slot of a send ring
+ * too, for as long as it likes: Intel's give sent frames back only when few slots are free.
+ */
+static bool create_pools(const struct raw_port *port, struct port_queue *queue,
+                         const struct port_plan *plan, const struct port_request *request,
+                         unsigned receive_slots, unsigned send_slots)
+{
+    bool on_pci = plan->driver == DRIVER_PCI;
+    unsigned senders = 1 + howmany(request->core_count, port->queue_count); /* with the home one */
+    unsigned unsent_frames = senders * MAX_UNSENT_FRAMES;
+    unsigned kept_frames = 4 * PORT_BURST_FRAMES + on_pci * receive_slots +
+                           (request->has_stack ? 2 * port->waiting_frames
+                                               : FED_RINGS * MAX(send_slots, OTHER_SEND_SLOTS));
+    /* af_xdp would copy a frame from another pool. */
+    if (plan->driver == DRIVER_AF_XDP) {
+        queue->pool = queue->send_pool =
+            frame_pool_create_for_xdp(XDP_HELD_FRAMES + kept_frames + unsent_frames);
+        return queue->pool;
+    }
+    queue->pool = queue->send_pool =
+        frame_pool_create(kept_frames, plan->buffer_bytes, request->has_stack * rte_lcore_count());
+    /* Frames that wait must not leave none to send. */
+    if (request->has_stack)
+        queue->send_pool = frame_pool_create(
+            on_pci * send_slots + unsent_frames,
+            MAX(plan->buffer_bytes, port->cuts_segments * (MAX_OFFLOADED_BYTES + KIB / 4)),
+            senders);
+    return queue->pool && queue->send_pool;
+}
+
 static int start_queue(struct raw_port *port, unsigned index, const struct port_plan *plan,
-                       bool has_stack)
+                       const struct port_request *request)
 {
     struct port_queue *queue = &port->queues[index];
     bool xdp = plan->driver == DRIVER_AF_XDP;
-    unsigned kept_frames = has_stack ? 2 * port->waiting_frames : 4 * PORT_BURST_FRAMES;
-    unsigned frame_count = plan->held_frames + kept_frames;
-    queue->pool = xdp ? frame_pool_create_for_xdp(frame_count)
-                      : frame_pool_create(frame_count, plan->buffer_bytes, has_stack);
-    /* Frames that wait must not leave none to send, but af_xdp copies any from another pool. */
-    queue->send_pool = queue->pool;
-    if (has_stack && !xdp)
-        queue->send_pool = frame_pool_create(
-            plan->held_frames + 4 * PORT_BURST_FRAMES * rte_lcore_count(),
-            MAX(plan->buffer_bytes, port->cuts_segments * (MAX_OFFLOADED_BYTES + KIB / 4)), true);
-    if (!queue->pool || !queue->send_pool)
-        return -ENOMEM;
     uint16_t receive_slots = xdp ? XDP_SLOTS : RECEIVE_SLOTS;
     uint16_t send_slots = xdp ? XDP_SLOTS : SEND_SLOTS;
     int error = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
+    if (!error && !create_pools(port, queue, plan, request, receive_slots, send_slots))
+        error = -ENOMEM;
     error = error
                 ?: rte_eth_rx_queue_setup(port->id, index, receive_slots, SOCKET_ID_ANY, NULL,
                                           queue->pool);
@@ -104,14 +128,16 @@ static int choose_offloads(struct raw_port *port, struct rte_eth_conf *settings,
     return 0;
 }
 
-static int start(struct raw_port *port, const struct port_plan *plan, bool has_stack)
+static int start(struct raw_port *port, const struct port_plan *plan,
+                 const struct port_request *request)
 {
+    bool has_stack = request->has_stack;
     struct rte_eth_conf settings = {0};
     int error = plan->driver == DRIVER_PCI ? choose_offloads(port, &settings, has_stack) : 0;
     error =
         error ?: rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &settings);
     for (unsigned i = 0; !error && i < port->queue_count; i++)
-        error = start_queue(port, i, plan, has_stack);
+        error = start_queue(port, i, plan, request);
     if (plan->driver == DRIVER_MEMIF)
         watch_bursts(port->id, port);
     error = error ?: rte_eth_dev_start(port->id);
@@ -119,9 +145,11 @@ static int start(struct raw_port *port, const struct port_plan *plan, bool has_s
     if (error || plan->driver == DRIVER_MEMIF)
         return error;
     /* Neighbour discovery is multicast, and not every driver can admit only that. */
-    return has_stack && rte_eth_allmulticast_enable(port->id) == 0
-               ? 0
-               : rte_eth_promiscuous_enable(port->id);
+    if (has_stack && rte_eth_allmulticast_enable(port->id) == 0)
+        return 0;
+    /* ENA and gVNIC can do neither. Their networks deliver what is meant for them. */
+    error = rte_eth_promiscuous_enable(port->id);
+    return error == -ENOTSUP ? 0 : error;
 }
 
 bool raw_port_open(struct raw_port *port, const struct port_request *request, struct failure *why)
@@ -146,14 +174,15 @@ bool raw_port_open(struct raw_port *port, const struct port_request *request, st
     port->device = strdup(request->device);
     port->queues = rte_calloc(NULL, plan.queue_count, sizeof(*port->queues), 0);
     bool allocated = port->name && port->device && port->queues;
-    int error = allocated ? start(port, &plan, request->has_stack) : -ENOMEM;
+    int error = allocated ? start(port, &plan, request) : -ENOMEM;
     if (!error)
         return true;
     raw_port_close(port);
     if (error == -ENOMEM)
         return FAIL(why, error, "no memory for the frames of %s; reserve more hugepages",
                     request->device);
-    return FAIL(why, -EIO, "cannot start a port on %s; %s", request->device, plan.remedy);
+    return FAIL(why, -EIO, "cannot start a port on %s: %s; %s", request->device,
+                strerror(abs(error)), plan.remedy);
 }
 
 void raw_port_close(struct raw_port *port)
@@ -192,7 +221,9 @@ unsigned raw_port_receive(struct raw_port *port, unsigned queue,
     if (!count)
         return 0;
     for (unsigned i = 0; i < count; i++) {
-        if (frames[i]->pkt_len <= port->mtu + FRAME_OVERHEAD_BYTES && frames[i]->nb_segs == 1)
+        /* gVNIC fills at most 4 KiB of a buffer, and chains the rest. */
+        if (frames[i]->pkt_len <= port->mtu + FRAME_OVERHEAD_BYTES &&
+            rte_pktmbuf_linearize(frames[i]) == 0)
             frames[kept++] = frames[i];
         else
             raw_port_drop(port, frames[i], PORT_OVERSIZED);

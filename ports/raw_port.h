@@ -12,6 +12,7 @@ enum {
     PORT_BURST_FRAMES = 32,
     MAX_PORT_QUEUES = 64,
     MAX_WAITING_FRAMES = 2048,   /* that a user of the port keeps in any one line */
+    MAX_UNSENT_FRAMES = 160,     /* that one core has made, and the port has not yet taken */
     MAX_OFFLOADED_BYTES = 16000, /* every NIC takes this much in one descriptor */
 };
 

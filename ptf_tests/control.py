@@ -8,6 +8,7 @@ import finsy as fy
 GENERATED = Path(__file__).resolve().parents[1] / "p4" / "generated"
 P4INFO = GENERATED / "laneway.p4info.txtpb"
 BMV2_JSON = GENERATED / "laneway.json"
+SWITCH_P4INFO, SWITCH_JSON = GENERATED / "switch.p4info.txtpb", GENERATED / "switch.json"
 START_TIMEOUT_S = 30
 
 

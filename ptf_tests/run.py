@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from laneway.lab.namespaces import Namespace
-from ptf_tests.control import BMV2_JSON, P4INFO
+from ptf_tests.control import BMV2_JSON, P4INFO, SWITCH_JSON, SWITCH_P4INFO
 from ptf_tests.lab.network import veth_pair
 from ptf_tests.lab.switches import ROOT, SWITCHES
 
@@ -29,7 +29,12 @@ def run_ptf(options, address, ports):
     }
     options.output.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, Path(sys.prefix, "bin", "ptf"), "--pypath", ROOT]
-    command += ["--test-dir", ROOT / "ptf_tests" / "cases", "--qlen", "1000"]
+    command += [
+        "--test-dir",
+        ROOT / "ptf_tests" / ("switch_cases" if options.switch else "cases"),
+        "--qlen",
+        "1000",
+    ]
     command += ["--test-params", ";".join(f"{k}={value!r}" for k, value in parameters.items())]
     command += [f"--interface={number}@{name}" for number, name in ports.items()]
     return subprocess.run([*command, *options.cases], cwd=options.output).returncode
@@ -61,13 +66,18 @@ def main():
     parser.add_argument("--target", type=str.lower, choices=SWITCHES, default="dpdk")
     parser.add_argument("--address", help="a running device's P4Runtime server, instead")
     parser.add_argument("--port-map", type=Path, help="that device's ports, as TOML")
+    parser.add_argument("--switch", action="store_true", help="test p4/switch.p4, on BMv2")
     parser.add_argument("--device-id", type=int, default=0)
-    parser.add_argument("--p4info", type=Path, default=P4INFO)
-    parser.add_argument("--binary", type=Path, default=BMV2_JSON)
+    parser.add_argument("--p4info", type=Path)
+    parser.add_argument("--binary", type=Path)
     parser.add_argument("--output", type=Path, default=ROOT / "build" / "ptf", help="for its log")
     options = parser.parse_args()
     if bool(options.address) != bool(options.port_map):
         parser.error("--address and --port-map go together")
+    if options.switch and not options.address:
+        options.target = "bmv2"
+    options.p4info = options.p4info or (SWITCH_P4INFO if options.switch else P4INFO)
+    options.binary = options.binary or (SWITCH_JSON if options.switch else BMV2_JSON)
     if os.geteuid():
         parser.error("sending raw frames needs root")
     if not options.address:

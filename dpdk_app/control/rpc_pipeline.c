@@ -191,8 +191,8 @@ static json_t *set_meter(json_t *params, struct failure *why)
         return RPC_ERROR(why, RPC_INVALID_PARAMS, "index must be below %u",
                          p4_program.meters[meter].size);
     if ((rates[0] | rates[1] | rates[2] | rates[3]) < 0 ||
-        !tables_set_port_meter(meter, index,
-                               (struct p4_rates){rates[0], rates[1], rates[2], rates[3]}))
+        !p4_meter_set(port_pipelines[0], meter, index,
+                      (struct p4_rates){rates[0], rates[1], rates[2], rates[3]}))
         return RPC_ERROR(why, RPC_INVALID_PARAMS,
                          "rates and bursts must be above 0, and the peak rate no lower");
     return json_true();

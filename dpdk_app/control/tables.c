@@ -65,27 +65,6 @@ void tables_link_ports(unsigned host_port, unsigned target_port)
     set_on_ports("port_role", "target", (struct p4_entry){{target_port}});
 }
 
-struct meter_change {
-    unsigned meter;
-    uint32_t index;
-    struct p4_rates rates;
-};
-
-static void set_meter(struct core *core, void *argument)
-{
-    const struct meter_change *change = argument;
-    (void)p4_meter_set(port_pipelines[core->index], change->meter, change->index, change->rates);
-}
-
-bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates)
-{
-    if (!p4_meter_set(port_pipelines[0], meter, index, rates))
-        return false;
-    for (unsigned i = 1; i < core_count; i++)
-        core_call(cores[i], set_meter, &(struct meter_change){meter, index, rates});
-    return true;
-}
-
 struct array_sum {
     unsigned array;
     bool on_ports;

@@ -14,7 +14,6 @@ unsigned tables_version(void);
 bool tables_change_on_ports(struct table_change change);
 /* Lets frames pass between the two, before any agent has said more. */
 void tables_link_ports(unsigned host_port, unsigned target_port);
-bool tables_set_port_meter(unsigned meter, uint32_t index, struct p4_rates rates);
 
 /* Adds the cells of a counter or register to `totals`: the ports', or every data core's. */
 void tables_add_array(unsigned array, bool on_ports, uint64_t *totals);

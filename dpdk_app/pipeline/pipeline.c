@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/memory.h"
 #include "common/util.h"
 #include "dpdk_app/pipeline/runtime.h"
 
@@ -44,24 +45,28 @@ static uint64_t *create_array(const struct p4_array_info *info)
     return cells;
 }
 
-struct p4_pipeline *p4_pipeline_create(void)
+static size_t meter_bytes(unsigned meter)
+{
+    return rte_align32pow2(p4_program.meters[meter].size) * sizeof(struct p4_meter);
+}
+
+struct p4_pipeline *p4_pipeline_create(const struct p4_pipeline *meter_lender)
 {
     struct p4_pipeline *pipeline =
         calloc(1, sizeof(*pipeline) + p4_program.array_count * sizeof(uint64_t *));
     if (!pipeline)
         return NULL;
     pipeline->tables = calloc(p4_program.table_count + 1, sizeof(*pipeline->tables));
-    pipeline->meters = calloc(p4_program.meter_count + 1, sizeof(struct p4_meter *));
+    pipeline->owns_meters = !meter_lender;
+    pipeline->meters = meter_lender ? meter_lender->meters
+                                    : calloc(p4_program.meter_count + 1, sizeof(struct p4_meter *));
     bool whole = pipeline->tables && pipeline->meters;
     for (unsigned i = 0; whole && i < p4_program.table_count; i++)
         whole = create_table(&pipeline->tables[i], &p4_program.tables[i]);
     for (unsigned i = 0; whole && i < p4_program.array_count; i++)
         whole = (pipeline->arrays[i] = create_array(&p4_program.arrays[i])) != NULL;
-    for (unsigned i = 0; whole && i < p4_program.meter_count; i++) {
-        pipeline->meters[i] =
-            calloc(rte_align32pow2(p4_program.meters[i].size), sizeof(struct p4_meter));
-        whole = pipeline->meters[i] != NULL;
-    }
+    for (unsigned i = 0; whole && !meter_lender && i < p4_program.meter_count; i++)
+        whole = (pipeline->meters[i] = memory_reserve(meter_bytes(i))) != NULL;
     if (whole)
         return pipeline;
     p4_pipeline_destroy(pipeline);
@@ -79,9 +84,11 @@ void p4_pipeline_destroy(struct p4_pipeline *pipeline)
     }
     for (unsigned i = 0; i < p4_program.array_count; i++)
         free(pipeline->arrays[i]);
-    for (unsigned i = 0; pipeline->meters && i < p4_program.meter_count; i++)
-        free(pipeline->meters[i]);
-    free(pipeline->meters);
+    if (pipeline->owns_meters && pipeline->meters) {
+        for (unsigned i = 0; i < p4_program.meter_count; i++)
+            memory_release(pipeline->meters[i], meter_bytes(i));
+        free(pipeline->meters);
+    }
     free(pipeline->tables);
     free(pipeline);
 }
@@ -180,16 +187,25 @@ const struct p4_entry *p4_table_next(const struct p4_pipeline *pipeline, unsigne
 bool p4_meter_set(struct p4_pipeline *pipeline, unsigned meter, uint32_t index,
                   struct p4_rates rates)
 {
-    struct p4_meter fresh = {.rates = rates};
+    struct p4_meter fresh = {0};
     struct rte_meter_trtcm_params parameters = {.cir = rates.committed_per_s,
                                                 .pir = rates.peak_per_s,
                                                 .cbs = rates.committed_burst,
                                                 .pbs = rates.peak_burst};
-    if ((rates.committed_per_s || rates.peak_per_s) &&
-        (rte_meter_trtcm_profile_config(&fresh.profile, &parameters) ||
-         rte_meter_trtcm_config(&fresh.buckets, &fresh.profile)))
+    bool has_rates = rates.committed_per_s || rates.peak_per_s;
+    if (has_rates && (rte_meter_trtcm_profile_config(&fresh.profile, &parameters) ||
+                      rte_meter_trtcm_config(&fresh.buckets, &fresh.profile)))
         return false;
-    pipeline->meters[meter][index] = fresh;
+    struct p4_meter *cell = &pipeline->meters[meter][index];
+    cell->rates = rates;
+    /* A core that has just seen rates must still find a profile. */
+    if (has_rates) {
+        rte_spinlock_lock(&cell->lock);
+        cell->profile = fresh.profile;
+        cell->buckets = fresh.buckets;
+        rte_spinlock_unlock(&cell->lock);
+    }
+    cell->has_rates = has_rates;
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* An instance of the lowered P4 program: its tables, registers and meters. One core uses each. */
+/* An instance of the lowered P4 program: its tables, registers and meters, for one core. */
 #pragma once
 
 #include <stdbool.h>
@@ -61,6 +61,7 @@ struct p4_rates {
 struct p4_pipeline {
     struct p4_table *tables;
     struct p4_meter **meters;
+    bool owns_meters;
     uint64_t *arrays[];
 };
 
@@ -70,7 +71,9 @@ struct p4_frame {
     unsigned queue; /* the priority that the program gave it: higher goes first */
 };
 
-struct p4_pipeline *p4_pipeline_create(void);
+/* It shares the meters of `meter_lender`, if that is not NULL, which must outlast its last frame.
+ */
+struct p4_pipeline *p4_pipeline_create(const struct p4_pipeline *meter_lender);
 void p4_pipeline_destroy(struct p4_pipeline *pipeline);
 
 /* Returns the output port, or P4_DROP. A frame that ends inside a header is dropped. */

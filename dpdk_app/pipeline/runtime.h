@@ -6,6 +6,9 @@
 #include <rte_hash.h>
 #include <rte_hash_crc.h>
 #include <rte_meter.h>
+#include <rte_spinlock.h>
+#include <stdalign.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "dpdk_app/pipeline/pipeline.h"
@@ -27,8 +30,11 @@ struct p4_table {
     uint32_t entries_by_length[P4_MAX_BITS + 1];
 };
 
+/* Cores share a cell, so that a tenant has one rate wherever its flows are. */
 struct p4_meter {
-    struct p4_rates rates; /* all zero while it has none, and leaves every colour as it is */
+    alignas(RTE_CACHE_LINE_SIZE) rte_spinlock_t lock;
+    atomic_bool has_rates; /* without them it leaves every colour as it is, and takes no lock */
+    struct p4_rates rates;
     struct rte_meter_trtcm_profile profile;
     struct rte_meter_trtcm buckets;
 };
@@ -92,8 +98,14 @@ p4_lookup_prefix(const struct p4_table *table, uint64_t *key, unsigned key_count
 
 static inline uint64_t p4_meter(struct p4_meter *meter, uint64_t bytes, uint64_t colour)
 {
-    if (!meter->rates.peak_per_s)
+    if (!atomic_load_explicit(&meter->has_rates, memory_order_relaxed))
         return colour;
-    return rte_meter_trtcm_color_aware_check(&meter->buckets, &meter->profile, rte_rdtsc(),
-                                             (uint32_t)bytes, (enum rte_color)colour);
+    rte_spinlock_lock(&meter->lock);
+    /* Another core's clock may be a little ahead, and time that runs back would fill the buckets.
+     */
+    uint64_t now = rte_rdtsc(), last = RTE_MAX(meter->buckets.time_tc, meter->buckets.time_tp);
+    colour = rte_meter_trtcm_color_aware_check(&meter->buckets, &meter->profile, RTE_MAX(now, last),
+                                               (uint32_t)bytes, (enum rte_color)colour);
+    rte_spinlock_unlock(&meter->lock);
+    return colour;
 }

@@ -128,7 +128,7 @@ int main(void)
         {"wire stage, other traffic", HOST_PORT, build_other},
     };
     struct failure why;
-    if (!eal_start(&(struct eal_options){0}, &why) || !(pipeline = p4_pipeline_create()))
+    if (!eal_start(&(struct eal_options){0}, &why) || !(pipeline = p4_pipeline_create(NULL)))
         return 1;
     fill_tables();
     for (unsigned round = 0; round < ROUNDS; round++) {

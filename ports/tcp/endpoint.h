@@ -18,7 +18,9 @@ enum {
     OUTBOX_FRAMES = 2 * PORT_BURST_FRAMES,
     FRAME_DISCARDED = -1,
 };
+static_assert(LANE_COUNT * OUTBOX_FRAMES < MAX_UNSENT_FRAMES, "a pool covers each stack's frames");
 #define NO_QUEUE (~0U)
+#define HANDSHAKE_TIMEOUT_NS (3 * NS_PER_SECOND)
 
 struct stack;
 
@@ -36,7 +38,8 @@ struct tcp_flow {
     struct list link;         /* in its owner, or free */
     struct list due_link;     /* while it may have something to send */
     struct list opening_link; /* while a peer that called has not finished its handshake */
-    uint64_t due_ns, opened_ns;
+    uint64_t timer_ns, opened_ns;
+    unsigned timer_index;
     unsigned departed_peers; /* the port's, when it opened */
     bool routed, has_buffered;
     struct rte_ether_addr next_hop, last_hop;
@@ -65,7 +68,7 @@ struct stack {
     struct smoltcp_interface *interface;
     struct rte_ring *arrivals[LANE_COUNT];
     struct list flows, due[LANE_COUNT];
-    uint64_t next_timer_ns, timers_checked_ns;
+    unsigned timer_count;
 
     struct smoltcp_outlet outlet;
     struct rte_mbuf *blank;  /* the frame that the outlet offers */
@@ -73,6 +76,7 @@ struct stack {
     struct rte_ether_addr asker;
     size_t allowance_bytes, unflushed_bytes;
     struct outbox outboxes[LANE_COUNT];
+    struct tcp_flow *timers[1 + MAX_FLOWS];
 };
 
 struct endpoint {
@@ -113,6 +117,7 @@ bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes);
 unsigned stack_take_in(struct stack *stack);
 /* Whether frames wait to be read or sent. */
 bool stack_has_backlog(const struct stack *stack);
+uint64_t stack_next_timer_ns(const struct stack *stack);
 
 /* Home. NULL if there is no room, or a flow has that key. */
 struct tcp_flow *flow_open(struct endpoint *endpoint, const struct flow_key *key, bool dials);
@@ -130,6 +135,9 @@ void flow_join(struct tcp_flow *flow, struct stack *stack);
 /* Within tcp/. */
 struct tcp_flow *flow_find(const struct endpoint *endpoint, const struct flow_key *key);
 void flow_make_due(struct tcp_flow *flow);
+/* A timer is never put off, because each send would do that. It rings early, and is set again. */
+void flow_wake_by(struct tcp_flow *flow, uint64_t due_ns);
+void flow_stop_timer(struct tcp_flow *flow);
 void flow_report(struct tcp_flow *flow);
 void flow_output(struct tcp_flow *flow, size_t allowance_bytes);
 void stack_open_outlet(struct stack *stack);

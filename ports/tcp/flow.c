@@ -81,6 +81,7 @@ void flow_leave(struct tcp_flow *flow)
 {
     list_remove(&flow->link);
     list_remove(&flow->due_link);
+    flow_stop_timer(flow);
     flow->owner = NULL;
 }
 

@@ -9,7 +9,7 @@
 
 #include "common/failure.h"
 
-enum { SMOLTCP_ABI_VERSION = 1, MAX_PORT_ADDRESSES = 8, MAX_GATEWAYS = 2 };
+enum { SMOLTCP_ABI_VERSION = 2, MAX_PORT_ADDRESSES = 8, MAX_GATEWAYS = 2 };
 
 /* Here and below, an IPv4 address is mapped into IPv6. */
 struct ip_prefix {
@@ -65,9 +65,9 @@ struct smoltcp {
                                             const struct flow_key *key, bool dials,
                                             uint8_t *buffers, size_t buffer_bytes);
     void (*socket_destroy)(struct smoltcp_socket *socket);
-    /* Without a socket, it answers for the interface itself. */
+    /* Without a socket, it answers for the interface itself. It may change the packet. */
     void (*input)(struct smoltcp_interface *interface, struct smoltcp_socket *socket,
-                  const uint8_t *packet, size_t bytes, struct smoltcp_outlet *outlet);
+                  uint8_t *packet, size_t bytes, struct smoltcp_outlet *outlet);
     /* Returns when it next has something to send: at once, if the outlet filled up. */
     uint64_t (*output)(struct smoltcp_interface *interface, struct smoltcp_socket *socket,
                        struct smoltcp_outlet *outlet);

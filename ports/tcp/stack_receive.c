@@ -4,9 +4,7 @@
 
 #include "ports/tcp/endpoint.h"
 
-#define HANDSHAKE_TIMEOUT_NS (3 * NS_PER_SECOND)
-#define TIMER_INTERVAL_NS (5 * NS_PER_MS)
-enum { FRAME_COST_BYTES = 512, BURSTS_PER_POLL = 4 };
+enum { FRAME_COST_BYTES = 512, BURSTS_PER_POLL = 4, TIMERS_PER_POLL = 32 };
 
 static void hand_over(struct stack *from, struct stack *to, struct rte_ring *ring,
                       struct rte_mbuf *frame)
@@ -149,7 +147,6 @@ static void answer_unmatched(struct stack *home, struct rte_mbuf *frame, struct 
         (void)rte_vlan_strip(frame);
         smoltcp.input(home->interface, NULL, rte_pktmbuf_mtod(frame, uint8_t *), frame->data_len,
                       stack_outlet(home, NULL, true, KIB));
-        home->next_timer_ns = 0; /* a flow may have been waiting for this neighbour */
         return;
     }
     unsigned kind_flags = RTE_TCP_SYN_FLAG | RTE_TCP_ACK_FLAG | RTE_TCP_RST_FLAG | RTE_TCP_FIN_FLAG;
@@ -194,19 +191,16 @@ static bool take_frames(struct stack *stack, struct rte_ring *ring, enum lane la
     return count;
 }
 
-static void check_timers(struct stack *stack, uint64_t now_ns)
+static void ring_timers(struct stack *stack, uint64_t now_ns)
 {
-    uint64_t next_ns = UINT64_MAX;
-    LIST_EACH (flow, &stack->flows, struct tcp_flow, link) {
-        if (list_linked(&flow->opening_link) && now_ns > flow->opened_ns + HANDSHAKE_TIMEOUT_NS)
+    for (unsigned i = 0; i < TIMERS_PER_POLL && stack_next_timer_ns(stack) <= now_ns; i++) {
+        struct tcp_flow *flow = stack->timers[1];
+        flow_stop_timer(flow);
+        if (list_linked(&flow->opening_link) && now_ns >= flow->opened_ns + HANDSHAKE_TIMEOUT_NS)
             flow_release(flow);
-        else if (flow->due_ns <= now_ns || !flow->routed)
-            flow_make_due(flow);
         else
-            next_ns = MIN(next_ns, flow->due_ns);
+            flow_make_due(flow);
     }
-    stack->next_timer_ns = next_ns;
-    stack->timers_checked_ns = now_ns;
 }
 
 static void end_orphans(struct stack *stack)
@@ -225,8 +219,6 @@ bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes)
     stack->outlet.now_ns = now_ns;
     if (stack->departed_peers != stack->endpoint->port->departed_peers)
         end_orphans(stack);
-    if (now_ns >= stack->next_timer_ns && now_ns >= stack->timers_checked_ns + TIMER_INTERVAL_NS)
-        check_timers(stack, now_ns);
     bool worked = stack_send_due(stack, budget_bytes);
     /* The port's queue is first come, first served, so it is emptied into ours. */
     for (unsigned burst = 0, count = PORT_BURST_FRAMES;
@@ -237,6 +229,8 @@ bool stack_poll(struct stack *stack, uint64_t now_ns, size_t budget_bytes)
     if (stack == stack->endpoint->stacks)
         worked |= take_frames(stack, stack->endpoint->unmatched, LANE_THROUGHPUT,
                               take_unmatched_frame, (size_t)PORT_BURST_FRAMES * FRAME_COST_BYTES);
+    /* Last, so that a core that was away reads the ACKs that came before it misses them. */
+    ring_timers(stack, now_ns);
     if (stack->unflushed_bytes)
         stack_flush(stack);
     return worked;

@@ -6,6 +6,7 @@
 
 /* A peer can start on these while we make the rest. */
 enum { FLUSH_BYTES = 32 * KIB };
+#define NEIGHBOUR_POLL_NS (5 * NS_PER_MS)
 
 void stack_flush(struct stack *stack)
 {
@@ -67,12 +68,16 @@ static bool finish_segment(struct stack *stack, struct rte_mbuf *frame, uint16_t
             flow->next_hop = rte_pktmbuf_mtod(frame, struct rte_ether_hdr *)->dst_addr;
         flow->routed = true;
     }
-    if (!port->sums_frames) {
-        frame_add_sum(&facts);
-        return true;
+    if (port->sums_frames) {
+        frame_offload(frame, &facts, segment_bytes, port->sums_ip_headers);
+        if (rte_eth_tx_prepare(port->id, stack->send_queue, &frame, 1) == 1)
+            return true;
+        /* ENA offers checksums if it can do either family. What is not cut comes back as repairs.
+         */
+        frame->ol_flags = 0;
     }
-    frame_offload(frame, &facts, segment_bytes, port->sums_ip_headers);
-    return rte_eth_tx_prepare(port->id, stack->send_queue, &frame, 1) == 1;
+    frame_add_sum(&facts);
+    return !segment_bytes;
 }
 
 static void give_packet(struct smoltcp_outlet *outlet, size_t bytes, uint16_t segment_bytes)
@@ -119,12 +124,17 @@ void flow_output(struct tcp_flow *flow, size_t allowance_bytes)
 {
     struct stack *stack = flow->owner;
     list_remove(&flow->due_link);
-    flow->due_ns = smoltcp.output(stack->interface, flow->socket,
-                                  stack_outlet(stack, flow, !flow->routed, allowance_bytes));
-    stack->next_timer_ns = MIN(stack->next_timer_ns, flow->due_ns);
-    if (flow->due_ns <= stack->outlet.now_ns ||
-        smoltcp.status(flow->socket).phase != flow->status.phase)
+    uint64_t now_ns = stack->outlet.now_ns;
+    uint64_t due_ns = smoltcp.output(stack->interface, flow->socket,
+                                     stack_outlet(stack, flow, !flow->routed, allowance_bytes));
+    if (!flow->routed)
+        flow_wake_by(flow, now_ns + NEIGHBOUR_POLL_NS);
+    if (list_linked(&flow->opening_link))
+        flow_wake_by(flow, flow->opened_ns + HANDSHAKE_TIMEOUT_NS);
+    if (due_ns <= now_ns || smoltcp.status(flow->socket).phase != flow->status.phase)
         flow_make_due(flow);
+    else
+        flow_wake_by(flow, due_ns);
 }
 
 bool stack_send_due(struct stack *stack, size_t budget_bytes)

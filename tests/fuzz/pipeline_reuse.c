@@ -16,7 +16,7 @@ static unsigned spare_count;
 
 struct p4_pipeline *__wrap_p4_pipeline_create(void)
 {
-    return spare_count ? spares[--spare_count] : __real_p4_pipeline_create();
+    return spare_count ? spares[--spare_count] : __real_p4_pipeline_create(NULL);
 }
 
 static const struct p4_entry *first_entry(const struct p4_pipeline *pipeline, unsigned table)
@@ -29,7 +29,7 @@ void __wrap_p4_pipeline_destroy(struct p4_pipeline *pipeline)
 {
     if (!pipeline)
         return;
-    unused = unused ?: __real_p4_pipeline_create();
+    unused = unused ?: __real_p4_pipeline_create(NULL);
     for (unsigned table = 0; table < p4_program.table_count; table++) {
         for (const struct p4_entry *entry; (entry = first_entry(pipeline, table));) {
             struct p4_entry copy = *entry;

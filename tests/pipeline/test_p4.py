@@ -53,7 +53,7 @@ def test_p4c_compiles_both_targets_to_the_generated_files(tmp_path):
     [
         ("\tdrop\n", "\trecirculate\n"),
         ("h.shim.queue exact", "h.shim.queue wildcard"),
-        ("host_high exact", "host_high lpm"),
+        ("host_high14 exact", "host_high14 lpm"),
         ("\tvarbit<320> bytes\n", "\tvarbit<320> bytes\n\tbit<8> more\n"),
         ("bit<16> queue", "bit<12> queue"),
         ("metadata instanceof", "rss hasher\nmetadata instanceof"),
@@ -185,7 +185,12 @@ def test_unbound_foreign_and_cut_frames_are_dropped():
 def test_a_program_may_add_and_remove_headers(tmp_path):
     """laneway's does neither, so this one drops a header, adds two and reorders the rest."""
     spec = (GENERATED / "laneway.spec").read_text()
-    steps = ["rx m.local_metadata_port", "extract h.ethernet", "extract h.vlan", "extract h.tcp"]
+    steps = [
+        "rx m.pna_main_input_metadata_input_port",
+        "extract h.ethernet",
+        "extract h.vlan",
+        "extract h.tcp",
+    ]
     steps += ["invalidate h.vlan", "validate h.shim", "mov h.shim.queue h.tcp.destination"]
     steps += ["mov h.shim.event 0x7", "mov h.shim.notes 0x8", "emit h.tcp", "emit h.vlan"]
     steps += ["emit h.shim", "emit h.shim", "emit h.ethernet", "tx 0x2", "}"]

@@ -23,13 +23,21 @@ def ptf(*arguments, cwd=ROOT, **options):
     return result.returncode, result.stdout + result.stderr
 
 
+def assert_all_pass(cases, *arguments):
+    status, output = ptf(*arguments)
+    sources = ROOT.glob(f"ptf_tests/{cases}/*.py")
+    written = sum(path.read_text().count("def runTest") for path in sources)
+    assert (status, output.count(" ... ok")) == (0, written), output
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_ptf_case_passes(kind, tmp_path):
-    status, output = ptf("--target", kind, "--output", tmp_path)
-    written = sum(
-        path.read_text().count("def runTest") for path in ROOT.glob("ptf_tests/cases/*.py")
-    )
-    assert (status, output.count(" ... ok")) == (0, written), output
+    assert_all_pass("cases", "--target", kind, "--output", tmp_path)
+
+
+@pytest.mark.needs("root", "ethtool", "simple_switch_grpc")
+def test_every_case_of_the_shared_switch_passes(tmp_path):
+    assert_all_pass("switch_cases", "--switch", "--output", tmp_path)
 
 
 @pytest.mark.needs("root", "ethtool")

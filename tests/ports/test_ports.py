@@ -76,6 +76,22 @@ def test_two_cores_share_a_port_that_has_one_queue(serve, attach):
         assert [core["io_queues"] > 0 for core in cores] == [True, True]
 
 
+@pytest.mark.skipif(len(CPUS) < 2, reason="NOT RUN: needs two CPUs")
+def test_a_tenant_on_two_cores_has_one_meter(serve, attach):
+    tenant = '[[tenant]]\nname = "fast"\nlane = "latency"\nhosts = ["nqn.fast"]\n'
+    tenant += f'subnets = ["{veth.HOST}"]\nwire_rate = "1KiB/s"\nwire_burst = "1MiB"\n'
+    with veth.direct() as topology:
+        target = serve_on(serve, topology, tables=volume(tenants=["fast"]) + tenant, cores=CPUS)
+        with topology.hosts.entered():
+            controller = attach(target, host="nqn.fast")
+            for queue in [controller.io_queue() for _ in range(16)]:
+                assert len(queue.read(0, 1024)) == 512 << 10
+        assert all(core["io_queues"] > 3 for core in target.call("laneway_get_status")["cores"])
+        counter = {"pipeline": "ports", "counter": "latency_frames_bytes"}
+        green_bytes = target.call("laneway_p4_get_counter", **counter)[1]
+        assert green_bytes == pytest.approx(1 << 20, rel=0.2)
+
+
 def test_the_wire_stage_learns_a_flows_tenant_and_marks_its_frames(serve, attach):
     with veth.direct() as topology:
         target = serve_on(serve, topology)

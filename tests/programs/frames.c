@@ -67,7 +67,7 @@ int main(void)
 {
     struct failure why;
     struct p4_pipeline *pipeline =
-        eal_start(&(struct eal_options){0}, &why) ? p4_pipeline_create() : NULL;
+        eal_start(&(struct eal_options){0}, &why) ? p4_pipeline_create(NULL) : NULL;
     char line[1024];
     bool healthy = pipeline != NULL;
     while (healthy && fgets(line, sizeof(line), stdin)) {

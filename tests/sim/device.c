@@ -18,7 +18,7 @@ static struct {
 static void boot(void)
 {
     p4_pipeline_destroy(device.pipeline);
-    device.pipeline = p4_pipeline_create();
+    device.pipeline = p4_pipeline_create(NULL);
     for (uint8_t tenant = 1; tenant_by_number(tenant); tenant++) {
         struct table_change lane = pdu_stage_lane_entry(tenant, tenant_by_number(tenant)->lane);
         struct table_change coalescing = pdu_stage_coalescing_entry(tenant);

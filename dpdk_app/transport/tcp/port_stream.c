@@ -197,8 +197,9 @@ static enum rest rest_of_station(struct poller *poller, const struct core *core)
     if (stack_has_backlog(stack))
         return outputs ? REST_BRIEFLY : REST_NOT;
     uint64_t horizon_ns = core == CONTROL_CORE ? core->now_ns + CONTROL_SLEEP_NS : UINT64_MAX;
-    return stack->receive_queue != NO_QUEUE || stack->next_timer_ns < horizon_ns ? REST_BRIEFLY
-                                                                                 : REST_FREELY;
+    return stack->receive_queue != NO_QUEUE || stack_next_timer_ns(stack) < horizon_ns
+               ? REST_BRIEFLY
+               : REST_FREELY;
 }
 
 static void take_up_station(struct core *core, void *station)

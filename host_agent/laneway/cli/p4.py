@@ -70,6 +70,35 @@ def load(
 
 
 @app.command()
+def switch(
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="The P4Runtime server.")],
+    ports: Annotated[
+        list[int], typer.Option("--port", min=0, max=510, help="A port to join. Repeat it.")
+    ],
+    device_id: DeviceId = None,
+    election_id: Annotated[int | None, typer.Option(help="To outbid another controller.")] = None,
+    tls: Tls = False,
+    ca_file: CaFile = None,
+    cert_file: CertFile = None,
+    key_file: KeyFile = None,
+) -> None:
+    """Make BMv2 a learning switch that several targets can share."""
+    from laneway.p4.load import load_switch
+
+    settings = overridden(
+        P4(),
+        address=address,
+        device_id=device_id,
+        election_id=election_id,
+        tls=tls or None,
+        ca_file=ca_file,
+        cert_file=cert_file,
+        key_file=key_file,
+    )
+    print(asyncio.run(load_switch(settings, sorted(set(ports)))))
+
+
+@app.command()
 def show(
     config_file: Annotated[Path | None, typer.Argument(metavar="[CONFIG]")] = None,
     address: DeviceAddress = None,

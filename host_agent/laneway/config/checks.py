@@ -211,11 +211,12 @@ def check_classifiers(config: Config) -> Iterator[Problem]:
         for (tenant, value), (other, _) in repeats(claims, lambda claim: claim[1]):
             yield key_of(tenant, key), f'{value} is also listed by "{other.name}"; list it once'
     trusted = any(link.trust_dscp for link in config.link) or any(p.trust_dscp for p in config.port)
+    trusted |= bool(config.p4.trusted_ports)
     for tenant in config.tenant:
         if tenant.dscp and not trusted:
             yield (
                 key_of(tenant, "dscp"),
-                "needs a [[link]] or [[port]] with trust_dscp = true; add one",
+                "needs trust_dscp = true in a [[link]] or [[port]], or trusted_ports in [p4]",
             )
         if tenant.wire_burst and not tenant.wire_rate:
             yield key_of(tenant, "wire_burst"), "needs wire_rate; add that, or remove this key"
@@ -346,6 +347,25 @@ def check_for_serving(config: Config) -> Iterator[Problem]:
             yield f"p4: {key}", f"cannot read {path}; correct the path or its permissions"
 
 
+def check_slot(config: Config) -> Iterator[Problem]:
+    if not config.p4.slot:
+        if config.p4.trusted_ports:
+            yield "p4: trusted_ports", "needs slot; without one, give trust_dscp in a [[link]]"
+        return
+    for key in ("engine", "binary"):
+        if getattr(config.p4, key):
+            yield f"p4: {key}", "needs the whole device; remove it, or slot"
+    for number, link in enumerate(config.link, start=1):
+        if isinstance(link.host_port, int):
+            yield f"link {number}", "cannot steer a shared device, which forwards by itself"
+    for number, listener in enumerate(config.listener, start=1):
+        if listener.address.host.is_unspecified:
+            yield (
+                f"listener {number}: address",
+                "must name one address, by which a shared device knows this target",
+            )
+
+
 def check_models(config: Config) -> Iterator[Problem]:
     first: dict[str, Volume] = {}
     for volume in config.volume:
@@ -391,6 +411,7 @@ def check(config: Config) -> Iterator[Problem]:
     yield from check_wiring(config)
     yield from check_listeners(config)
     yield from check_keys(config)
+    yield from check_slot(config)
     yield from check_models(config)
     yield from check_vhosts(config)
     for pool, _ in repeats(config.pool, attrgetter("name")):

@@ -284,7 +284,10 @@ def summary(config: Config) -> list[str]:
     if config.api:
         lines.append(f"API {config.api.address}" + ", with TLS" * bool(config.api.cert_file))
     if config.p4.address:
-        lines.append(f"P4 device {config.p4.address}, id {config.p4.device_id}")
+        lines.append(
+            f"P4 device {config.p4.address}, id {config.p4.device_id}"
+            + f", slot {config.p4.slot}" * bool(config.p4.slot)
+        )
     if config.p4.engine:
         lines.append(f"PDU engine: from port {config.p4.engine} to its {config.p4.engine_port}")
     return [printable(line) for line in lines]

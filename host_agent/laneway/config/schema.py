@@ -533,6 +533,8 @@ class P4(Table):
     address: Annotated[str, PlainValidator(to_server)] | None = None
     device_id: Annotated[StrictInt, Field(ge=0, lt=2**64)] = 0
     election_id: Annotated[StrictInt, Field(ge=1, lt=2**128)] = 1
+    slot: Annotated[StrictInt, Field(ge=1, le=15)] | None = None
+    trusted_ports: Items[Annotated[StrictInt, Field(ge=0, le=510)]] = []
     p4info: FilePath | None = None
     binary: FilePath | None = None
     tls: StrictBool = False

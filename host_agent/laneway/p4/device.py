@@ -68,5 +68,5 @@ class Device(Protocol):
     async def set_meter(self, meter: str, index: int, rates: Rates | None) -> None: ...
 
 
-def built_in_schema() -> P4Schema:
-    return P4Schema(paths.data("laneway.p4info.txtpb"), paths.data("laneway.json"))
+def built_in_schema(program: str = "laneway") -> P4Schema:
+    return P4Schema(paths.data(f"{program}.p4info.txtpb"), paths.data(f"{program}.json"))

@@ -7,16 +7,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from ipaddress import ip_address
 
 from finsy import P4Schema
 
-from laneway.config.schema import Config
+from laneway.config.schema import Address, Config
 from laneway.errors import LanewayError, log
-from laneway.p4 import plan, runtime
-from laneway.p4.device import Device, DeviceError
+from laneway.p4 import plan, runtime, slot
+from laneway.p4.device import Device, DeviceError, Key
 from laneway.p4.in_target import TargetDevice
-from laneway.p4.plan import Facts, Wiring
+from laneway.p4.plan import Facts
 from laneway.p4.reconcile import Reconciler
+from laneway.p4.slot import Layout, Slot
 from laneway.rpc import Rpc
 from laneway.state import notes
 
@@ -56,7 +58,7 @@ class TargetWatch:
             {tenant["name"]: tenant["number"] for tenant in tenants},
             self._actions("tenant_lane"),
             self._actions("coalescing"),
-            {int(place["trsvcid"]) for place in listeners if place},
+            {Address(ip_address(at["traddr"]), int(at["trsvcid"])) for at in listeners if at},
             self.facts.flows,
         )
         return True
@@ -65,9 +67,9 @@ class TargetWatch:
 class Keeper:
     """Keeps one device."""
 
-    def __init__(self, desired: Callable[[], Config], rpc: Rpc, wiring: Wiring) -> None:
+    def __init__(self, desired: Callable[[], Config], rpc: Rpc, layout: Layout) -> None:
         self.desired, self.config = desired, desired()
-        self.wiring = wiring
+        self.layout = layout
         self.watch = TargetWatch(rpc)
         self.stopping = asyncio.Event()
         self.has_tried = asyncio.Event()
@@ -91,7 +93,8 @@ class Keeper:
 
     async def follow(self, device: Device) -> None:
         """Returns when it or the target stops, having taken the connections' entries away."""
-        reconciler = Reconciler(device, plan.CONFIG_TABLES + plan.FLOW_TABLES)
+        layout = self.layout
+        reconciler = Reconciler(device, layout.config_tables + layout.flow_tables)
         reread_at = 0.0
         while not self.stopping.is_set():
             rereading = time.monotonic() >= reread_at or self.config is not self.desired()
@@ -109,13 +112,13 @@ class Keeper:
                     reread_at = time.monotonic() + REREAD_INTERVAL_S
                     await self.check_program(device)
                     await reconciler.read()
-                    await reconciler.apply_meters(plan.meters(self.config, facts))
-                wanted = plan.entries(self.config, facts, self.wiring)
+                    await reconciler.apply_meters(layout.meter, layout.meters(self.config, facts))
+                wanted = layout.entries(self.config, facts)
                 self.report(device.name, await reconciler.apply(wanted))
             await self.pause(POLL_INTERVAL_S)
         without_flows = replace(self.watch.facts, flows=[])
         if reread_at:
-            await reconciler.apply(plan.entries(self.config, without_flows, self.wiring))
+            await reconciler.apply(layout.entries(self.config, without_flows))
 
     async def run(self) -> None:
         await self.follow(TargetDevice(self.watch.rpc, "ports"))
@@ -123,6 +126,7 @@ class Keeper:
 
 class RuntimeKeeper(Keeper):
     program: P4Schema
+    own_listeners: frozenset[Key] = frozenset()
 
     def report(self, name: str, problems: set[str]) -> None:
         if problems != self.problems:
@@ -131,12 +135,28 @@ class RuntimeKeeper(Keeper):
             notes.write(self.config.run_dir, notes.DEVICE, note)
         super().report(name, problems)
 
+    async def check_slot(self, device: Device, own: Slot) -> None:
+        """A slot is another target's if it has listeners, and none was ever this one's."""
+        own.check_room(device)
+        self.own_listeners |= {key for key, _ in own.listener_entries(self.watch.facts)}
+        present = (await slot.listeners_by_slot(device)).get(own.number)
+        if present and not present & self.own_listeners:
+            raise DeviceError(
+                f"slot {own.number} of {device.name} is another target's; choose another in [p4], "
+                "or take it with `laneway p4 load`"
+            )
+
     async def check_program(self, device: Device) -> None:
         """Loading empties every table, so it waits for a person if an entry is someone else's."""
         assert isinstance(device, runtime.RuntimeDevice)
         cookie = await device.read_program()
+        if isinstance(self.layout, Slot):
+            await self.check_slot(device, self.layout)
+            return
         if cookie == self.program.p4cookie:
             return
+        if slot.is_shared(device):
+            raise DeviceError(f"{device.name} is shared by several targets; give slot in [p4]")
         for table in device.schema.tables if cookie is not None else ():
             entries = (await device.read_table(table.alias)).values()
             if not table.is_const and not all(entry.ours for entry in entries):
@@ -170,9 +190,9 @@ async def keep(desired: Callable[[], Config], announce: Callable[[], None]) -> N
     rpc = Rpc(config.run_dir)
     keepers: list[Keeper] = []
     if (wiring := plan.own_wiring(config)).links:
-        keepers.append(Keeper(desired, rpc, wiring))
+        keepers.append(Keeper(desired, rpc, plan.WholeDevice(wiring)))
     if config.p4.address:
-        keepers.append(RuntimeKeeper(desired, rpc, plan.device_wiring(config)))
+        keepers.append(RuntimeKeeper(desired, rpc, slot.layout_of(config)))
     input_ended = asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_reader(sys.stdin, input_ended.set)

@@ -1,11 +1,12 @@
 """The entries that a configuration and a target's connections call for. See p4/headers.p4."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Any, NamedTuple
 
-from laneway.config.schema import Config, to_address
+from laneway.config.schema import Address, Config, to_address
 from laneway.p4.device import Action, Key, Prefix, Rates
 
 TO_HOST, LATENCY, THROUGHPUT, OTHER = 1, 2, 3, 4  # verdicts; the middle two are also the lanes
@@ -48,7 +49,7 @@ class Facts:
     numbers: dict[str, int]  # of tenants
     lanes: dict[int, str]
     coalescing: dict[int, str]
-    tcp_ports: set[int]
+    listeners: set[Address]
     flows: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -59,7 +60,7 @@ def facts_from(config: Config) -> Facts:
         {tenant.name: number for number, tenant in numbered.items()},
         {number: tenant.lane for number, tenant in numbered.items()},
         dict.fromkeys(numbered, "coalesce"),
-        {listener.address.port for listener in config.listener},
+        {listener.address for listener in config.listener},
     )
 
 
@@ -131,30 +132,49 @@ def pdu_entries(facts: Facts, wiring: Wiring) -> Entries:
     yield Key("port_role", (port,)), Action("pdus")
 
 
-def classifying_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries:
-    for port in facts.tcp_ports:
-        yield Key("listener", (port,)), Action("nvme_tcp")
+def subnets_by_tenant(config: Config) -> dict[str, list[IPv4Network | IPv6Network]]:
+    """Hosts' addresses count too, unless they are another tenant's as well."""
+    listed = {subnet for tenant in config.tenant for subnet in tenant.subnets}
+    of_hosts = {
+        tenant.name: {subnet for host in tenant.hosts for subnet in host.addresses} - listed
+        for tenant in config.tenant
+    }
+    claims = Counter(subnet for subnets in of_hosts.values() for subnet in subnets)
+    return {
+        tenant.name: [*tenant.subnets, *(s for s in of_hosts[tenant.name] if claims[s] == 1)]
+        for tenant in config.tenant
+    }
+
+
+def classifying_entries(config: Config, facts: Facts, trusting: list[int]) -> Entries:
     for flow in facts.flows:
         yield flow_key(flow), Action("classify", (flow["tenant"], LANES[flow["lane"]]))
-    trusting = [port for link in wiring.links if link.trust_dscp for port in link[:3]]
+    subnets = subnets_by_tenant(config)
     for tenant in config.tenant:
         if not (number := facts.numbers.get(tenant.name)):
             continue
-        keys = [subnet_key(subnet) for subnet in tenant.subnets]
+        keys = [subnet_key(subnet) for subnet in subnets[tenant.name]]
         keys += [Key("vlan", (vlan,)) for vlan in tenant.vlans]
         keys += [Key("trusted_dscp", (port, dscp)) for port in trusting for dscp in tenant.dscp]
         lane = LANES[facts.lanes.get(number, "throughput")]
         yield from ((key, Action("classify", (number, lane))) for key in keys)
 
 
-def wire_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries:
-    yield from classifying_entries(config, facts, wiring)
+def marking_entries(config: Config) -> Entries:
     for lane in (LATENCY, THROUGHPUT):
         for colour in (GREEN, YELLOW, RED):
             marks = THROUGHPUT, config.p4.throughput_dscp
             if (lane, colour) == (LATENCY, GREEN):
                 marks = LATENCY, config.p4.latency_dscp
             yield Key("marking", (lane, colour)), Action("mark", marks)
+
+
+def wire_entries(config: Config, facts: Facts, wiring: Wiring) -> Entries:
+    for listener in facts.listeners:
+        yield Key("listener", (listener.port,)), Action("nvme_tcp")
+    trusting = [port for link in wiring.links if link.trust_dscp for port in link[:3]]
+    yield from classifying_entries(config, facts, trusting)
+    yield from marking_entries(config)
     for hosts, target, latency, _ in wiring.links:
         yield from steering(hosts, {LATENCY: latency, THROUGHPUT: target, OTHER: target}, wiring)
         yield Key("port_role", (hosts,)), Action("hosts")
@@ -177,3 +197,19 @@ def meters(config: Config, facts: Facts) -> dict[int, Rates | None]:
         if number := facts.numbers.get(tenant.name):
             wanted[number] = Rates(rate, burst, rate, burst) if rate else None
     return wanted
+
+
+@dataclass(frozen=True)
+class WholeDevice:
+    """Where a target's entries go on a device that runs laneway's own program."""
+
+    wiring: Wiring
+    config_tables = CONFIG_TABLES
+    flow_tables = FLOW_TABLES
+    meter = METER
+
+    def entries(self, config: Config, facts: Facts) -> dict[Key, Action]:
+        return entries(config, facts, self.wiring)
+
+    def meters(self, config: Config, facts: Facts) -> dict[int, Rates | None]:
+        return meters(config, facts)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 from laneway.p4.device import Action, Change, Device, DeviceError, Key, Rates, Stored
-from laneway.p4.plan import METER
 from laneway.p4.show import describe_key
 
 
@@ -68,11 +67,11 @@ class Reconciler:
             return f"{self.device.name}: table {table} is full, at {size} entries"
         return f"{self.device.name}: table {table} refused an entry: {reason}"
 
-    async def apply_meters(self, wanted: dict[int, Rates | None]) -> None:
+    async def apply_meters(self, meter: str, wanted: dict[int, Rates | None]) -> None:
         """Setting a meter fills its buckets, so one that is right is not set again."""
-        if not self.device.schema.meters.get(METER):
-            raise DeviceError(f"the program on {self.device.name} has no meter {METER}")
-        present = await self.device.read_meter(METER)
+        if not self.device.schema.meters.get(meter):
+            raise DeviceError(f"the program on {self.device.name} has no meter {meter}")
+        present = await self.device.read_meter(meter)
         for index, rates in wanted.items():
             if not alike(present.get(index), rates):
-                await self.device.set_meter(METER, index, rates)
+                await self.device.set_meter(meter, index, rates)

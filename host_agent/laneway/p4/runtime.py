@@ -1,8 +1,10 @@
 """A device reached over P4Runtime."""
 
 import asyncio
+import random
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import finsy as fy
@@ -23,9 +25,10 @@ from laneway.p4.device import (
     Stored,
     built_in_schema,
 )
+from laneway.p4.election import Election, role_of
 
-OUR_MARK = b"laneway"
 ANSWER_TIMEOUT_S = 5
+TURN_PAUSE_S = 0.02
 # A refusal describes every update of its batch, within gRPC's limit on metadata.
 BATCH_UPDATES = 200
 Code = fy.GRPCStatusCode
@@ -53,15 +56,19 @@ def credentials_of(settings: P4) -> fy.GRPCCredentialsTLS | None:
     return fy.GRPCCredentialsTLS(cacert=authority, cert=certificate, private_key=key)
 
 
+def client_of(settings: P4) -> fy.P4Client:
+    return fy.P4Client(str(settings.address), credentials_of(settings), wait_for_ready=False)
+
+
 class RuntimeDevice:
     def __init__(self, settings: P4) -> None:
         self.name = f"P4 device {settings.address}"
         self.schema = fy.P4Schema()
         self.settings = settings
-        self.election_id = settings.election_id
-        self.client = fy.P4Client(
-            str(settings.address), credentials_of(settings), wait_for_ready=False
-        )
+        self.mark = (role_of(settings) or "laneway").encode()
+        self.client = client_of(settings)
+        self.held = AsyncExitStack()
+        self.election: Election | None = None
 
     @contextmanager
     def explaining(self, failure: str) -> Iterator[None]:
@@ -78,44 +85,46 @@ class RuntimeDevice:
         except (RuntimeError, asyncio.InvalidStateError) as error:
             raise DeviceError(f"{self.name} is unreachable: it ended the connection") from error
 
-    async def become_primary(self) -> None:
-        """Never outbids a controller that is connected, unless `election_id` says to."""
-        taken = DeviceError(
-            f"{self.name} has another primary controller, perhaps a `laneway serve`; "
-            "stop it, or give a higher election id"
-        )
+    async def _win(self, held: AsyncExitStack, patient: bool) -> Election:
+        """Patience is for a device whose other clients each hold it for a moment."""
+        deadline = time.monotonic() + ANSWER_TIMEOUT_S * patient
         with self.explaining(f"did not accept device id {self.settings.device_id}"):
-            async with asyncio.timeout(ANSWER_TIMEOUT_S):
-                try:
-                    answer = await self._bid()
-                except fy.P4ClientError as error:
-                    if error.is_election_id_used:
-                        raise taken from error
-                    raise
-                # With no primary, the place still takes the highest bid that was ever made.
-                if answer.status.code == Code.NOT_FOUND:
-                    self.election_id = U128.decode(answer.election_id)
-                    answer = await self._bid()
-        if answer.status.code != Code.OK:
-            raise taken
+            while True:
+                client = await held.enter_async_context(client_of(self.settings))
+                election = Election(self.settings, client)
+                async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                    if await election.win():
+                        return election
+                await held.aclose()
+                if time.monotonic() >= deadline:
+                    raise DeviceError(
+                        f"{self.name} has another primary controller, perhaps a `laneway serve`; "
+                        "stop it, or give a higher election id"
+                    )
+                await asyncio.sleep(random.uniform(0, TURN_PAUSE_S))
 
-    async def _bid(self) -> p4r.MasterArbitrationUpdate:
-        bid = p4r.MasterArbitrationUpdate(
-            device_id=self.settings.device_id, election_id=U128.encode(self.election_id)
-        )
-        await self.client.send(p4r.StreamMessageRequest(arbitration=bid))
-        return await self._next_arbitration()
+    async def become_primary(self, patient: bool = False) -> None:
+        """Without roles, targets that share the device take turns, and hold it only to write."""
+        self.election = await self._win(self.held, patient or bool(self.settings.slot))
+        if self.settings.slot and not self.election.has_role:
+            self.election = None
+            await self.held.aclose()
 
-    async def _next_arbitration(self) -> p4r.MasterArbitrationUpdate:
-        while not (message := await self.client.receive()).HasField("arbitration"):
-            continue
-        return message.arbitration
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[Election]:
+        async with AsyncExitStack() as held:
+            yield self.election or await self._win(held, patient=True)
 
     async def hold_primary(self) -> None:
         """Raises when the device goes away, or another controller takes over."""
         with self.explaining("ended the connection"):
-            while (await self._next_arbitration()).status.code == Code.OK:
-                continue
+            if self.election:
+                await self.election.hold()
+            else:
+                # A stream that never bids keeps nobody out, and still ends with the device.
+                await self.client.send(p4r.StreamMessageRequest())
+                while True:
+                    await self.client.receive()
         raise DeviceError(f"{self.name} was taken over by another controller")
 
     async def read_program(self) -> int | None:
@@ -139,14 +148,15 @@ class RuntimeDevice:
 
     async def load_program(self, program: fy.P4Schema) -> None:
         """Empties every table."""
-        request = p4r.SetForwardingPipelineConfigRequest(
-            device_id=self.settings.device_id,
-            election_id=U128.encode(self.election_id),
-            action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
-            config=program.get_pipeline_config(),
-        )
-        with self.explaining(f"refused the program {self.settings.binary or 'built for BMv2'}"):
-            await self.client.request(request)
+        async with self._turn() as election:
+            request = p4r.SetForwardingPipelineConfigRequest(
+                device_id=self.settings.device_id,
+                election_id=U128.encode(election.election_id),
+                action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
+                config=program.get_pipeline_config(),
+            )
+            with self.explaining(f"refused the program {self.settings.binary or 'built for BMv2'}"):
+                await self.client.request(request)
         self.schema = program
 
     async def _read(self, wildcard: p4entity.P4Entity) -> list[Any]:
@@ -161,13 +171,14 @@ class RuntimeDevice:
             ]
 
     async def _write(self, updates: list[p4r.Update]) -> None:
-        await self.client.request(
-            p4r.WriteRequest(
+        async with self._turn() as election:
+            request = p4r.WriteRequest(
                 device_id=self.settings.device_id,
-                election_id=U128.encode(self.election_id),
+                role=election.role,
+                election_id=U128.encode(election.election_id),
                 updates=updates,
             )
-        )
+            await self.client.request(request)
 
     def _decode(self, entry: fy.P4TableEntry) -> tuple[Key, Stored]:
         # A field that matches everything is left out.
@@ -180,7 +191,7 @@ class RuntimeDevice:
             parameters = self.schema.actions[entry.action.name].params
             arguments = tuple(entry.action.args[each.name] for each in parameters)
             action = Action(entry.action.name, arguments)
-        return key, Stored(action, entry.metadata == OUR_MARK)
+        return key, Stored(action, entry.metadata == self.mark)
 
     async def read_table(self, table: str) -> dict[Key, Stored]:
         return dict(map(self._decode, await self._read(fy.P4TableEntry(table))))
@@ -196,7 +207,7 @@ class RuntimeDevice:
         parameters = table.actions[change.action.name].params
         arguments = zip((each.name for each in parameters), change.action.arguments, strict=True)
         entry.action = fy.P4TableAction(change.action.name, **dict(arguments))
-        entry.metadata = OUR_MARK
+        entry.metadata = self.mark
         kind = p4r.Update.MODIFY if change.replaces else p4r.Update.INSERT
         return p4r.Update(type=kind, entity=entry.encode(self.schema))
 
@@ -247,9 +258,18 @@ class RuntimeDevice:
         with self.explaining(f"refused the rates of meter {meter}"):
             await self._write([p4r.Update(type=p4r.Update.MODIFY, entity=cell.encode(self.schema))])
 
+    async def set_multicast_group(self, number: int, ports: list[int]) -> None:
+        exists = number in (
+            group.multicast_group_id for group in await self._read(fy.P4MulticastGroupEntry())
+        )
+        group = fy.P4MulticastGroupEntry(number, replicas=ports).encode(self.schema)
+        kind = p4r.Update.MODIFY if exists else p4r.Update.INSERT
+        with self.explaining(f"refused multicast group {number}"):
+            await self._write([p4r.Update(type=kind, entity=group)])
+
 
 @asynccontextmanager
 async def connect(settings: P4) -> AsyncIterator[RuntimeDevice]:
     device = RuntimeDevice(settings)
-    async with device.client:
+    async with device.client, device.held:
         yield device

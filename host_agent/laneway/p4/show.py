@@ -1,6 +1,6 @@
 """`laneway p4 show`: a pipeline's tables, meters and counters."""
 
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv6Address, ip_address
 from typing import Any
 
 from finsy import P4Schema
@@ -26,8 +26,8 @@ def describe_value(name: str, value: int | Prefix) -> int | str:
     """Addresses and enumerations are known by their names in laneway's program."""
     if isinstance(value, Prefix):
         return f"{describe_value(name, value.value)}/{value.length}"
-    if name in ("host", "target") and isinstance(value, int) and value < 1 << 32:
-        return str(IPv4Address(value))
+    if name in ("host", "target") and isinstance(value, int):
+        return str(ip_address(value))
     if name in ("host_high", "target_high", "host_low", "target_low"):
         return str(IPv6Address(value << 64 if name.endswith("high") else value))
     return WORDS.get(name, {}).get(value, value if isinstance(value, int) else str(value))

@@ -5,6 +5,8 @@ use std::slice;
 use smoltcp::phy::{self, DeviceCapabilities, PacketMeta};
 use smoltcp::time::Instant;
 
+use crate::recovery::Recovery;
+
 #[repr(C)]
 pub struct Outlet {
     take: unsafe extern "C" fn(*mut Outlet) -> *mut u8,
@@ -14,16 +16,37 @@ pub struct Outlet {
     pub on_link: bool,
 }
 
+/// The C side owns the outlet, and changes it in `take` and `give`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct OutletHandle(pub *mut Outlet);
+
+impl OutletHandle {
+    pub fn take<'a>(self) -> Option<&'a mut [u8]> {
+        unsafe {
+            let room = ((*self.0).take)(self.0);
+            (!room.is_null()).then(|| slice::from_raw_parts_mut(room, (*self.0).room_bytes))
+        }
+    }
+
+    pub fn give(self, bytes: usize, segment_bytes: u16) {
+        unsafe { ((*self.0).give)(self.0, bytes, segment_bytes) }
+    }
+
+    pub fn now_ns(self) -> u64 {
+        unsafe { (*self.0).now_ns }
+    }
+
+    pub fn is_on_link(self) -> bool {
+        unsafe { (*self.0).on_link }
+    }
+}
+
 pub struct Device<'a> {
     pub capabilities: &'a DeviceCapabilities,
     pub packet: Option<&'a [u8]>,
-    pub outlet: *mut Outlet,
-}
-
-impl Device<'_> {
-    pub fn has_room(&mut self) -> bool {
-        unsafe { !((*self.outlet).take)(self.outlet).is_null() }
-    }
+    pub outlet: OutletHandle,
+    pub recovery: Option<&'a mut Recovery>,
 }
 
 pub struct Arrival<'a>(&'a [u8]);
@@ -34,23 +57,26 @@ impl phy::RxToken for Arrival<'_> {
     }
 }
 
-pub struct Departure {
-    outlet: *mut Outlet,
+pub struct Departure<'a> {
+    outlet: OutletHandle,
+    recovery: Option<&'a mut Recovery>,
     segment_bytes: u16,
 }
 
-impl phy::TxToken for Departure {
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, write: F) -> R {
-        unsafe {
-            let room = ((*self.outlet).take)(self.outlet);
-            if room.is_null() || bytes > (*self.outlet).room_bytes {
-                // Only a reply to a packet can come here, and it is as good as lost on the wire.
-                return write(&mut vec![0; bytes]);
-            }
-            let result = write(slice::from_raw_parts_mut(room, bytes));
-            ((*self.outlet).give)(self.outlet, bytes, self.segment_bytes);
-            result
+impl phy::TxToken for Departure<'_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, mut bytes: usize, write: F) -> R {
+        let Some(room) = self.outlet.take().filter(|room| bytes <= room.len()) else {
+            // Only a reply to a packet can come here, and it is as good as lost on the wire.
+            return write(&mut vec![0; bytes]);
+        };
+        let result = write(&mut room[..bytes]);
+        if let Some(recovery) = self.recovery {
+            bytes = recovery.pass(room, bytes, self.outlet.now_ns());
         }
+        if bytes > 0 {
+            self.outlet.give(bytes, self.segment_bytes);
+        }
+        result
     }
 
     fn set_meta(&mut self, meta: PacketMeta) {
@@ -64,17 +90,18 @@ impl phy::Device for Device<'_> {
     where
         Self: 'a;
     type TxToken<'a>
-        = Departure
+        = Departure<'a>
     where
         Self: 'a;
 
-    fn receive(&mut self, now: Instant) -> Option<(Arrival<'_>, Departure)> {
+    fn receive(&mut self, now: Instant) -> Option<(Arrival<'_>, Departure<'_>)> {
         Some((Arrival(self.packet.take()?), self.transmit(now)?))
     }
 
-    fn transmit(&mut self, _: Instant) -> Option<Departure> {
+    fn transmit(&mut self, _: Instant) -> Option<Departure<'_>> {
         Some(Departure {
             outlet: self.outlet,
+            recovery: self.recovery.as_deref_mut(),
             segment_bytes: 0,
         })
     }
