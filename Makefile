@@ -18,7 +18,7 @@ STATICCHECK := honnef.co/go/tools/cmd/staticcheck@v0.8.2
 export CGO_ENABLED := 0
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: all demo test test-long test-tools lint format p4 ptf bench bench-p4 clean \
+.PHONY: all demo test test-long test-tools lint format reference p4 p4-tofino ptf bench bench-p4 clean \
 	fuzzers test-sanitized adapters backends long-packages packages tcp-stack vhost arm64 test-packages wheel deb deb-packages \
 	csi lint-csi kubernetes
 .NOTPARALLEL:
@@ -62,7 +62,7 @@ backends: all
 	@meson install -C build --quiet
 
 demo: all
-	@$(BIN)/laneway demo
+	@$(BIN)/laneway demo $(ARGS)
 
 test: test-tools csi lint fuzzers
 	$(PYTEST)
@@ -91,6 +91,7 @@ lint: test-tools lint-csi
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python scripts/generate-reference --check
 
 lint-csi:
 ifdef GO
@@ -106,8 +107,14 @@ format: test-tools
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
+reference: all
+	$(BIN)/python scripts/generate-reference
+
 p4:
 	python3 p4/generate.py
+
+p4-tofino:
+	python3 p4/tofino.py
 
 # TARGET is dpdk or bmv2. For hardware, give ADDRESS=HOST:PORT and PORTS=FILE instead.
 ptf: test-tools

@@ -14,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import ExecError
 
 RUST_PARTS = "liblaneway_smoltcp.so", "liblaneway_vhost.so", "laneway-load-vhost"
-REMEDY = "laneway's C needs the packages that docs/install.md lists"
+REMEDY = "laneway's C needs the packages that docs/getting-started/install.md lists"
 
 
 def run(*command: str | Path, quiet: bool = False) -> str:

@@ -1,4 +1,5 @@
-/* laneway's extension to NVMe/TCP: tags, windows and coalesced completions (docs/wire.md). */
+/* laneway's extension to NVMe/TCP: tags, windows and coalesced completions
+ * (docs/internals/wire.md). */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* How a volume holds an HDF5 file. Numbers are little-endian; docs/hdf5.md has the reasons. */
+/* How a volume holds an HDF5 file. Numbers are little-endian; docs/reference/hdf5.md has the
+ * reasons. */
 #pragma once
 
 #include "common/util.h"

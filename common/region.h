@@ -1,4 +1,4 @@
-/* What a local client, the agent and the target share (docs/local.md). */
+/* What a local client, the agent and the target share (docs/reference/local.md). */
 #pragma once
 
 #include <stdalign.h>

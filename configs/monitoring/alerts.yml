@@ -1,5 +1,5 @@
 # Prometheus alert rules. Name this file under rule_files, and call the scrape job "laneway".
-# docs/troubleshooting.md says what to do about each alert.
+# docs/how-to/monitor.md says what to do about each alert.
 groups:
   - name: laneway
     rules:

@@ -1,4 +1,4 @@
-/* JSON-RPC 2.0 on a Unix socket, served by the control core (docs/rpc.md). */
+/* JSON-RPC 2.0 on a Unix socket, served by the control core (docs/reference/rpc.md). */
 #pragma once
 
 #include <jansson.h>

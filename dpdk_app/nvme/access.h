@@ -1,4 +1,5 @@
-/* Who may attach to a subsystem, and on what proof (docs/security.md). Control core only. */
+/* Who may attach to a subsystem, and on what proof (docs/reference/security.md). Control core only.
+ */
 #pragma once
 
 #include "dpdk_app/nvme/refusals.h"

@@ -1,4 +1,5 @@
-/* How tenants share the target's connections. Control core only. docs/limits.md has the rules. */
+/* How tenants share the target's connections. Control core only. docs/reference/limits.md has the
+ * rules. */
 #pragma once
 
 #include "dpdk_app/nvme/controller.h"

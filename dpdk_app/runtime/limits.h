@@ -1,4 +1,4 @@
-/* The target's fixed limits. docs/limits.md lists them for users. */
+/* The target's fixed limits. docs/reference/limits.md lists them for users. */
 #pragma once
 
 #include "common/util.h"

@@ -1,7 +1,7 @@
 /*
  * A device serves what it holds first come, first served, so a backlog has to wait in front of it.
  * A latency tenant's first few commands are urgent, and go straight in. All others share a depth
- * by weight, and that depth follows the queueing that commands meet (docs/lanes.md).
+ * by weight, and that depth follows the queueing that commands meet (docs/internals/scheduling.md).
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-"""Reads and writes a volume from Python, through liblaneway. See docs/python.md."""
+"""Reads and writes a volume from Python, through liblaneway. See docs/reference/python.md."""
 
 import ctypes as c
 import errno

@@ -7,7 +7,7 @@ from laneway.lab.namespaces import returning, run
 
 
 def prepare(name, address=None, mtu=1500):
-    """The set-up that docs/p4-devices.md gives. With no address, the kernel keeps off the wire."""
+    """As in docs/how-to/p4-switch.md. With no address, the kernel keeps off the wire."""
     run(f"ethtool -K {name} tx off tso off gso off gro off")
     if not address:
         Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")

@@ -163,3 +163,33 @@ def test_demo():
         assert re.search(rf"{phase} +(│ +[1-9][\d,]* ){{4}}│", text), text
     assert re.search(r"local, alone +(│ +\d[\d,.]* ){3}│", text), text
     assert re.search(r"verified: [1-9][\d,]* reads, 0 errors", text)
+    assert "The volume was 256 MiB of memory" in text
+
+
+def test_the_demo_runs_on_a_file_says_so_and_leaves_nothing(folder):
+    (place := folder / "disk").mkdir()
+    text = laneway("demo", "--seconds", 0.2, "--folder", place).stdout
+    assert re.search(rf"The volume was a file of 256 MiB in {place}, on \w+ ", text)
+    assert re.search(r"verified: [1-9][\d,]* reads, 0 errors", text)
+    assert list(place.iterdir()) == []
+
+
+def test_status_fits_80_columns_breaks_no_name_and_leads_with_what_is_wrong(serve, attach, folder):
+    names = ["a-tenant-with-a-rather-long-name-" + "x" * 30, "volume-" + "y" * 60]
+    host = "nqn.2014-08.org.nvmexpress:uuid:0a1b2c3d-0000-4000-8000-123456789abc"
+    tenant = f'[[tenant]]\nname = "{names[0]}"\nhosts = ["{host}"]\nmax_iops = 1000000\n'
+    target = serve(volume(names[1], tenants=names[:1]) + volume("lost", "file") + tenant)
+    attach(target, names[1], host=host)
+
+    def lines():
+        places = {"LANEWAY_RUN_DIR": str(target.run_dir), "COLUMNS": "80"}
+        return laneway("status", env=places).stdout.splitlines()
+
+    assert lines()[0] == "Nothing is wrong."
+    (target.folder / "lost.img").unlink()
+    target.await_condition("gone", "lost")
+    shown = lines()
+    assert shown[0] == "1 thing is wrong:"
+    assert shown[1].startswith('  - Volume "lost" has failed')
+    assert [line for line in shown if len(line) > 80 and " " in line.strip()] == []
+    assert {*names, host} <= {word.rstrip(";") for line in shown for word in line.split()}

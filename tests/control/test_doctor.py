@@ -5,7 +5,7 @@ import pytest
 
 from laneway.machine import pci
 from support.ports import port
-from support.target import LANEWAY, TENANTS, Target, laneway, volume
+from support.target import LANEWAY, TENANTS, Target, frozen, laneway, volume
 
 
 def test_it_finds_missing_tools_and_gives_each_a_remedy(folder):
@@ -44,3 +44,26 @@ def test_a_pci_device_must_be_a_nic_that_dpdk_can_have(folder, monkeypatch, kind
         (folder / driver).mkdir()
         (device / "driver").symlink_to(folder / driver)
     assert words in str(pci.obstacle(device.name))
+
+
+def test_it_checks_a_running_target(serve):
+    target = serve(volume("cached", "file", write_cache=True))
+
+    def findings():
+        result = laneway("doctor", target.config, "--json", check=False)
+        found = json.loads(result.stdout)["findings"]
+        return result.returncode, {each["subject"]: each for each in found}
+
+    status, found = findings()
+    assert status == 0
+    assert found["the running target"]["state"] == found["the agent"]["state"] == "ok"
+    assert "a power cut loses writes" in found['volume "cached"']["text"]
+    with frozen(target.child("laneway.agent")):
+        assert findings()[1]["the agent"]["state"] == "problem"
+    (target.folder / "cached.img").unlink()
+    target.await_condition("gone", "cached")
+    status, found = findings()
+    assert (status, 'Volume "cached" has failed' in found["the running target"]["text"]) == (
+        1,
+        True,
+    )

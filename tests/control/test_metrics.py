@@ -84,7 +84,7 @@ def test_promtool_accepts_awkward_names_and_they_come_back_whole(start, port, at
     target.call("laneway_tenant_create", name="two\nlines")
     assert Page(port).value("tenant_weight", tenant="two\nlines") == 1
 
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     documented = set(re.findall(r"`(laneway_(?!get_)\w+)`", manual))
     assert documented == set(re.findall(r"^# TYPE (\w+)", page.text, re.MULTILINE))
 

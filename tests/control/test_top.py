@@ -2,6 +2,8 @@
 
 import os
 import pty
+import random
+import re
 import subprocess
 import termios
 
@@ -45,10 +47,10 @@ def reading(second, **tenants):
     return Reading(status, metrics, subsystems)
 
 
-def lines_of(activity, width=80, height=None):
+def lines_of(activity, width=80, height=None, by_volume=False):
     console = Console(width=width, color_system=None)
     with console.capture() as captured:
-        console.print(top.screen(activity, width, height))
+        console.print(top.screen(activity, width, height, by_volume))
     return [line.rstrip() for line in captured.get().splitlines()]
 
 
@@ -67,10 +69,12 @@ def test_it_blames_only_those_who_share_the_core_or_the_device():
         "loner": {"device": 90000, "on": "sdb"},
     }
     lines = lines_of(Activity(reading(0), reading(1, **tenants)))
-    assert lines[:4] == [
+    assert lines[:6] == [
         "laneway 1, the last 1.0 s: CPU 0 92% busy, CPU 5 99% busy",
-        "reader is held up by scanner: it shares a device",
+        "reader is held up by scanner: 90% of its latency is in the device",
         "quiet is held up by hog: it waits 70% of the time for the core",
+        "scanner is held up by its device: 100% of its latency is in the device",
+        "2 more are held up.",
         "",
     ]
     assert row(lines, "quiet").split()[2:6] == ["1K", "3.9", "4", "µs"]
@@ -83,8 +87,38 @@ def test_it_blames_only_those_who_share_the_core_or_the_device():
 def test_equals_only_take_turns():
     equal = {"served": [490, 0], "waited": [490, 0]}
     lines = lines_of(Activity(reading(0), reading(1, one=equal, two=equal)))
-    assert lines[1] == "No tenant is held up by a heavier one."
-    assert row(lines, "one").endswith("core: two")
+    assert lines[1] == "one is held up by a shared core: it waits 49% of the time for the core"
+    assert row(lines, "one").endswith("a shared core")
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_the_headline_and_the_rows_agree(seed):
+    chance = random.Random(seed)
+
+    def some_ms():
+        return chance.choice([0, 0, 0, 20, 300, 900])
+
+    tenants = {
+        f"t{number}": {"served": [some_ms(), 0], "waited": [some_ms(), 0], "on": "sda"}
+        | {"throttled": some_ms(), "device": some_ms()}
+        for number in range(chance.randint(1, 6))
+    }
+    lines = lines_of(Activity(reading(0), reading(1, **tenants)), 120)
+    cells = {name: row(lines, name).partition("%")[2].strip() for name in tenants}
+    headlines = lines[1 : lines.index("")]
+    named = dict(re.findall(r"(?m)^(t\d) is held up by ([^:,]*)", "\n".join(headlines)))
+    for name, culprit in named.items():
+        assert re.fullmatch(rf"(core: |device: )?{culprit}( \+\d)?", cells[name])
+    more = re.match(r"\d*", headlines[-1])[0]
+    assert len(named) + int(more or 0) == sum(map(bool, cells.values()))
+    assert (headlines == ["No tenant is held up."]) == (not any(cells.values()))
+
+
+def test_it_lists_every_volume_when_asked():
+    tenants = {f"volume-{number}": {"commands": 1000 * number} for number in range(12)}
+    lines = lines_of(Activity(reading(0), reading(1, **tenants)), 80, 24, by_volume=True)
+    listed = [line.split()[:2] for line in lines if line.startswith("volume-")]
+    assert listed == [[f"volume-{n}", f"{n}K" if n else "0"] for n in reversed(range(12))]
 
 
 def test_tenants_may_come_go_and_be_replaced():
@@ -139,6 +173,9 @@ def test_it_prints_to_a_pipe_and_gives_a_terminal_back(target, attach, monkeypat
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=env) as process:
         shown = b""
         while b"q quits" not in shown:
+            shown += os.read(ours, 1 << 16)
+        os.write(ours, b"v")
+        while b"v shows tenants" not in shown:
             shown += os.read(ours, 1 << 16)
         os.write(ours, b"q")
         while b"\x1b[?1049l" not in shown:  # leaves the alternate screen

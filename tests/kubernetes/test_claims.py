@@ -225,7 +225,7 @@ def test_a_raw_block_is_for_several_nodes_and_a_filesystem_is_not(kubernetes, te
 
 
 def test_the_manuals_example_gets_a_latency_volume(kubernetes, team, folder):
-    page = (ROOT / "docs/kubernetes.md").read_text()
+    page = (ROOT / "docs/how-to/kubernetes.md").read_text()
     (folder / "example.yaml").write_text(dedent(re.search(r"```yaml\n(.*?) *```", page, re.S)[1]))
     kubernetes.tool("kubectl", "apply", "-n", team.name, "-f", folder / "example.yaml")
     team.volume("tables")

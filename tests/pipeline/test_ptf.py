@@ -82,7 +82,7 @@ def test_the_scapy_layers_read_what_a_host_sends():
 def test_the_tutorial_works_as_written(tmp_path):
     tree, prefix = tmp_path / "tree", tmp_path / "installed"
     shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build"))
-    tutorial = (ROOT / "docs/p4-tutorial.md").read_text()
+    tutorial = (ROOT / "docs/internals/p4-tutorial.md").read_text()
     blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", tutorial))
     case = re.search(r"`(ptf_tests/cases/(\w+)\.py)`", tutorial)
     (tree / case[1]).write_text(blocks["python"])

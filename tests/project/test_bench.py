@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from laneway.lab.benchmark import report, run, suites
+from laneway.lab.benchmark import page, report, run, suites
 from laneway.lab.benchmark.rows import Bound, Suite
 from support.target import laneway
 
@@ -25,9 +25,15 @@ def test_it_writes_json_and_a_page_that_needs_nothing_else(folder):
     assert {"laneway", "bare socket"} <= stock.keys()
     assert {"direct", "shared", "bare ring"} <= local.keys()
     assert min(runs[0] for runs in [*stock.values(), *local.values()]) > 0
-    page = (folder / "new/bench.html").read_text()
-    assert set(re.findall(r'(?:src|href)="(\w+:)', page)) == {"data:"}
-    assert results["machine"]["kernel"] in page
+    text = (folder / "new/bench.html").read_text()
+    assert not re.search(r'src=|href="[^#]|url\(', text)
+    assert results["machine"]["kernel"] in text
+    assert (
+        text.count("<figure>")
+        == text.count("K IOPS; higher is better")
+        == text.count('"legend"')
+        == 2
+    )
     assert "bare socket" in result.stdout
 
 
@@ -37,8 +43,10 @@ def test_a_pattern_that_matches_nothing_lists_the_suites():
 
 
 def test_a_report_calls_a_tie_a_tie_and_keeps_text_as_text():
-    assert report.compare([10, 11, 12], [9, 10.5, 13]) == "1.05x: no clear difference"
-    assert report.compare([20, 21, 22], [9, 10.5, 13]) == "2x"
+    other = [9, 10.5, 13]
+    assert report.compare("a", [10, 11, 12], other, "MiB/s") == "no clear difference from a"
+    assert report.compare("a", [20, 21, 22], other, "MiB/s") == "a is 2x better"
+    assert report.compare("a", [20, 21, 22], other, "mean µs") == "a is 2x worse"
     results = {
         "started": "",
         "machine": {"CPU": "<b>"},
@@ -46,7 +54,7 @@ def test_a_report_calls_a_tie_a_tie_and_keeps_text_as_text():
         "skipped": {},
         "suites": [],
     }
-    assert "&lt;b&gt;" in report.page(results)
+    assert "&lt;b&gt;" in page.page(results)
 
 
 def test_the_median_decides_whether_a_bound_is_met(capsys):
@@ -54,11 +62,37 @@ def test_the_median_decides_whether_a_bound_is_met(capsys):
     runs = {"row": {"ms": {"who": [1, 2, 9]}}}
     verdicts = run.judge(Suite("name", "title", {}, bounds={"row": bounds}), runs)
     assert [(v["met"], v["runs_within"]) for v in verdicts] == [(True, 2), (False, 1), (False, 1)]
-    suite = {"title": "title", "claim": "", "runs": runs, "verdicts": verdicts}
+    suite = {"title": "title", "claim": "", "runs": runs, "verdicts": verdicts, "caps": {}}
     results = {"started": "", "machine": {"SPDK": ""}, "settings": {}, "skipped": {}}
     report.show(results := results | {"suites": [suite]})
-    for text in capsys.readouterr().out, report.page(results):
-        assert (text.count("met (2 of 3"), text.count("MISSED (1 of 3")) == (1, 2)
+    for text in capsys.readouterr().out, page.page(results):
+        assert (text.count("2 of 3 runs"), text.count("MISSED")) == (1, 2)
+        assert "Of 3 claims, 1 met and 2 missed." in text
+
+
+@pytest.mark.parametrize(
+    ("figure", "own", "spdk", "fio", "needed", "met"),
+    [
+        ("K IOPS", 139, 100, 500, "at least 140", False),
+        ("K IOPS", 110, 100, 120, "at least 108", True),
+        ("K IOPS", 94, 100, 100, "at least 95", False),
+        ("mean µs", 105, 140, 90, "at most 100", False),
+        ("mean µs", 99, 95, 99, "at most 100", True),
+    ],
+)
+def test_a_goal_is_judged_against_the_best_peer(figure, own, spdk, fio, needed, met):
+    slower = spdk * (2 if figure == "mean µs" else 0.5)
+    entries = {"laneway": [own], "SPDK, aio": [slower], "SPDK, uring": [spdk], "fio": [fio]}
+    suite, row = Suite("disk", "", {}), "4 KiB read, depth 128"
+    (verdict,) = run.judge(suite, {row: {figure: entries}})
+    assert (verdict["bound"], verdict["met"]) == (needed, met)
+    assert run.judge(suite, {row: {figure: {"laneway": [own]}}}) == []
+
+
+def test_what_is_capped_is_shown_beside_its_cap():
+    runs = {"row": {"K IOPS": {"free": [500], "held": [19.9]}}}
+    suite = {"runs": runs, "caps": {"row": {"held": {"K IOPS": 20}}}}
+    assert [line[-1] for line in report.lines(suite)] == ["", "0.5% under its cap of 20"]
 
 
 @pytest.mark.long

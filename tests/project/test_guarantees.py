@@ -1,11 +1,11 @@
-"""docs/guarantees.md names only what exists."""
+"""docs/reference/guarantees.md names only what exists."""
 
 import re
 
 from laneway.lab.benchmark.guarantee_suites import guarantee_suites
 from support.target import ROOT
 
-PAGE = (ROOT / "docs/guarantees.md").read_text()
+PAGE = (ROOT / "docs/reference/guarantees.md").read_text()
 LINES = [line for line in PAGE.splitlines() if re.match(r"\| (?!Situation)", line)]
 TEST, ROW = re.compile(r"`(\w+)::(\w+)`"), re.compile(r"\*([^*]+)\*")
 

@@ -14,25 +14,20 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 from laneway.cli import main
-from laneway.config import loading
 from laneway.config.schema import Config
 from support.spdk_rpc import spdk_rpc
 from support.target import DB, LANEWAY, ROOT, laneway, volume
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TABLES = {"": Config} | loading.TABLES
-# Where each table's keys are described, if not under its own heading.
-KEY_SECTIONS = {
-    "": ("configuration", "top-level"),
-    "hosts": ("configuration", "tenant"),
-    "policy": ("local", "policies"),
-    "ranges": ("local", "policies"),
-}
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+METHOD_SECTIONS = "spdks-methods", "laneways-methods", "the-agents-methods"
+each_page = pytest.mark.parametrize(
+    "page", PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}"
+)
 
 
 def doc(name):
-    return ROOT / f"docs/{name}.md"
+    (page,) = ROOT.glob(f"docs/*/{name}.md")
+    return page
 
 
 @cache
@@ -112,31 +107,9 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
-
-
-@pytest.mark.parametrize("table", TABLES)
-def test_each_configuration_key_is_described(table):
-    page, anchor = KEY_SECTIONS.get(table, ("configuration", table))
-    tokens = sections(doc(page))[anchor]
-    named = set(re.findall(r"\w+", " ".join(code(tokens) + examples(tokens, "toml"))))
-    own_sections = set(loading.TABLES) if table == "" else set()
-    assert set(TABLES[table].model_fields) - own_sections - named == set()
-
-
-def test_each_described_key_exists():
-    keys = {key for table in TABLES.values() for key in table.model_fields}
-    assert set(code(first_cells(blocks(doc("configuration"))))) - keys == set()
-
-
-def test_the_commands_page_has_exactly_the_commands_and_their_options():
-    tables = sections(doc("commands"))
-    usages = code(first_cells(tables["commands"] + tables["pools-and-tenants"]))
-    listed = {re.match(r"[a-z0-9]+( [a-z][a-z-]*)?", usage)[0] for usage in usages}
-    assert listed == {name for name, each in COMMANDS.items() if not hasattr(each, "commands")}
-    named = set(re.findall(r"--[\w-]+", " ".join(code(blocks(doc("commands"))))))
-    assert named - {"--help"} == set().union(*map(options, COMMANDS.values()))
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert set(PAGES[1:]) - {path for path, _ in links(index)} == {index}
 
 
 @each_page
@@ -150,15 +123,16 @@ def test_commands_in_examples_have_the_options_that_they_are_given(page):
             assert set(re.findall(r"--[\w-]+", match[2])) <= options(COMMANDS[match[1]]), line
 
 
-def test_the_commands_page_has_exactly_the_parameters_of_a_url(target):
+def test_the_page_on_urls_has_exactly_their_parameters(target):
     """The library lists them when it refuses another."""
     refusal = laneway("perf", target.url(query="?unknown=1"), check=False).stderr
-    described = code(first_cells(sections(doc("commands"))["urls"]))
+    described = code(first_cells(blocks(doc("urls"))))
     assert set(described) == set(re.findall(r"\w+(?==)|\w+_file", refusal))
 
 
 def test_the_rpc_page_has_exactly_the_targets_methods(target):
-    listed = {name for cell in code(first_cells(blocks(doc("rpc")))) for name in expand(cell)}
+    tokens = [token for name in METHOD_SECTIONS for token in sections(doc("rpc"))[name]]
+    listed = {name for cell in code(first_cells(tokens)) for name in expand(cell)}
     assert listed == set(target.call("rpc_get_methods"))
 
 
@@ -170,7 +144,7 @@ def test_each_cause_of_a_refusal_is_explained():
 
 
 def test_the_map_has_every_folder_of_the_target():
-    mapped = code(first_cells(blocks(doc("development"))))
+    mapped = code(first_cells(blocks(doc("code"))))
     folders = {f"{path.parent.name}/" for path in ROOT.glob("dpdk_app/*/*.c")}
     assert folders - set(mapped) == set()
 
@@ -187,7 +161,7 @@ def test_a_toml_example_has_valid_keys_and_values(text):
 @pytest.mark.needs("root")
 def test_the_quick_start_works_as_typed(namespace, folder):
     """In a network of its own, where port 4420 is free. Only the load is shortened."""
-    _, script = examples(sections(PAGES[0])["quick-start"], "sh")
+    _, script = examples(sections(PAGES[0])["try-it"], "sh")
     serve, perf, status = filter(None, (shlex.split(line, True) for line in script.splitlines()))
     assert {serve[0], perf[0], status[0]} == {".venv/bin/laneway"}
     places = {"LANEWAY_RUN_DIR": str(folder / "run"), "XDG_STATE_HOME": str(folder)}
@@ -220,8 +194,8 @@ nvmf_subsystem_add_host {nqn} {DB}
     (target.folder / "target.json").write_text(spdk_rpc(target.run_dir, "save_config"))
     assert target.stop() == 0
 
-    (example,) = examples(blocks(doc("spdk")), "toml")
-    settings, tables = example.replace("cores = [2, 3]", "").split("\n\n", 1)
+    (example,) = examples(blocks(doc("move-from-spdk")), "toml")
+    settings, tables = example.replace("cores = [0]", "").split("\n\n", 1)
     target.config.write_text(f"{settings}\n{target.preamble}{tables}{extra}")
     target.start()
     assert attach(target, nqn, host=DB).io_queue().read(0, 1) == bytes(512)

@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md that a running target keeps: the refusal, and service after it."""
+"""Each limit in the manual that a running target keeps: the refusal, and service after it."""
 
 import errno
 import json

@@ -39,7 +39,7 @@ def response(cid, status=0, dw0=0, dw1=0):
 
 
 class Model:
-    """docs/wire.md and docs/pipeline.md, written again with sets."""
+    """docs/internals/wire.md and docs/reference/pipeline.md, written again with sets."""
 
     def __init__(self):
         self.running, self.held, self.filling = defaultdict(set), defaultdict(set), set()

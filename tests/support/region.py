@@ -1,4 +1,4 @@
-"""A raw client of the local paths, written from docs/local.md, that can misbehave."""
+"""A raw client of the local paths, written from docs/reference/local.md, that can misbehave."""
 
 import mmap
 import os

@@ -7,7 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from laneway.config.schema import Nqn, TenantSettings
+from laneway.config.schema import TenantSettings
+from laneway.config.values import Nqn
 from laneway.errors import RequestError
 from laneway.manage import handover, moving, orders, snapshots, tenants, vhosts, views, volumes
 from laneway.manage.orders import Caller
@@ -65,7 +66,7 @@ class NewTokenView(TokenView):
 
 @shared.get("/volumes", tags=["volumes"])
 def list_volumes(service: Own, caller: Who) -> list[VolumeView]:
-    """The configuration file's are among them."""
+    """Lists the volumes, with those of the configuration file."""
     return views.volumes(service, caller)
 
 
@@ -73,7 +74,7 @@ def list_volumes(service: Own, caller: Who) -> list[VolumeView]:
 def create_volume(
     order: orders.NewVolume, service: Own, caller: Who, response: Response
 ) -> VolumeDetails:
-    """Returns once it is being served. The same order again gives that volume, with status 200."""
+    """Makes a volume or a clone, and returns once it is being served."""
     if not volumes.create(service, caller, order):
         response.status_code = HTTPStatus.OK
     return views.volume(service, caller, order.name)
@@ -81,13 +82,13 @@ def create_volume(
 
 @shared.get("/volumes/{volume}", tags=["volumes"])
 def show_volume(volume: str, service: Own, caller: Who) -> VolumeDetails:
-    """With the ways to connect to it."""
+    """Shows a volume, with the ways to connect to it."""
     return views.volume(service, caller, volume)
 
 
 @shared.get("/volumes/{volume}/contents", tags=["volumes"])
 def show_contents(volume: str, service: Own, caller: Who) -> ContentsView:
-    """For a caller that must not format a volume that holds anything."""
+    """Says whether anything has been written to a volume, for a caller that would format it."""
     record, pool = service.find(caller, volume)
     return ContentsView(is_blank=pool.is_blank(record.file))
 
@@ -96,7 +97,7 @@ def show_contents(volume: str, service: Own, caller: Who) -> ContentsView:
 def change_volume(
     volume: str, order: orders.VolumeChange, service: Own, caller: Who, force: Flag = False
 ) -> VolumeDetails:
-    """Returns once the last command of each host that it cuts off has ended.
+    """Changes a volume, and returns once the last command of each host that it cuts off has ended.
 
     `force` hands the data on to tenants that had no part in it.
     """
@@ -106,20 +107,20 @@ def change_volume(
 
 @shared.delete("/volumes/{volume}", tags=["volumes"], status_code=NO_CONTENT)
 def delete_volume(volume: str, service: Own, caller: Who, force: Flag = False) -> None:
-    """`force` cuts off its hosts, and deletes its snapshots too."""
+    """Deletes a volume. `force` cuts off its hosts, and deletes its snapshots too."""
     volumes.delete(service, caller, volume, force)
 
 
 @shared.post("/volumes/{volume}/grow", tags=["volumes"])
 def grow_volume(volume: str, order: orders.Growth, service: Own, caller: Who) -> VolumeDetails:
-    """Attached hosts hear of the new size."""
+    """Makes a volume larger. Attached hosts hear of the new size."""
     volumes.grow(service, caller, volume, order.size)
     return views.volume(service, caller, volume)
 
 
 @admin.post("/volumes/{volume}/move", tags=["volumes"])
 def move_volume(volume: str, order: orders.Move, service: Own, caller: Who) -> VolumeDetails:
-    """With its snapshots, while hosts use it. Meanwhile, /v1/jobs shows its progress."""
+    """Moves a volume and its snapshots to another pool, while hosts use it."""
     moving.move(service, caller, volume, order.pool)
     return views.volume(service, caller, volume)
 
@@ -133,20 +134,20 @@ def admit_host(volume: str, nqn: HostNqn, service: Own, caller: Who) -> VolumeDe
 
 @shared.delete("/volumes/{volume}/hosts/{nqn:path}", tags=["volumes"])
 def refuse_host(volume: str, nqn: HostNqn, service: Own, caller: Who) -> VolumeDetails:
-    """Takes a host off that list, and returns once its last command has ended."""
+    """Takes a host off a volume's list, and returns once its last command has ended."""
     volumes.set_host(service, caller, volume, nqn, admits=False)
     return views.volume(service, caller, volume)
 
 
 @shared.get("/snapshots", tags=["snapshots"])
 def list_all_snapshots(service: Own, caller: Who) -> list[SnapshotView]:
-    """Of every volume."""
+    """Lists the snapshots of every volume."""
     return views.snapshots(service, views.pooled(service, caller))
 
 
 @shared.get("/volumes/{volume}/snapshots", tags=["snapshots"])
 def list_snapshots(volume: str, service: Own, caller: Who) -> list[SnapshotView]:
-    """Oldest first."""
+    """Lists a volume's snapshots, the oldest first."""
     return views.snapshots(service, [service.find(caller, volume).volume])
 
 
@@ -154,7 +155,7 @@ def list_snapshots(volume: str, service: Own, caller: Who) -> list[SnapshotView]
 def create_snapshot(
     volume: str, order: orders.NewSnapshot, service: Own, caller: Who, response: Response
 ) -> SnapshotView:
-    """If there is one of that name, that is returned as it is, with status 200."""
+    """Takes a snapshot. If there is one of that name, it is returned as it is."""
     if not snapshots.create(service, caller, volume, order.name):
         response.status_code = HTTPStatus.OK
     owner = volumes.find_origin(service, caller, f"{volume}@{order.name}").volume
@@ -163,7 +164,7 @@ def create_snapshot(
 
 @shared.post("/volumes/{volume}/snapshots/{snapshot}/restore", tags=["snapshots"])
 def restore_snapshot(volume: str, snapshot: str, service: Own, caller: Who) -> VolumeDetails:
-    """It is refused while a host is attached to the volume."""
+    """Gives a volume what a snapshot holds. It is refused while a host is attached."""
     snapshots.restore(service, caller, volume, snapshot)
     return views.volume(service, caller, volume)
 
@@ -172,7 +173,7 @@ def restore_snapshot(volume: str, snapshot: str, service: Own, caller: Who) -> V
 def delete_snapshot(
     volume: str, snapshot: str, service: Own, caller: Who, force: Flag = False
 ) -> None:
-    """`force` cuts off a host that is reading it."""
+    """Deletes a snapshot. `force` cuts off a host that is reading it."""
     snapshots.delete(service, caller, volume, snapshot, force)
 
 
@@ -183,7 +184,7 @@ def jobs_of(service: Service, caller: Caller) -> list[Progress]:
 
 @shared.get("/jobs", tags=["jobs"])
 def list_jobs(service: Own, caller: Who) -> list[JobView]:
-    """Calls on volumes that have yet to return. One goes on even if its caller hangs up."""
+    """Lists the calls on volumes that have yet to return, with the progress of their copies."""
     return [JobView.model_validate(each, from_attributes=True) for each in jobs_of(service, caller)]
 
 
@@ -200,7 +201,7 @@ def cancel_job(volume: str, service: Own, caller: Who) -> None:
 
 @shared.get("/pools", tags=["pools"])
 def list_pools(service: Own, caller: Who) -> list[PoolView]:
-    """A tenant is told only their names and free space."""
+    """Lists the pools. A tenant is told only their names and free space."""
     pools = report(service.catalog)
     if caller.tenant:
         return [
@@ -234,7 +235,7 @@ def forget_pool(pool: str, service: Own) -> None:
 
 @shared.get("/tenants", tags=["tenants"])
 def list_tenants(service: Own, caller: Who) -> list[TenantView]:
-    """The configuration file's are among them. A tenant sees only itself."""
+    """Lists the tenants, with those of the configuration file. A tenant sees only itself."""
     return views.tenants(
         service, [caller.tenant] if caller.tenant else service.sources.tenant_names()
     )
@@ -242,7 +243,7 @@ def list_tenants(service: Own, caller: Who) -> list[TenantView]:
 
 @shared.get("/tenants/{tenant}", tags=["tenants"])
 def show_tenant(tenant: str, service: Own, caller: Who) -> TenantView:
-    """With how much of its quota it uses."""
+    """Shows a tenant, and how much of its quota it uses."""
     if caller.tenant not in (None, tenant) or not (found := views.tenants(service, [tenant])):
         raise RequestError(HTTPStatus.NOT_FOUND, f'there is no tenant "{tenant}"')
     return found[0]
@@ -252,7 +253,7 @@ def show_tenant(tenant: str, service: Own, caller: Who) -> TenantView:
 def create_tenant(
     order: orders.NewTenant, service: Own, caller: Who, response: Response
 ) -> TenantView:
-    """The same order again gives that tenant, with status 200."""
+    """Makes a tenant."""
     if not tenants.create(service, order):
         response.status_code = HTTPStatus.OK
     return show_tenant(order.name, service, caller)
@@ -260,14 +261,14 @@ def create_tenant(
 
 @admin.patch("/tenants/{tenant}", tags=["tenants"])
 def change_tenant(tenant: str, order: TenantSettings, service: Own, caller: Who) -> TenantView:
-    """What is left out stays as it is, and null lifts a limit."""
+    """Changes a tenant, while its hosts are attached."""
     tenants.change(service, tenant, order)
     return show_tenant(tenant, service, caller)
 
 
 @admin.delete("/tenants/{tenant}", tags=["tenants"], status_code=NO_CONTENT)
 def delete_tenant(tenant: str, service: Own) -> None:
-    """It must have no volumes. Its tokens go with it."""
+    """Deletes a tenant that has no volumes, and its tokens."""
     tenants.delete(service, tenant)
 
 
@@ -284,7 +285,7 @@ def put_host(
 def remove_host(
     tenant: str, nqn: HostNqn, service: Own, caller: Who, if_unused: Flag = False
 ) -> TenantView:
-    """Returns once its last command has ended.
+    """Takes a host out of a tenant, and returns once its last command has ended.
 
     With `if_unused`, it stays while a pool's volume of this tenant has it in its list of hosts.
     """
@@ -302,13 +303,13 @@ def retire_keys(tenant: str, nqn: HostNqn, service: Own, caller: Who) -> TenantV
 
 @admin.get("/vhosts", tags=["vhosts"])
 def list_vhosts(service: Own) -> list[vhosts.VhostView]:
-    """The sockets by which VMs on the target's machine get disks."""
+    """Lists the sockets by which VMs on the target's machine get disks."""
     return list(vhosts.describe(service).values())
 
 
 @admin.post("/vhosts", tags=["vhosts"], status_code=CREATED)
 def add_vhost(order: orders.NewVhost, service: Own, response: Response) -> vhosts.VhostView:
-    """The same order again gives that socket, with status 200."""
+    """Makes a socket by which one VM gets a volume."""
     path, is_new = vhosts.add(service, order)
     if not is_new:
         response.status_code = HTTPStatus.OK
@@ -317,13 +318,13 @@ def add_vhost(order: orders.NewVhost, service: Own, response: Response) -> vhost
 
 @admin.delete("/vhosts/{socket:path}", tags=["vhosts"], status_code=NO_CONTENT)
 def remove_vhost(socket: str, service: Own, force: Flag = False) -> None:
-    """By its path. `force` cuts off its guest, and waits for that one's last command."""
+    """Removes the socket that has that path. `force` cuts off its guest, and waits for it."""
     vhosts.remove(service, "/" + socket.lstrip("/"), force)
 
 
 @admin.get("/tokens", tags=["tokens"])
 def list_tokens(service: Own) -> list[TokenView]:
-    """Without their secrets, which are not kept."""
+    """Lists the tokens, without their secrets, which are not kept."""
     return [
         TokenView(**dict(each))
         for each in sorted(service.registry.tokens.values(), key=lambda each: each.name)
@@ -332,12 +333,12 @@ def list_tokens(service: Own) -> list[TokenView]:
 
 @admin.post("/tokens", tags=["tokens"], status_code=CREATED)
 def create_token(order: orders.NewToken, service: Own) -> NewTokenView:
-    """An administrator's, or a tenant's."""
+    """Makes a token for an administrator or for a tenant, and returns its secret."""
     token, secret = tenants.create_token(service, order)
     return NewTokenView(**dict(token), secret=secret)
 
 
 @admin.delete("/tokens/{token}", tags=["tokens"], status_code=NO_CONTENT)
 def revoke_token(token: str, service: Own) -> None:
-    """By its name. Calls that have begun with it may finish."""
+    """Revokes the token that has that name. Calls that have begun with it may finish."""
     tenants.revoke_token(service, token)

@@ -44,10 +44,7 @@ def host_of(session: Session, tenant: str, nqn: str) -> Facts:
 
 def give_keys(session: Session, tenant: str, nqn: str, uses: list[str], rotates: bool) -> None:
     """They are made here, and written before the target has them, so that none is ever lost."""
-    files = {
-        use: Path(key_files.stem_of(nqn) + ".new" * rotates + key_files.SUFFIXES[use])
-        for use in uses
-    }
+    files = {use: Path(keys.file_name(nqn, use, ".new" * rotates)) for use in uses}
     made = [path for path in files.values() if not os.path.lexists(path)]
     order: Facts = {"keep_old_keys": rotates}
     for use, path in files.items():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +12,6 @@ from laneway.daemon.announcement import reachable_host
 from laneway.errors import LanewayError, printable
 from laneway.nvme_cli import connect_line
 from laneway.state import identity
-
-SUFFIXES = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
 
 
 def say(*lines: str) -> None:
@@ -34,10 +31,6 @@ def find_hosts(config_file: Path, who: str) -> tuple[Config, list[tuple[Tenant, 
             f'{config_file} lists no host "{who}", nor a tenant of that name with hosts'
         )
     return config, hosts
-
-
-def stem_of(nqn: str) -> str:
-    return re.sub(r"[^\w.-]", "_", nqn, flags=re.ASCII)
 
 
 def volume_nqns(config: Config, tenant: Tenant) -> list[str]:
@@ -80,9 +73,7 @@ def create(config_file: Path, who: str, tls: bool) -> None:
     for tenant, host in hosts:
         files, use = host.key_files, "psk_file" if tls else "dhchap_key_file"
         if is_new := use not in files and (tls or not files):
-            files[use] = (
-                config_file.absolute().parent / "keys" / f"{stem_of(host.nqn)}{SUFFIXES[use]}"
-            )
+            files[use] = config_file.absolute().parent / "keys" / keys.file_name(host.nqn, use)
         for each, path in files.items():
             if not os.path.lexists(path):
                 keys.write(path, keys.generate(keys.FORMATS[each]))

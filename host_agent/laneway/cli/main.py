@@ -11,7 +11,19 @@ import typer
 from pydantic import ValidationError
 
 from laneway import load, paths
-from laneway.cli import block, entry, handover, hdf5, importing, key, p4, status, vm
+from laneway.cli import (
+    block,
+    checkup,
+    entry,
+    handover,
+    hdf5,
+    importing,
+    key,
+    p4,
+    status,
+    survey,
+    vm,
+)
 from laneway.config import loading
 from laneway.config.schema import Port
 from laneway.daemon import reload, startup
@@ -88,16 +100,20 @@ def port_of(
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file, or SPDK's JSON.")]
 HostNqn = Annotated[
-    str | None, typer.Option(help="Default: $LANEWAY_HOSTNQN, then /etc/nvme/hostnqn.")
+    str | None,
+    typer.Option(help="This host's name. Default: $LANEWAY_HOSTNQN, or /etc/nvme/hostnqn."),
 ]
 LaneOption = Annotated[
-    Lane | None, typer.Option(case_sensitive=False, help="Default: the tenant's.")
+    Lane | None, typer.Option(case_sensitive=False, help="The lane. Default: the tenant's.")
 ]
 PathOption = Annotated[
     DataPath | None,
-    typer.Option(case_sensitive=False, help="Default: auto."),
+    typer.Option(case_sensitive=False, help="The way to the target. Default: auto."),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Write over a filesystem or partition table.")]
+Force = Annotated[
+    bool,
+    typer.Option("--force", help="Write over a filesystem, a partition table or an HDF5 file."),
+]
 Digests = Annotated[bool, typer.Option("--digests", help="Use header and data digests.")]
 HostKey = Annotated[
     str | None, typer.Option(metavar="FILE", help="The host's DH-HMAC-CHAP key, for TCP.")
@@ -132,13 +148,21 @@ def serve(
     config_file: ConfigFile,
     force: Annotated[bool, typer.Option("--force", help="Hand data on to other tenants.")] = False,
 ) -> None:
-    """Run the target and its agent in the foreground, until SIGTERM or Ctrl-C."""
+    """Run the target and its agent in the foreground, until SIGTERM or Ctrl-C.
+
+    It prints a line that starts with "ready", and then the `nvme connect` line for each volume.
+    When it is stopped, it first finishes the commands that it has accepted, and flushes.
+    """
     run_server(config_file, loading.load(config_file), force)
 
 
 @app.command()
 def check(config_file: ConfigFile) -> None:
-    """Check a configuration file, and change nothing."""
+    """Check a configuration file, and change nothing.
+
+    It prints what the file was understood to say, or else its mistakes, and the volumes that could
+    not be served now.
+    """
     loaded = loading.load(config_file)
     startup.check(config_file, loaded)
     print(f"{config_file}: ok")
@@ -192,16 +216,23 @@ def policy(config_file: ConfigFile) -> None:
 @app.command()
 def perf(
     url: Annotated[str, typer.Argument(help="nvme+tcp://HOST[:4420]/NAME")],
-    rw: Annotated[Pattern, typer.Option(case_sensitive=False)] = Pattern.RANDREAD,
+    rw: Annotated[
+        Pattern, typer.Option(case_sensitive=False, help="The pattern of I/O.")
+    ] = Pattern.RANDREAD,
     bs: Annotated[str, typer.Option(help="The size of each I/O.")] = "4k",
     iodepth: Annotated[int, typer.Option(min=1, max=65536, help="I/Os in flight, per job.")] = 1,
-    runtime: Annotated[float, typer.Option(help="Seconds.")] = 5,
+    runtime: Annotated[float, typer.Option(help="How many seconds it runs.")] = 5,
     rate: Annotated[
         float | None,
-        typer.Option(help="I/Os per second, per job. Latency then counts from when each was due."),
+        typer.Option(
+            help="I/Os that fall due each second, for each job, which then keeps a CPU busy."
+        ),
     ] = None,
     numjobs: Annotated[
-        int, typer.Option(min=1, max=1024, help="Each has a thread and a controller.")
+        int,
+        typer.Option(
+            min=1, max=1024, help="How many jobs run. Each has a thread and a controller."
+        ),
     ] = 1,
     rwmixread: Annotated[
         int, typer.Option(min=0, max=100, help="Percent of reads in randrw.")
@@ -212,14 +243,21 @@ def perf(
         bool, typer.Option("--verify", help="Write a pattern, check reads, and read writes back.")
     ] = False,
     as_json: AsJson = False,
-    stock: Annotated[bool, typer.Option("--stock", help="Leave the extension off.")] = False,
+    stock: Annotated[
+        bool,
+        typer.Option(
+            "--stock", help="Leave the extension off, and use one queue, as any host would."
+        ),
+    ] = False,
     digests: Digests = False,
     window: Annotated[
         int | None, typer.Option(min=1, max=32, help="Commands per completion. Default: adaptive.")
     ] = None,
     without: Annotated[
         list[MechanismName] | None,
-        typer.Option(case_sensitive=False, help="Turn a mechanism off. May be repeated."),
+        typer.Option(
+            case_sensitive=False, help="Turn a mechanism of the local paths off, to see its worth."
+        ),
     ] = None,
     hostnqn: HostNqn = None,
     lane: LaneOption = None,
@@ -238,7 +276,21 @@ def perf(
     vlan: Annotated[int | None, typer.Option(min=1, max=4094, help="The port's VLAN.")] = None,
     mtu: Annotated[int | None, typer.Option(min=576, max=16000, help="The port's MTU.")] = None,
 ) -> None:
-    """Measure a volume, on laneway or any other NVMe/TCP target."""
+    """Measure a volume, on laneway or any other NVMe/TCP target.
+
+    Latency runs from when an I/O was due, or else submitted, until it is reaped. Quantiles are
+    right within 1%. The mean is split into the wait to be sent, the target's queues, its device,
+    and the rest, which is called network and includes copying a `ram` volume. The last three need
+    laneway's extension, a run without a reconnect, and I/Os of at most 1 MiB.
+
+    With --verify, each sector names its own offset and write, and jobs split the range. A run that
+    only reads checks an earlier one's data: it counts a blank sector as unverified, and anything
+    else as an error.
+
+    The object of --json has iops, mib_s, mean_us, p50_us, p99_us, p9999_us, max_us, unsent_us,
+    network_us, queue_us, device_us, ios, seconds, errors, verified, unverified, path,
+    fallback_reason, extension and reconnects.
+    """
     if not 0 < runtime <= MAX_RUNTIME_S:
         raise typer.BadParameter(
             f"must be above 0, and at most {MAX_RUNTIME_S}", param_hint="--runtime"
@@ -286,7 +338,9 @@ def perf(
 def cp(
     source: Annotated[str, typer.Argument(help="A file or a URL.")],
     dest: Annotated[str, typer.Argument(help="A URL or a file.")],
-    size: Annotated[str | None, typer.Option(help="How much. Default: all of the source.")] = None,
+    size: Annotated[
+        str | None, typer.Option(help="How much to copy. Default: all of the source.")
+    ] = None,
     digests: Digests = False,
     hostnqn: HostNqn = None,
     lane: LaneOption = None,
@@ -296,7 +350,11 @@ def cp(
     dhchap_ctrl_key_file: CtrlKey = None,
     psk_file: Psk = None,
 ) -> None:
-    """Copy a file to the start of a volume, or a volume to a file."""
+    """Copy a file to the start of a volume, or a volume or snapshot to a file.
+
+    The file may be a pipe. Zeroes become holes where they can. A volume is flushed afterwards, and
+    its other bytes stay as they are.
+    """
     from_volume, to_volume = (bool(re.match(r"[\w+.-]+://", each)) for each in (source, dest))
     if from_volume == to_volume:
         raise LanewayError(
@@ -322,9 +380,9 @@ def cp(
 
 @app.command("status")
 def show_status(as_json: AsJson = False) -> None:
-    """Show this machine's target: its volumes, tenants and hosts."""
+    """Show what is wrong with this machine's target, and its volumes, tenants and hosts."""
     with Rpc.find() as rpc:
-        gathered = status.gather(rpc)
+        gathered = survey.gather(rpc)
     if as_json:
         print(json.dumps(gathered, indent=2))
     else:
@@ -335,6 +393,9 @@ def show_status(as_json: AsJson = False) -> None:
 def top(
     interval: Annotated[float, typer.Option(help="Seconds between updates.")] = 1,
     count: Annotated[int | None, typer.Option(min=1, help="Print so many, and stop.")] = None,
+    volumes: Annotated[
+        bool, typer.Option("--volumes", help="List volumes instead of tenants, as the key v does.")
+    ] = False,
 ) -> None:
     """Watch this machine's target: who uses it, and who is held up by whom."""
     from laneway.cli.top import top as run_top
@@ -342,7 +403,7 @@ def top(
     if not 0.1 <= interval <= 3600:
         raise typer.BadParameter("must be from 0.1 to 3600", param_hint="--interval")
     with Rpc.find() as rpc:
-        run_top(rpc, interval, count)
+        run_top(rpc, interval, count, volumes)
 
 
 @app.command("doctor")
@@ -352,8 +413,14 @@ def examine_machine(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check hugepages, drivers, offloads, privileges and tools, and give the remedy for each."""
-    findings = list(doctor.examine(loading.load(config_file) if config_file else None))
+    """Check this machine and its running target, and give the remedy for each lack.
+
+    It looks at hugepages, drivers, offloads, privileges and tools, and at the target's volumes,
+    pools, agent and cores. It fails if it finds a problem, which is a fault of the target or a lack
+    that the file cannot do without.
+    """
+    config = loading.load(config_file) if config_file else None
+    findings = [*doctor.examine(config), *checkup.examine(config.run_dir if config else None)]
     if as_json:
         print(json.dumps({"findings": [each._asdict() for each in findings]}, indent=2))
     else:
@@ -364,30 +431,45 @@ def examine_machine(
 
 @app.command()
 def demo(
-    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="For each of four runs.")] = 4,
+    seconds: Annotated[
+        float, typer.Option(min=0.1, max=600, help="The length of each of its four runs.")
+    ] = 4,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, file_okay=False, help="Use a temporary file there, instead of memory."
+        ),
+    ] = None,
 ) -> None:
     """Show a quiet tenant beside four busy ones, with lanes off and then on."""
-    run_demo(seconds)
+    run_demo(seconds, folder)
 
 
 @app.command()
 def bench(
     quick: Annotated[bool, typer.Option("--quick", help="Short runs of the main suites.")] = False,
     only: Annotated[str, typer.Option(help='Rows whose "SUITE: LOAD" matches this pattern.')] = "",
-    rounds: Annotated[int | None, typer.Option(min=1, help="Default: 5; quick, 3.")] = None,
+    rounds: Annotated[
+        int | None,
+        typer.Option(min=1, help="How often each row is run. Default: 5, or 3 if quick."),
+    ] = None,
     seconds: Annotated[
-        float | None, typer.Option(min=0.1, max=600, help="For each run. Default: 1; quick, 0.2.")
+        float | None,
+        typer.Option(min=0.1, max=600, help="The length of a run. Default: 1, or 0.2 if quick."),
     ] = None,
     output: Annotated[
         Path, typer.Option(help="The folder for bench.json and bench.html.")
     ] = Path(),
 ) -> None:
-    """Measure a target of its own, beside SPDK's if that is on PATH, and beside bare loops."""
-    from laneway.lab.benchmark import report, run
+    """Measure a target of its own, beside SPDK's if that is on PATH, and beside bare loops.
+
+    The page that it writes opens with each of laneway's claims, and whether this machine met it.
+    """
+    from laneway.lab.benchmark import page, report, run
 
     output.mkdir(parents=True, exist_ok=True)
     results = run.run(only, quick, rounds or (3 if quick else 5), seconds or (0.2 if quick else 1))
     (output / "bench.json").write_text(json.dumps(results, indent=1))
-    (output / "bench.html").write_text(report.page(results), encoding="utf-8")
+    (output / "bench.html").write_text(page.page(results), encoding="utf-8")
     report.show(results)
     print(f"Wrote {output / 'bench.json'} and {output / 'bench.html'}")

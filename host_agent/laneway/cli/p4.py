@@ -37,7 +37,9 @@ def overridden(settings: P4, **options: object) -> P4:
 
 @app.command()
 def load(
-    config_file: Annotated[Path, typer.Argument(metavar="CONFIG")],
+    config_file: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="The file whose [p4] names the device.")
+    ],
     address: DeviceAddress = None,
     device_id: DeviceId = None,
     p4info: Annotated[Path | None, typer.Option(help="A vendor build's P4Info, as text.")] = None,
@@ -100,7 +102,10 @@ def switch(
 
 @app.command()
 def show(
-    config_file: Annotated[Path | None, typer.Argument(metavar="[CONFIG]")] = None,
+    config_file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[CONFIG]", help="The file whose [p4] names the device."),
+    ] = None,
     address: DeviceAddress = None,
     device_id: DeviceId = None,
     tls: Tls = False,

@@ -1,109 +1,24 @@
-"""`laneway status`: what a running target serves, and to whom."""
+"""`laneway status`: what is wrong, and then what a running target serves, and to whom."""
 
 import json
+import shutil
 from collections.abc import Iterable
-from typing import Any
-from uuid import UUID
 
-from rich.console import Console
-from rich.text import Text
-
-from laneway.api.client import Client, route
 from laneway.cli import pool
 from laneway.cli.calling import caps_of
 from laneway.cli.refusals import refusal_lines
-from laneway.config.schema import ANYONE, GUEST
-from laneway.daemon.observed import AGENT, Observed
-from laneway.errors import LanewayError, printable
-from laneway.rpc import Rpc
-from laneway.state import notes
-from laneway.tables import table
+from laneway.cli.survey import Status, problems
+from laneway.config.values import ANYONE
+from laneway.tables import fitted_table, wrapped
 from laneway.units import format_size
 
-Status = dict[str, Any]
-AGENT_PATIENCE_S = 5
-VOLUME_KEYS = (
-    *("backend", "read_only", "block_size", "size_bytes", "allocated_bytes"),
-    *("available", "condition", "reason", "space", "write_cache", "max_iops", "max_bandwidth"),
+VOLUME_TITLES = "volume", "backend", "size", "tenants", "NQN", "nsid"
+TENANT_TITLES = (
+    *("tenant", "lane", "weight", "caps", "queues"),
+    *("commands", "read", "written", "errors"),
 )
-
-
-def taken_at_their_word(observed: Observed) -> list[Status]:
-    """Who gets in by name alone, or without one."""
-    found = []
-    for address, listener in observed.listeners.items():
-        settings = listener["settings"]
-        for name, tenant in observed.tenants.items() if settings["trust_host_names"] else ():
-            hosts = (
-                tenant["members"]["hosts"]
-                if tenant["members"] and name in settings.get("tenants", [name])
-                else []
-            )
-            found += [
-                {"hostnqn": host["nqn"], "at": str(address)}
-                for host in hosts
-                if not host.get("keys") and not host.get("addresses")
-            ]
-    for nqn, subsystem in observed.subsystems.items():
-        found += [
-            {"hostnqn": host, "at": nqn}
-            for host in subsystem["hosts_at_word"] + [ANYONE] * subsystem["admits_anyone"]
-        ]
-    return found
-
-
-def tenants_of(rpc: Rpc, observed: Observed, nqn: str) -> list[str]:
-    facts = observed.subsystems[nqn]
-    names = set(observed.tenant_names(facts["tenants"]))
-    if facts["owner"] != AGENT or observed.overrides.get(("subsystem", nqn)):
-        (described,) = rpc.call("nvmf_get_subsystems", nqn=nqn)
-        names = {host["tenant"] for host in described["hosts"]} | set(described["local_tenants"])
-    return sorted(names | ({GUEST} if facts["admits_anyone"] else set()))
-
-
-def gather(rpc: Rpc) -> Status:
-    status: Status = rpc.call("laneway_get_status")
-    observed = Observed(rpc.call("laneway_get_state"))
-    drivers = {
-        bdev["name"]: bdev["driver_specific"]["laneway"] for bdev in rpc.call("bdev_get_bdevs")
-    }
-    status["listeners"] = sorted(map(str, observed.listeners))
-    status["waiting"] = notes.read(rpc.run_dir, notes.WAITING) or []
-    status["overrides"] = observed.state["overrides"]
-    status["taken_at_their_word"] = taken_at_their_word(observed)
-
-    status["p4_device"] = None
-    if state := notes.read(rpc.run_dir, notes.DEVICE):
-        address = state["settings"]["address"]
-        status["p4_device"] = {"address": address, "problems": state["problems"]}
-    status["pools"], status["volumes"] = [], []
-    if (notes.read(rpc.run_dir, notes.DESIRED) or {"config": {}})["config"].get("pool"):
-        try:
-            status["pools"] = Client(run_dir=rpc.run_dir).call(
-                "GET", route("pools"), timeout_s=AGENT_PATIENCE_S
-            )
-        except LanewayError:
-            status["waiting"].append("the agent, which has not said what the pools hold")
-    for name, namespace in observed.namespaces.items():
-        if observed.subsystems[namespace["nqn"]]["hidden"]:
-            continue  # a snapshot
-        facts, driver = observed.volumes[name], drivers.get(name, {})
-        status["volumes"].append(
-            {"name": name}
-            | namespace
-            | {key: facts[key] for key in VOLUME_KEYS}
-            | {
-                "nguid": UUID(namespace["nguid"]).hex.upper(),
-                "serial": observed.subsystems[namespace["nqn"]]["serial"],
-                "path": driver.get("filename"),
-                "direct_io": driver.get("direct", False),
-                "standby": driver.get("standby", False),
-                "is_reserved": bool(observed.volumes[name].get("reservations", {}).get("type")),
-                "tenants": tenants_of(rpc, observed, namespace["nqn"]),
-            }
-        )
-
-    return status
+HOST_TITLES = "host", "from", "tenant", "attached to", "path"
+PORT_TITLES = "port", "number", "device", "received", "sent", "dropped"
 
 
 def volume_row(volume: Status) -> list[object]:
@@ -146,7 +61,7 @@ def port_row(port: Status) -> list[object]:
         drops.append(f"{count:,} handshakes")
     counts = (f"{port[f'{kind}_frames']:,}" for kind in ("received", "sent"))
     device = port["device"] + ", down" * (not port["up"])
-    return [port["number"], port["name"], device, *counts, ", ".join(drops) or "none"]
+    return [port["name"], port["number"], device, *counts, ", ".join(drops) or "none"]
 
 
 def mediation_lines(status: Status) -> Iterable[str]:
@@ -160,33 +75,14 @@ def mediation_lines(status: Status) -> Iterable[str]:
 
 
 def p4_lines(status: Status) -> Iterable[str]:
-    if device := status["p4_device"]:
-        yield from device["problems"] or [f"P4 device {device['address']} is in step"]
+    if (device := status["p4_device"]) and not device["problems"]:
+        yield f"P4 device {device['address']} is in step"
     if engine := status["engine"]:
         yield (
             f"The PDU engine on port {engine['port']} is {engine['state']}. It has tagged "
             f"{engine['tagged_commands']:,} commands, and left {engine['unanswered_commands']:,} "
             "unanswered."
         )
-
-
-def trouble_lines(status: Status) -> Iterable[str]:
-    yield from pool.trouble_lines(status["pools"])
-    for volume in status["volumes"]:
-        name = f'Volume "{volume["name"]}"'
-        if volume["reason"]:
-            state = " is unavailable" if volume["condition"] == "unavailable" else " has failed"
-            state = "" if volume["available"] else state
-            yield f"{name}{state}: {volume['reason']}"
-        if volume["space"] == "not reserved":
-            yield f"{name} is not reserved, as its filesystem cannot keep space for it"
-    told = {volume["reason"] for volume in status["volumes"] if volume["reason"]}
-    told |= {each["reason"] for each in status["pools"]}
-    yield from (
-        f"Awaited: {line}"
-        for line in status["waiting"]
-        if told.isdisjoint((line.split(": ", 2)[-1], line.partition(": ")[2]))
-    )
 
 
 def trust_lines(status: Status) -> Iterable[str]:
@@ -202,41 +98,31 @@ def trust_lines(status: Status) -> Iterable[str]:
             yield f"Override: RPC has changed {each['key']} of {subject}; it was set to {given}"
 
 
-def show(status: Status) -> None:
-    console = Console(highlight=False)
+def problem_lines(status: Status) -> list[str]:
+    if not (found := [f"  - {line}" for line in problems(status)]):
+        return ["Nothing is wrong."]
+    return ["1 thing is wrong:" if len(found) == 1 else f"{len(found)} things are wrong:", *found]
+
+
+def paragraphs(status: Status, width: int) -> Iterable[Iterable[str]]:
+    yield wrapped(problem_lines(status), width)
     cpus = ", ".join(str(core["cpu"]) for core in status["cores"])
-    console.print(
-        f"laneway {status['version']}, process {status['pid']}, on CPU {cpus}, "
-        f"listening on {', '.join(status['listeners'])}",
-        markup=False,
+    summary = (
+        f"laneway {status['version']} is process {status['pid']}. It polls on CPU {cpus}, and "
+        f"listens on {', '.join(status['listeners']) or 'no address'}."
     )
-    for line in trouble_lines(status):
-        print(printable(line))
-    volume_titles = ("volume", "backend", "size", "tenants", "NQN", "nsid")
-    tenant_titles = (
-        "tenant",
-        "lane",
-        "weight",
-        "caps",
-        "queues",
-        "commands",
-        "read",
-        "written",
-        "errors",
-    )
-    host_titles = ("host", "from", "tenant", "attached to", "path")
-    if status["pools"]:
-        console.print(table(pool.TITLES.lower().split(), map(pool.row_of, status["pools"])))
-    console.print(table(volume_titles, map(volume_row, status["volumes"])))
-    console.print(table(tenant_titles, map(tenant_row, status["tenants"])))
-    if status["controllers"]:
-        console.print(table(host_titles, map(host_row, status["controllers"])))
-    else:
-        console.print("No host is connected.")
-    if status["ports"]:
-        port_titles = ("port", "name", "device", "received", "sent", "dropped")
-        console.print(table(port_titles, map(port_row, status["ports"])))
-    for line in (*mediation_lines(status), *p4_lines(status)):
-        console.print(Text(printable(line)))
-    for line in (*trust_lines(status), *refusal_lines(status["refused_connects"])):
-        print(printable(line))
+    yield wrapped([summary], width)
+    yield fitted_table(pool.TITLES.lower().split(), map(pool.row_of, status["pools"]), width)
+    # `laneway volume show` has the last two.
+    yield fitted_table(VOLUME_TITLES, map(volume_row, status["volumes"]), width, spare_count=2)
+    yield fitted_table(TENANT_TITLES, map(tenant_row, status["tenants"]), width)
+    hosts = fitted_table(HOST_TITLES, map(host_row, status["controllers"]), width)
+    yield hosts or ["No host is connected."]
+    yield fitted_table(PORT_TITLES, map(port_row, status["ports"]), width)
+    yield wrapped([*mediation_lines(status), *p4_lines(status), *trust_lines(status)], width)
+    yield wrapped(refusal_lines(status["refused_connects"]), width)
+
+
+def show(status: Status) -> None:
+    texts = map("\n".join, paragraphs(status, shutil.get_terminal_size().columns))
+    print("\n\n".join(filter(None, texts)))

@@ -52,19 +52,24 @@ def some_of(names: list[str], most: int) -> str:
     return ", ".join(names[:most]) + f" +{len(names) - most}" * (len(names) > most)
 
 
+def culprit(holdup: Holdup, most_names: int) -> str:
+    """Both the headline and the rows say this, so that they agree. An equal is not blamed."""
+    if holdup.unequal:
+        return some_of(holdup.rivals, most_names)
+    return f"a shared {holdup.place}" if holdup.rivals else f"its {holdup.place}"
+
+
 def holdup_cell(holdup: Holdup | None) -> str:
-    if not holdup:
-        return ""
-    if not holdup.rivals:
-        return f"its {holdup.place}"
-    return f"{holdup.place}: {some_of(holdup.rivals, 1)}"
+    return f"{holdup.place}: " * holdup.unequal + culprit(holdup, 1) if holdup else ""
 
 
 def headline(name: str, holdup: Holdup) -> str:
-    how = f"waits {holdup.share:.0%} of the time for the core"
-    if holdup.place == "device":
-        how = "shares a device"
-    return f"{name} is held up by {some_of(holdup.rivals, MAX_NAMED_RIVALS)}: it {how}"
+    how = f"{holdup.share:.0%} of its latency is in the device"
+    if holdup.place == "core":
+        how = f"it waits {holdup.share:.0%} of the time for the core"
+    elif holdup.place == "cap":
+        how = f"that is {holdup.share:.0%} of its latency"
+    return f"{name} is held up by {culprit(holdup, MAX_NAMED_RIVALS)}: {how}"
 
 
 def traffic_cells(traffic: Traffic) -> list[str]:
@@ -107,41 +112,57 @@ def tenant_table(
     return table
 
 
-def volume_table(volumes: list[Traffic], width: int) -> Table:
+def volume_table(volumes: list[Traffic], width: int, is_alone: bool) -> Table:
     table = traffic_table(width, "volume", [], [Column("errors/s", justify="right")])
+    if is_alone:
+        table.columns[0].max_width = max(width - 32, 8)
     for volume in volumes:
         errors = short_count(math.ceil(volume.per_second("errors")))
         table.add_row(*map(line, [volume.name, *traffic_cells(volume), errors]))
     return table
 
 
-def heading(activity: Activity, hurt: dict[str, Holdup]) -> list[Text]:
+def heading(activity: Activity, held: dict[str, Holdup]) -> list[Text]:
     status = activity.status
     cores = zip(status["cores"], activity.core_shares, strict=True)
     loads = ", ".join(f"CPU {core['cpu']} {share:.0%} busy" for core, share in cores)
     title = f"laneway {status['version']}, the last {activity.elapsed_ns / 1e9:.1f} s: {loads}"
-    worst = sorted(hurt, key=lambda name: -hurt[name].share)[:MAX_HEADLINES]
-    lines = [line(headline(name, hurt[name]), HURT_STYLE) for name in worst]
-    lines = lines or [line("No tenant is held up by a heavier one.", "green")]
+    lines = [
+        line(headline(name, holdup), HURT_STYLE * holdup.unequal)
+        for name, holdup in itertools.islice(held.items(), MAX_HEADLINES)
+    ]
+    if (more := len(held) - len(lines)) > 0:
+        lines.append(line(f"{more} more {'is' if more == 1 else 'are'} held up."))
+    lines = lines or [line("No tenant is held up.", "green")]
     if any(refusal["age_s"] < RECENT_REFUSAL_S for refusal in status["refused_connects"]):
         lines.append(line("A host was refused in the last minute; `laneway status` says why."))
     return [line(title, "bold"), *lines]
 
 
-def screen(activity: Activity, width: int, height: int | None) -> Group:
+def screen(activity: Activity, width: int, height: int | None, by_volume: bool = False) -> Group:
     """Without a height, nothing that is in use is left out."""
-    hurt = {name: each for name, each in activity.holdups.items() if each and each.unequal}
+    found = ((name, holdup) for name, holdup in activity.holdups.items() if holdup)
+    held = dict(sorted(found, key=lambda item: (not item[1].unequal, -item[1].share)))
+    hurt = {name: holdup for name, holdup in held.items() if holdup.unequal}
     styles = {name: HOG_STYLE for holdup in hurt.values() for name in holdup.rivals}
     styles |= dict.fromkeys(hurt, HURT_STYLE)
-    above = heading(activity, hurt)
-    volumes = [volume for volume in activity.volumes if volume.amount("commands")]
-    volumes.sort(key=lambda volume: -volume.amount("bytes"))
-    active = [each for each in activity.tenants if each.attached or each.amount("commands")]
-    active.sort(key=lambda each: (each.name not in hurt, -round(each.core_share, 1), each.name))
+    above = heading(activity, held)
+    volumes = [volume for volume in activity.volumes if by_volume or volume.amount("commands")]
+    volumes.sort(key=lambda volume: (-volume.amount("bytes"), volume.name))
+    active = [
+        each
+        for each in activity.tenants
+        if each.attached or each.amount("commands") or each.name in held
+    ]
+    ranks = {name: rank for rank, name in enumerate(itertools.islice(held, MAX_HEADLINES))}
+    active.sort(key=lambda t: (ranks.get(t.name, len(ranks)), -round(t.core_share, 1), t.name))
     shown, shown_volumes = active, volumes
-    if height:
-        shown_volumes = volumes[:MAX_VOLUME_ROWS]
-        shown = active[: max(height - len(above) - len(shown_volumes) - 6, 1)]
+    if height and by_volume:
+        shown_volumes = volumes[: max(height - len(above) - 4, 1)]
+    elif height:
+        room = height - len(above) - 6
+        shown_volumes = volumes[: max(min(MAX_VOLUME_ROWS, room - len(ranks)), 0)]
+        shown = active[: max(room - len(shown_volumes), 1)]
     left_out = {
         "more tenants": len(active) - len(shown),
         "idle tenants": len(activity.tenants) - len(active),
@@ -149,9 +170,10 @@ def screen(activity: Activity, width: int, height: int | None) -> Group:
         "idle volumes": len(activity.volumes) - len(volumes),
     }
     notes = [f"{kind}: {count}" for kind, count in left_out.items() if count]
-    tables = tenant_table(activity, shown, styles, width), volume_table(shown_volumes, width)
-    footer = line("; ".join(notes + ["q quits"] * bool(height)), "dim")
-    return Group(*above, "", tables[0], "", tables[1], "", footer)
+    tables = [] if by_volume else [tenant_table(activity, shown, styles, width), Text()]
+    keys = f"v shows {'tenants' if by_volume else 'volumes'}", "q quits"
+    footer = line("; ".join([*notes, *keys * bool(height)]), "dim")
+    return Group(*above, "", *tables, volume_table(shown_volumes, width, by_volume), "", footer)
 
 
 @contextmanager
@@ -168,32 +190,42 @@ def keys_as_typed() -> Iterator[list[int]]:
         termios.tcsetattr(0, termios.TCSAFLUSH, settings)
 
 
-def wait_unless_quit(keyboard: list[int], duration_s: float) -> bool:
+def keys_during(keyboard: list[int], duration_s: float) -> Iterator[bytes]:
     deadline = time.monotonic() + duration_s
     while select.select(keyboard, [], [], max(deadline - time.monotonic(), 0))[0]:
-        if os.read(keyboard[0], 1).lower() in (b"q", b""):
-            return False
-    return True
+        yield os.read(keyboard[0], 1).lower()
 
 
-def watch(rpc: Rpc, interval_s: float, keyboard: list[int]) -> Iterator[Activity]:
-    before = Reading.take(rpc)
-    while wait_unless_quit(keyboard, interval_s):
-        after = Reading.take(rpc)
-        yield Activity(before, after)
-        before = after
+def watch(rpc: Rpc) -> Iterator[Activity]:
+    """Each covers the time since the one before."""
+    readings = itertools.chain([Reading.take(rpc)], iter(lambda: Reading.take(rpc), None))
+    return itertools.starmap(Activity, itertools.pairwise(readings))
 
 
-def top(rpc: Rpc, interval_s: float, count: int | None) -> None:
+def fill_terminal(console: Console, rpc: Rpc, interval_s: float, by_volume: bool) -> None:
+    activities, activity = watch(rpc), None
+    live = Live("Measuring...", console=console, screen=True, auto_refresh=False)
+    with keys_as_typed() as keyboard, live:
+        live.refresh()
+        while True:
+            for key in keys_during(keyboard, interval_s):
+                if key in (b"q", b""):
+                    return
+                by_volume ^= key == b"v"
+                if activity:
+                    live.update(screen(activity, *console.size, by_volume), refresh=True)
+            activity = next(activities)
+            live.update(screen(activity, *console.size, by_volume), refresh=True)
+
+
+def top(rpc: Rpc, interval_s: float, count: int | None, by_volume: bool) -> None:
     """It takes the screen over only on a terminal, and without a count."""
     console = Console(highlight=False)
     with suppress(KeyboardInterrupt):
-        if count or not sys.stdout.isatty() or console.is_dumb_terminal:
-            for activity in itertools.islice(watch(rpc, interval_s, []), count):
-                console.print(screen(activity, console.width, None), "")
+        if not count and sys.stdout.isatty() and not console.is_dumb_terminal:
+            fill_terminal(console, rpc, interval_s, by_volume)
             return
-        live = Live("Measuring...", console=console, screen=True, auto_refresh=False)
-        with keys_as_typed() as keyboard, live:
-            live.refresh()
-            for activity in watch(rpc, interval_s, keyboard):
-                live.update(screen(activity, *console.size), refresh=True)
+        activities = watch(rpc)
+        for _ in range(count) if count else itertools.count():
+            time.sleep(interval_s)
+            console.print(screen(next(activities), console.width, None, by_volume), "")

@@ -12,7 +12,7 @@ import typer
 
 from laneway import paths
 from laneway.config import keys
-from laneway.config.schema import DEFAULT_PORT
+from laneway.config.values import DEFAULT_PORT
 from laneway.daemon import broker
 from laneway.daemon.local_access import FOR_VM, Request
 from laneway.errors import LanewayError, printable

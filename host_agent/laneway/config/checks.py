@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from laneway import paths
 from laneway.config import keys, plugin_backends
-from laneway.config.schema import (
+from laneway.config.schema import Api, Config, Listener, Pool, Port, Tenant, Vhost, Volume
+from laneway.config.values import (
     ANYONE,
     DEFAULT_PORT,
     DELAY_DEFAULTS,
@@ -19,14 +20,6 @@ from laneway.config.schema import (
     MAX_TENANTS,
     SUBSYSTEM_LABELS,
     Address,
-    Api,
-    Config,
-    Listener,
-    Pool,
-    Port,
-    Tenant,
-    Vhost,
-    Volume,
     uid_of,
 )
 from laneway.units import format_size

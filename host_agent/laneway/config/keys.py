@@ -104,3 +104,9 @@ def name_of(path: Path) -> str:
 
 def path_of(name: str) -> str:
     return name.removeprefix(OWN_PREFIX).rpartition(":")[0]
+
+
+def file_name(nqn: str, use: str, infix: str = "") -> str:
+    """What `laneway key create` calls a host's key."""
+    suffixes = {"dhchap_key_file": ".key", "dhchap_ctrl_key_file": "-ctrl.key", "psk_file": ".psk"}
+    return re.sub(r"[^\w.-]", "_", nqn, flags=re.ASCII) + infix + suffixes[use]

@@ -15,8 +15,6 @@ from pydantic_core import ErrorDetails
 from laneway.config import keys, spdk_config
 from laneway.config.checks import Problem, check, check_for_serving
 from laneway.config.schema import (
-    DEFAULT_METRICS_ADDRESS,
-    DELAY_KEYS,
     P4,
     Api,
     Config,
@@ -32,6 +30,7 @@ from laneway.config.schema import (
     Vhost,
     Volume,
 )
+from laneway.config.values import DEFAULT_METRICS_ADDRESS, DELAY_KEYS
 from laneway.errors import LanewayError, printable
 from laneway.units import format_size
 

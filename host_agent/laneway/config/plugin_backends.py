@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from laneway import paths
-from laneway.config.schema import Config, Volume, to_port_device
+from laneway.config.schema import Config, Volume
+from laneway.config.values import to_port_device
 from laneway.machine import hugepages
 
 Problem = tuple[str, str]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from laneway.config import keys
 from laneway.config.checks import key_of
-from laneway.config.schema import GUEST, Tenant
+from laneway.config.schema import Tenant
+from laneway.config.values import GUEST
 from laneway.daemon.desired import Params, listener_settings, policy_of, settings_of
 from laneway.daemon.goal import Goal
 from laneway.daemon.observed import AGENT, Facts, Observed, owned

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from laneway.config import keys
-from laneway.config.schema import GUEST, Address
+from laneway.config.values import GUEST, Address
 from laneway.daemon.goal import Sources
 from laneway.daemon.observed import AGENT, Facts, Observed, address_of
 from laneway.errors import printable

@@ -3,7 +3,8 @@
 from typing import Any
 
 from laneway.config import plugin_backends
-from laneway.config.schema import DELAY_KEYS, Config, Volume
+from laneway.config.schema import Config, Volume
+from laneway.config.values import DELAY_KEYS
 
 Params = dict[str, Any]
 KEYS_BY_PARAMETER = {"filename": "path", "config_file": "ceph_config", "user": "ceph_user"}

@@ -11,17 +11,8 @@ from pydantic import BaseModel
 
 from laneway.config import keys
 from laneway.config.loading import read_text, spdk_calls
-from laneway.config.schema import (
-    ANYONE,
-    GUEST,
-    SUBSYSTEM_LABELS,
-    Config,
-    Host,
-    Listener,
-    Tenant,
-    Volume,
-    uid_of,
-)
+from laneway.config.schema import Config, Host, Listener, Tenant, Volume
+from laneway.config.values import ANYONE, GUEST, SUBSYSTEM_LABELS, uid_of
 from laneway.state import identity, notes
 
 Params = dict[str, Any]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from laneway.config.checks import Problem, key_of
-from laneway.config.schema import GUEST, MAX_TENANTS, Tenant, Vhost, Volume
+from laneway.config.schema import Tenant, Vhost, Volume
+from laneway.config.values import GUEST, MAX_TENANTS
 from laneway.daemon.desired import Desired, Params, Subsystem, members_of
 from laneway.pools.catalog import Catalog, Entry
 from laneway.pools.pool import Pool

@@ -6,7 +6,8 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple, get_args
 
-from laneway.config.schema import LocalPath, Tenant, uid_of
+from laneway.config.schema import Tenant
+from laneway.config.values import LocalPath, uid_of
 from laneway.errors import LanewayError
 
 Facts = dict[str, Any]  # from laneway_local_get_offers

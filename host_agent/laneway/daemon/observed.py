@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from itertools import chain
 from typing import Any
 
-from laneway.config.schema import Address
+from laneway.config.values import Address
 
 Facts = dict[str, Any]
 AGENT = "agent"  # the owner of what the file, the pools and the commands make

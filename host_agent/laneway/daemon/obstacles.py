@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from laneway.config.checks import Problem, key_of
-from laneway.config.schema import GUEST, Volume
+from laneway.config.schema import Volume
+from laneway.config.values import GUEST
 from laneway.daemon import creation, storage
 from laneway.daemon.desired import Desired
 from laneway.daemon.goal import Goal

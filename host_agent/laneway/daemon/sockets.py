@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from laneway.config.schema import Address
+from laneway.config.values import Address
 
 
 @contextmanager

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from uuid import UUID, uuid5
 
 from laneway.config.checks import key_of
-from laneway.config.schema import CAP_KEYS, Volume
+from laneway.config.schema import Volume
+from laneway.config.values import CAP_KEYS
 from laneway.daemon import creation
 from laneway.daemon.desired import Params
 from laneway.daemon.goal import Goal

@@ -1,13 +1,18 @@
 """`laneway demo`: a quiet tenant beside four busy ones, without lanes, with them, and local."""
 
+import json
+import subprocess
+import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column, Table
 
 from laneway import load
-from laneway.errors import LanewayError
+from laneway.errors import LanewayError, printable
 from laneway.lab import sandbox
 from laneway.load import Client, Connection, Report, Workload
 from laneway.rpc import Rpc
@@ -16,6 +21,7 @@ VOLUME_BYTES = 256 << 20
 BUSY_IO_BYTES = 4 << 10
 BUSY_DEPTH = 128
 WARMUP_S = 0.5
+FILE_VOLUME = "file"
 
 
 @dataclass(frozen=True)
@@ -75,18 +81,48 @@ def results_table(reports: list[Report]) -> Table:
     return table
 
 
-def demo(seconds: float) -> None:
+def describe_storage(rpc: Rpc, folder: Path | None) -> str:
+    size = f"{VOLUME_BYTES >> 20} MiB"
+    if not folder:
+        return f"{size} of memory. To try a disk, give --folder"
+    command = ["findmnt", "--json", "--output", "FSTYPE,SOURCE", "--target", str(folder)]
+    mount = json.loads(subprocess.check_output(command))["filesystems"][-1]
+    (bdev,) = rpc.call("bdev_get_bdevs", name=FILE_VOLUME)
+    how = "with O_DIRECT" if bdev["driver_specific"]["laneway"]["direct"] else "in the page cache"
+    return f"a file of {size} in {folder}, on {mount['fstype']} ({mount['source']}), {how}"
+
+
+def start_target(stack: ExitStack, folder: Path | None) -> tuple[Rpc, str]:
+    if folder:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "demo.img")
+        # Only the fill writes, and it need not be durable.
+        volume: dict[str, object] = {
+            "name": FILE_VOLUME,
+            "backend": "file",
+            "path": path.absolute(),
+        }
+        volume |= {"size": VOLUME_BYTES, "write_cache": True}
+        server, _ = stack.enter_context(sandbox.running_target(BUSY_IO_BYTES, [volume]))
+        url = sandbox.url(server.config.listener[0].address.port, volume=FILE_VOLUME)
+    else:
+        server, url = stack.enter_context(sandbox.running_target(VOLUME_BYTES))
+    return stack.enter_context(Rpc(server.config.run_dir)), url
+
+
+def demo(seconds: float, folder: Path | None) -> None:
     console = Console(highlight=False)
     console.print(
         "A quiet tenant reads 4 KiB at a time, one after another. Four busy tenants each keep\n"
-        f"{BUSY_DEPTH} such reads in flight. All share one RAM volume and one target core.\n"
+        f"{BUSY_DEPTH} such reads in flight. All share one volume and one target core.\n"
         "From lanes off to on, one entry in the P4 table changes: the quiet tenant's lane.\n"
         "Last, a tenant on this machine does the same reads through shared memory.\n",
         soft_wrap=True,
     )
     reports = []
     columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[note]}")
-    with sandbox.running_target(VOLUME_BYTES) as (server, url), Rpc(server.config.run_dir) as rpc:
+    with ExitStack() as stack:
+        rpc, url = start_target(stack, folder)
+        storage = describe_storage(rpc, folder)
         load.fill(Connection(url, sandbox.host_nqn(sandbox.BUSY_TENANTS[0])), verify=True)
         with Progress(
             *columns, console=console, auto_refresh=True, refresh_per_second=5
@@ -105,3 +141,8 @@ def demo(seconds: float) -> None:
         f"The quiet tenant's p99 with lanes off is {off / max(on, 1):.1f}x that with lanes on."
     )
     console.print(f"Data verified: {verified:,} reads, 0 errors.")
+    cpus = "CPU {} for the target and CPU {} for the tenants".format(
+        *sandbox.target_and_host_cpus()
+    )
+    print(f"It ran over loopback, with {cpus}.")
+    print(printable(f"The volume was {storage}."))

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
-from laneway.config.schema import Config, LocalPath
+from laneway.config.schema import Config
+from laneway.config.values import LocalPath
 from laneway.daemon.serve import Server
 
 QUIET_TENANTS = ("db", *(f"db-{number}" for number in range(2, 9)))

@@ -5,7 +5,8 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from laneway.config import keys
-from laneway.config.schema import (
+from laneway.config.schema import Table, TenantSettings
+from laneway.config.values import (
     BlockSize,
     Iops,
     Items,
@@ -14,8 +15,6 @@ from laneway.config.schema import (
     Rate,
     Size,
     Subnet,
-    Table,
-    TenantSettings,
     Text,
     VolumeHosts,
     VolumeName,
@@ -111,10 +110,18 @@ class HostChange(Table):
     """What is left out stays as it is, and null takes a key away."""
 
     addresses: Addresses = Field(default_factory=list)
-    dhchap_key: Annotated[Text, key_checker(keys.DHCHAP)] | None = None
-    dhchap_ctrl_key: Annotated[Text, key_checker(keys.DHCHAP)] | None = None
-    psk: Annotated[Text, key_checker(keys.PSK)] | None = None
-    keep_old_keys: StrictBool = Field(False, description="They work too, until they are retired.")
+    dhchap_key: Annotated[Text, key_checker(keys.DHCHAP)] | None = Field(
+        None, description="The host's DH-HMAC-CHAP key itself."
+    )
+    dhchap_ctrl_key: Annotated[Text, key_checker(keys.DHCHAP)] | None = Field(
+        None, description="The key that the target proves it has."
+    )
+    psk: Annotated[Text, key_checker(keys.PSK)] | None = Field(
+        None, description="The host's TLS key."
+    )
+    keep_old_keys: StrictBool = Field(
+        False, description="The old keys work too, until they are retired."
+    )
 
 
 class NewHost(HostChange):

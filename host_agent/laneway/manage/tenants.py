@@ -4,7 +4,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from laneway.config.checks import wary_listener
-from laneway.config.schema import GUEST, MAX_TENANTS, TenantSettings, uid_of
+from laneway.config.schema import TenantSettings
+from laneway.config.values import GUEST, MAX_TENANTS, uid_of
 from laneway.daemon.roster import changing
 from laneway.errors import RequestError
 from laneway.manage.orders import HostChange, NewTenant, NewToken

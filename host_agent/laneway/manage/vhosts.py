@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from laneway import paths
 from laneway.config.checks import vhost_mistakes
-from laneway.config.schema import Vhost, check_socket_path
+from laneway.config.schema import Vhost
+from laneway.config.values import check_socket_path
 from laneway.daemon.goal import Goal, Scope
 from laneway.daemon.reconciler import Run
 from laneway.daemon.vhost_steps import where_of

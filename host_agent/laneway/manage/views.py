@@ -5,11 +5,14 @@ from contextlib import suppress
 from datetime import datetime
 from ipaddress import ip_address
 from itertools import islice
+from pathlib import Path
 from uuid import UUID
 
 from pydantic import BaseModel, Field
 
-from laneway.config.schema import ANYONE, GUEST, Address, Listener, Tenant, TenantSettings, Volume
+from laneway.config import keys
+from laneway.config.schema import Listener, Tenant, TenantSettings, Volume
+from laneway.config.values import ANYONE, GUEST, Address
 from laneway.daemon.announcement import connect_command, reachable_host, ways_elsewhere
 from laneway.daemon.goal import Goal, Scope
 from laneway.daemon.observed import Facts, Observed, address_of
@@ -19,6 +22,7 @@ from laneway.manage.service import Service
 from laneway.pools.catalog import no_such_volume
 from laneway.pools.records import Image, PoolVolume
 from laneway.state import identity
+from laneway.state.registry import KEY_FOLDER_NAME
 
 VOLUMES_PER_LOOK = 250  # so that the target's control core is never held for long
 MAX_CONNECT_LINES = 16
@@ -207,6 +211,11 @@ def address_for(caller: Caller, listener: Listener) -> Address:
     return Address(ip_address(reachable_host(address)), address.port)
 
 
+def hosts_copy(nqn: str, use: str, path: Path) -> Path:
+    """A host does not have the registry's file, but the one that `laneway key create` left."""
+    return Path(keys.file_name(nqn, use)) if path.parent.name == KEY_FOLDER_NAME else path
+
+
 def connect_lines(
     caller: Caller, goal: Goal, table: Volume, nqn: str, facts: Facts
 ) -> Iterator[str]:
@@ -230,7 +239,8 @@ def connect_lines(
             if table.hosts is None or host.nqn in table.hosts:
                 # A tenant is told no paths of this machine.
                 files = {
-                    key: None if caller.tenant else path for key, path in host.key_files.items()
+                    use: None if caller.tenant else hosts_copy(host.nqn, use, path)
+                    for use, path in host.key_files.items()
                 }
                 yield from (
                     connect_command(address, nqn, host.nqn, files, tls) for address, tls in ways

@@ -4,7 +4,8 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from laneway.config import checks
-from laneway.config.schema import ANYONE, CAP_KEYS, MAX_VOLUME_HOSTS, Volume
+from laneway.config.schema import Volume
+from laneway.config.values import ANYONE, CAP_KEYS, MAX_VOLUME_HOSTS
 from laneway.errors import RequestError
 from laneway.manage import on_ceph
 from laneway.manage.copying import duplicate

@@ -11,7 +11,8 @@ from ipaddress import ip_address
 
 from finsy import P4Schema
 
-from laneway.config.schema import Address, Config
+from laneway.config.schema import Config
+from laneway.config.values import Address
 from laneway.errors import LanewayError, log
 from laneway.p4 import plan, runtime, slot
 from laneway.p4.device import Device, DeviceError, Key

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Any, NamedTuple
 
-from laneway.config.schema import Address, Config, to_address
+from laneway.config.schema import Config
+from laneway.config.values import Address, to_address
 from laneway.p4.device import Action, Key, Prefix, Rates
 
 TO_HOST, LATENCY, THROUGHPUT, OTHER = 1, 2, 3, 4  # verdicts; the middle two are also the lanes

@@ -1,10 +1,10 @@
 """`laneway p4 show`: a pipeline's tables, meters and counters."""
 
+import shutil
 from ipaddress import IPv6Address, ip_address
 from typing import Any
 
 from finsy import P4Schema
-from rich.console import Console
 
 from laneway.config.schema import P4
 from laneway.errors import printable
@@ -13,7 +13,7 @@ from laneway.p4.device import Device, DeviceError, Key, Prefix, Stored
 from laneway.p4.in_target import TargetDevice
 from laneway.rpc import Rpc
 from laneway.state import notes
-from laneway.tables import table
+from laneway.tables import fitted_table
 from laneway.units import format_size
 
 VERDICTS = {1: "host", 2: "latency", 3: "throughput", 4: "other"}
@@ -95,7 +95,7 @@ async def gather_target(rpc: Rpc) -> list[Report]:
 
 
 def show(report: Report) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
+    width = shutil.get_terminal_size().columns
     entries = [
         [name, joined(entry["key"]), f"{entry['action']} {joined(entry['arguments'])}"]
         for name, rows in report["tables"].items()
@@ -111,11 +111,11 @@ def show(report: Report) -> None:
         for name, cells in report["counters"].items()
         for index, count in cells.items()
     ]
-    console.print(printable(report["name"]) + ": nothing yet" * (not entries + meters + counters))
+    print(printable(report["name"]) + ": nothing yet" * (not entries + meters + counters))
     for titles, rows in {
         ("table", "key", "action"): entries,
         ("meter", "index", "committed/s", "burst", "peak/s", "peak burst"): meters,
         ("counter", "index", "frames", "bytes"): counters,
     }.items():
         if rows:
-            console.print(table(titles, rows))
+            print("", *fitted_table(titles, rows, width), sep="\n")

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from laneway.config.schema import MAX_TENANTS, Config
+from laneway.config.schema import Config
+from laneway.config.values import MAX_TENANTS
 from laneway.p4 import plan
 from laneway.p4.device import Action, Device, DeviceError, Key, Rates
 from laneway.p4.plan import Entries, Facts

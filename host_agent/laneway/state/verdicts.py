@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from laneway.config.checks import Problem, key_of
-from laneway.config.schema import ANYONE, Volume
+from laneway.config.schema import Volume
+from laneway.config.values import ANYONE
 from laneway.machine.probe import Found
 from laneway.state.records import IN_MEMORY, Record, Records
 from laneway.units import format_size

@@ -1,5 +1,6 @@
-"""Turns the target's counters into Prometheus metrics. docs/monitoring.md lists them."""
+"""Turns the target's counters into Prometheus metrics. The reference is made from their help."""
 
+from copy import copy
 from typing import Any
 
 from laneway.daemon.metrics.exposition import Lines, histograms, labels, numbers
@@ -21,7 +22,7 @@ def each(kind: str, owners: Owners, *wanted: tuple[str, str, str]) -> Lines:
 
 def traffic(kind: str, owners: Owners) -> Lines:
     for name, text, keys in (
-        ("commands_total", "Commands that succeeded.", OPERATIONS),
+        ("commands_total", "Commands that succeeded: reads, writes and others.", OPERATIONS),
         ("bytes_total", "Data read and written.", DIRECTIONS),
     ):
         operations = {labels(operation=operation): key for operation, key in keys.items()}
@@ -35,7 +36,7 @@ def traffic(kind: str, owners: Owners) -> Lines:
 
 
 def latencies(kind: str, owners: Owners, bounds_s: list[float]) -> Lines:
-    text = "Time from when a command could be read to when its completion is sent."
+    text = "The time from when a command could be read to when its completion is sent."
     samples = (
         (owner, facts["latency"]["counts"], facts["latency"]["sum_ns"] / NS_PER_S)
         for owner, facts in owners.items()
@@ -44,7 +45,7 @@ def latencies(kind: str, owners: Owners, bounds_s: list[float]) -> Lines:
 
 
 def tenant_metrics(status: Facts) -> Lines:
-    tenants = {labels(tenant=tenant["name"]): dict(tenant) for tenant in status["tenants"]}
+    tenants = {labels(tenant=tenant["name"]): copy(tenant) for tenant in status["tenants"]}
     for tenant in tenants.values():
         tenant |= {cap: tenant[cap] or None for cap in ("max_iops", "max_bandwidth")}
         responses = tenant["coalesced_responses"]
@@ -54,12 +55,20 @@ def tenant_metrics(status: Facts) -> Lines:
         "tenant",
         tenants,
         ("io_queues", "I/O queues that are connected.", "io_queues"),
-        ("weight", "Its share, beside the other tenants of a lane.", "weight"),
-        ("max_iops", "Its cap on commands per second.", "max_iops"),
-        ("max_bytes_per_second", "Its cap on bandwidth.", "max_bandwidth"),
+        ("weight", "The tenant's weight.", "weight"),
+        ("max_iops", "The tenant's cap on commands a second, if it has one.", "max_iops"),
+        ("max_bytes_per_second", "The tenant's cap on bandwidth, if it has one.", "max_bandwidth"),
         ("coalesced_commands_total", "Commands that shared a completion.", "coalesced_commands"),
-        ("coalesced_responses_total", "Completions that they shared.", "coalesced_responses"),
-        ("coalescing_ratio", "Commands for each shared completion, so far.", "ratio"),
+        (
+            "coalesced_responses_total",
+            "Completions that reported several commands.",
+            "coalesced_responses",
+        ),
+        (
+            "coalescing_ratio",
+            "Commands for each shared completion, since the tenant began.",
+            "ratio",
+        ),
     )
 
 
@@ -71,15 +80,15 @@ def lane_metrics(tenants: Facts, cores: list[Facts], bounds_s: list[float]) -> L
     }
     yield from latencies("tenant", lanes, bounds_s)
     for name, text in (
-        ("throttled", "Time that commands waited for the tenant's caps, summed."),
-        ("device", "Time that commands spent in a device, summed."),
+        ("throttled", "The part of the latency that commands spent waiting for the tenant's caps."),
+        ("device", "The part of the latency that commands spent in a device."),
     ):
         sums = ((lane, times[f"{name}_ns"] / NS_PER_S) for lane, times in lanes.items())
         yield from numbers(f"laneway_tenant_{name}_seconds_total", text, sums)
     cpus = [labels(cpu=str(core["cpu"])) for core in cores]
     for name, text, key in (
         ("core", "Time that a data core worked for the tenant.", "served_ns"),
-        ("core_wait", "Time that it had work while the core served others.", "waited_ns"),
+        ("core_wait", "Time that the tenant had work while the core served others.", "waited_ns"),
     ):
         by_core = (
             (f"{lane},{cpu}", time_ns / NS_PER_S)
@@ -92,24 +101,28 @@ def lane_metrics(tenants: Facts, cores: list[Facts], bounds_s: list[float]) -> L
 def volume_metrics(by_name: Facts, bounds_s: list[float]) -> Lines:
     volumes = {labels(volume=name): facts for name, facts in by_name.items()}
     yield from traffic("volume", volumes)
-    yield from each("volume", volumes, ("size_bytes", "Its size.", "size_bytes"))
+    yield from each("volume", volumes, ("size_bytes", "The volume's size.", "size_bytes"))
     kinds = (
         (labels(volume=name, backend=facts["backend"], device=facts["device"] or ""), 1)
         for name, facts in by_name.items()
     )
-    yield from numbers("laneway_volume_info", "What holds its data.", kinds)
+    yield from numbers(
+        "laneway_volume_info", "Always 1. The labels say what holds its data.", kinds
+    )
     for facts in volumes.values():
         facts["is_available"] = int(facts["available"])
     yield from each(
         "volume",
         volumes,
-        ("available", "1 while it is served, else 0.", "is_available"),
-        ("allocated_bytes", "The space that it takes.", "allocated_bytes"),
+        ("available", "1 while the volume is served, and otherwise 0.", "is_available"),
+        ("allocated_bytes", "The space that the volume's file takes.", "allocated_bytes"),
     )
     conditions = (
         (labels(volume=name, condition=facts["condition"]), 1) for name, facts in by_name.items()
     )
-    yield from numbers("laneway_volume_condition", "What has become of its storage.", conditions)
+    yield from numbers(
+        "laneway_volume_condition", "1 for the present condition of its storage.", conditions
+    )
     used = {volume: facts for volume, facts in volumes.items() if facts["latency"]["counts"]}
     yield from latencies("volume", used, bounds_s)
 
@@ -117,9 +130,11 @@ def volume_metrics(by_name: Facts, bounds_s: list[float]) -> Lines:
 def page(status: Facts, metrics: Facts) -> Lines:
     """From the replies to laneway_get_status and laneway_get_metrics."""
     release = [(labels(version=status["version"]), 1)]
-    yield from numbers("laneway_build_info", "The target's release.", release)
+    yield from numbers("laneway_build_info", "Always 1. The label has the release.", release)
     attached = [("", len(status["controllers"]))]
-    yield from numbers("laneway_controllers", "Hosts and local clients attached.", attached)
+    yield from numbers(
+        "laneway_controllers", "Hosts and local clients that are attached.", attached
+    )
     refused = ((labels(cause=cause), n) for cause, n in metrics["refused_connects"].items())
     yield from numbers("laneway_refused_connects_total", "Connects that were refused.", refused)
     turns = (
@@ -141,9 +156,13 @@ def pool_metrics(views: list[PoolView]) -> Lines:
     return each(
         "pool",
         pools,
-        ("available", "1 while its disk is there, else 0.", "available"),
-        ("size_bytes", "The size of its filesystem.", "size_bytes"),
-        ("reserved_bytes", "The sizes of its reserved volumes.", "reserved_bytes"),
-        ("allocated_bytes", "What its files take.", "allocated_bytes"),
-        ("free_bytes", "What is left for new volumes, and for thin ones.", "free_bytes"),
+        ("available", "1 while the pool's disk is there, and otherwise 0.", "available"),
+        ("size_bytes", "The size of the pool's filesystem.", "size_bytes"),
+        ("reserved_bytes", "The sizes of the pool's reserved volumes, together.", "reserved_bytes"),
+        ("allocated_bytes", "The space that the pool's files take.", "allocated_bytes"),
+        (
+            "free_bytes",
+            "What is left for new volumes, and for thin ones to grow into.",
+            "free_bytes",
+        ),
     )

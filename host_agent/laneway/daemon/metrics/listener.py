@@ -4,7 +4,7 @@ import socket
 import threading
 
 from laneway.config.loading import ConfigError
-from laneway.config.schema import DEFAULT_METRICS_ADDRESS, Address
+from laneway.config.values import DEFAULT_METRICS_ADDRESS, Address
 from laneway.daemon.goal import Sources
 from laneway.daemon.sockets import await_caller, cause_of, listen_at
 from laneway.errors import log

@@ -1,4 +1,4 @@
-"""The promises of docs/guarantees.md that are about time, each with its bounds."""
+"""The promises of docs/reference/guarantees.md that are about time, each with its bounds."""
 
 import os
 import shutil

@@ -249,10 +249,10 @@ def capped(workload: Workload, key: str, cap: int) -> Measure:
 
     def measure(peer: Peer, seconds: float) -> Figures:
         got = drive(peer, [stock(peer, name, workload) for name in (tenant, neighbour)], seconds)
-        rate = got["workloads"][tenant]["iops"] * (1 if key == "max_iops" else workload.io_bytes)
-        return {"cap's error %": 100 * abs(rate / cap - 1)} | rate_figure(
-            workload, got["total"]["iops"]
+        own, other = (
+            rate_figure(workload, got["workloads"][n]["iops"]) for n in (tenant, neighbour)
         )
+        return own | {f"the neighbour's {figure}": value for figure, value in other.items()}
 
     return with_tenant(measure, tenant, **{key: cap})
 

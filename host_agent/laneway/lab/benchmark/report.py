@@ -1,29 +1,26 @@
-"""Shows results in a terminal, and as one HTML page that needs no other file."""
+"""Puts results into words, and shows them in a terminal."""
 
-import base64
-import io
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from statistics import median
+from typing import NamedTuple
 
-from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from laneway.lab.benchmark.run import Results, Runs
+from laneway.lab.benchmark.goals import direction_of
+from laneway.lab.benchmark.run import Results
 
-TITLES = ("load", "figure", "who", "median (range)", "the first, beside this")
-VERDICT_TITLES = (*TITLES[:-1], "bound", "verdict")
+TITLES = ("load", "figure", "who", "median (range)", "")
+VERDICT_TITLES = ("verdict", "load", "claim", "measured", "needed")
 TIE = 0.1  # medians this close, of runs that overlap, show nothing
-PLOTS_ACROSS = 3
-STYLE = """
-body { font: 15px system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { padding: .15em .8em; text-align: left }
-tr.first td { border-top: 1px solid #ccc }
-img { max-width: 100% }
-"""
+
+
+class Bar(NamedTuple):
+    label: str
+    values: list[float]
+    remark: str
+    cap: float | None
 
 
 def describe_runs(runs: list[float]) -> str:
@@ -31,30 +28,59 @@ def describe_runs(runs: list[float]) -> str:
     return f"{median(runs):,.{digits}f} ({min(runs):,.{digits}f} to {max(runs):,.{digits}f})"
 
 
-def compare(first: list[float], other: list[float]) -> str:
-    if not median(other):
+def compare(label: str, first: list[float], other: list[float], figure: str) -> str:
+    if not median(other) or not median(first):
         return ""
     ratio = median(first) / median(other)
-    tie = abs(ratio - 1) < TIE and min(first) <= max(other) and min(other) <= max(first)
-    return f"{ratio:.3g}x" + ": no clear difference" * tie
+    if abs(ratio - 1) < TIE and min(first) <= max(other) and min(other) <= max(first):
+        return f"no clear difference from {label}"
+    words = {"higher": ("worse", "better"), "lower": ("better", "worse"), "": ("less", "more")}
+    return f"{label} is {max(ratio, 1 / ratio):.3g}x {words[direction_of(figure)][ratio > 1]}"
 
 
-def lines(runs: Runs) -> Iterator[tuple[str, str, str, str, str]]:
-    for row, figures in runs.items():
-        for figure, entries in figures.items():
-            (label, first), *others = entries.items()
-            yield row, figure, label, describe_runs(first), ""
-            for label, values in others:
-                yield "", "", label, describe_runs(values), compare(first, values)
+def distance(values: list[float], cap: float) -> str:
+    share = median(values) / cap - 1
+    return f"{abs(share):.1%} {'over' if share > 0 else 'under'} its cap of {cap:,.4g}"
+
+
+def bars(suite: Results, row: str, figure: str) -> Iterator[Bar]:
+    """What is capped on purpose is beside its cap, because a ratio would read as a loss."""
+    entries = suite["runs"][row][figure]
+    first = next(iter(entries))
+    for label, values in entries.items():
+        if cap := suite["caps"].get(row, {}).get(label, {}).get(figure):
+            yield Bar(label, values, distance(values, cap), cap)
+        else:
+            remark = compare(first, entries[first], values, figure) if label != first else ""
+            yield Bar(label, values, remark, None)
+
+
+def lines(suite: Results) -> Iterator[tuple[str, ...]]:
+    for row, figures in suite["runs"].items():
+        for figure in figures:
+            for place, bar in enumerate(bars(suite, row, figure)):
+                titles = ("", "") if place else (row, figure)
+                yield *titles, bar.label, describe_runs(bar.values), bar.remark
 
 
 def verdict_lines(suite: Results) -> Iterator[tuple[str, ...]]:
     for verdict in suite["verdicts"]:
         row, figure, label = verdict["row"], verdict["figure"], verdict["who"]
         values = suite["runs"][row][figure][label]
-        outcome = "met" if verdict["met"] else "MISSED"
-        outcome += f" ({verdict['runs_within']} of {len(values)} runs within)"
-        yield row, figure, label, describe_runs(values), verdict["bound"], outcome
+        yield (
+            "met" if verdict["met"] else "MISSED",
+            row,
+            verdict.get("goal") or f"{label} keeps its bound",
+            f"{figure}: {describe_runs(values)}",
+            f"{verdict['bound']}; {verdict['runs_within']} of {len(values)} runs had that",
+        )
+
+
+def tally(results: Results) -> str:
+    outcomes = [verdict["met"] for suite in results["suites"] for verdict in suite["verdicts"]]
+    if not outcomes:
+        return "This run tests no claim. Those beside SPDK need its nvmf_tgt on PATH."
+    return f"Of {len(outcomes)} claims, {sum(outcomes)} met and {outcomes.count(False)} missed."
 
 
 def table_of(title: str, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
@@ -67,59 +93,10 @@ def table_of(title: str, titles: Sequence[str], rows: Iterable[Sequence[str]]) -
 def show(results: Results) -> None:
     console = Console(width=None if Console().is_terminal else 160, markup=False, highlight=False)
     for suite in results["suites"]:
-        console.print(table_of(suite["title"], TITLES, lines(suite["runs"])), "")
+        console.print(table_of(suite["title"], TITLES, lines(suite)), "")
         if suite["verdicts"]:
-            console.print(table_of("Its bounds", VERDICT_TITLES, verdict_lines(suite)), "")
+            console.print(table_of("Its claims", VERDICT_TITLES, verdict_lines(suite)), "")
     for name, reason in results["skipped"].items():
         console.print(f"NOT RUN: {name} {reason}")
     console.print(f"SPDK: {results['machine']['SPDK']}")
-
-
-def plot(runs: Runs) -> str:
-    """A bar for each median, with a dot for each run."""
-    panels = [
-        (row, figure, entries)
-        for row, figures in runs.items()
-        for figure, entries in figures.items()
-        if len(entries) > 1
-    ]
-    if not panels:
-        return ""
-    down = -(-len(panels) // PLOTS_ACROSS)
-    canvas = Figure(figsize=(12, 1.9 * down), layout="constrained")
-    for number, (row, figure, entries) in enumerate(panels, start=1):
-        axes = canvas.add_subplot(down, PLOTS_ACROSS, number)
-        colours = ["#1f77b4", *["#b0b0b0"] * (len(entries) - 1)]
-        axes.barh(list(entries), [median(values) for values in entries.values()], color=colours)
-        for place, values in enumerate(entries.values()):
-            axes.plot(values, [place] * len(values), "k.", markersize=3)
-        axes.invert_yaxis()
-        axes.set_title(row, fontsize=9)
-        axes.set_xlabel(figure, fontsize=8)
-        axes.tick_params(labelsize=8)
-    image = io.BytesIO()
-    canvas.savefig(image, format="svg")
-    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<img alt="The table below, as bars" src="{source}">'
-
-
-def cells(tag: str, texts: tuple[object, ...], first: bool = False) -> str:
-    inner = "".join(f"<{tag}>{escape(str(text))}</{tag}>" for text in texts)
-    return f'<tr class="first">{inner}</tr>' if first else f"<tr>{inner}</tr>"
-
-
-def page(results: Results) -> str:
-    facts = {"started": results["started"]} | results["machine"] | results["settings"]
-    facts |= {f"not run: {name}": reason for name, reason in results["skipped"].items()}
-    parts = ['<!doctype html><html lang="en"><meta charset="utf-8">']
-    parts += [f"<title>laneway bench</title><style>{STYLE}</style><h1>laneway bench</h1><table>"]
-    parts += [*(cells("td", fact) for fact in facts.items()), "</table>"]
-    for suite in results["suites"]:
-        parts += [f"<h2>{escape(suite['title'])}</h2>"]
-        parts += [f"<p>Published: {escape(suite['claim'])} Here:</p>"] * bool(suite["claim"])
-        if suite["verdicts"]:
-            parts += ["<table>", cells("th", VERDICT_TITLES)]
-            parts += [*(cells("td", line, True) for line in verdict_lines(suite)), "</table>"]
-        parts += [plot(suite["runs"]), "<table>", cells("th", TITLES)]
-        parts += [*(cells("td", line, bool(line[0])) for line in lines(suite["runs"])), "</table>"]
-    return "\n".join(parts)
+    console.print(tally(results))

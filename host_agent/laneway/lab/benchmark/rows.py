@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Literal, NamedTuple
 
 from laneway.lab.benchmark import measures as m
 from laneway.lab.benchmark import peers
-from laneway.lab.benchmark.measures import Measure, busy
+from laneway.lab.benchmark.measures import Figures, Measure, busy
 from laneway.lab.benchmark.peers import LANEWAY, SPDK, Peers
 from laneway.load import Workload
 
@@ -19,8 +20,10 @@ FLOOR = "floor"  # runs with both targets stopped
 class Entry(NamedTuple):
     peer: str
     measure: Measure
+    cap: Figures | None = None  # what it is held to, on purpose
 
 
+Runs = dict[str, dict[str, dict[str, list[float]]]]  # by row, figure and entry
 Row = dict[str, Entry]  # by label. The first is compared with each other one
 Rig = Callable[[], AbstractContextManager[Peers]]
 
@@ -36,6 +39,17 @@ class Bound(NamedTuple):
         if self.side == "under":
             return value < self.limit
         return value <= self.limit if self.side == "at most" else value >= self.limit
+
+    def verdict(self, row: str, label: str, values: list[float]) -> dict[str, object]:
+        """The median decides, as for every other figure."""
+        return {
+            "row": row,
+            "figure": self.figure,
+            "who": label,
+            "bound": f"{self.side} {float(f'{self.limit:.4g}'):,g}",
+            "met": self.holds_for(median(values)),
+            "runs_within": sum(map(self.holds_for, values)),
+        }
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,15 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from operator import attrgetter
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from laneway.errors import LanewayError
 from laneway.lab import sandbox
-from laneway.lab.benchmark import peers, suites
+from laneway.lab.benchmark import goals, peers, suites
+from laneway.lab.benchmark.measures import Figures
 from laneway.lab.benchmark.peers import LANEWAY, Peers
-from laneway.lab.benchmark.rows import FLOOR, Suite
+from laneway.lab.benchmark.rows import FLOOR, Runs, Suite
 
-Runs = dict[str, dict[str, dict[str, list[float]]]]  # by row, figure and entry
 Results = dict[str, Any]
 Verdict = dict[str, Any]
 
@@ -70,20 +69,22 @@ def run_suite(suite: Suite, running: Peers, rounds: int, seconds: float) -> Runs
 
 
 def judge(suite: Suite, runs: Runs) -> list[Verdict]:
-    """The median decides, as for every other figure."""
-    return [
-        {
-            "row": row,
-            "figure": bound.figure,
-            "who": label,
-            "bound": f"{bound.side} {bound.limit:,g}",
-            "met": bound.holds_for(median(values)),
-            "runs_within": sum(map(bound.holds_for, values)),
-        }
+    bounded = [
+        bound.verdict(row, label, values)
         for row, figures in runs.items()
         for bound in suite.bounds.get(row, [])
         for label, values in figures[bound.figure].items()
     ]
+    return [*goals.judge(suite.name, runs), *bounded]
+
+
+def caps_of(suite: Suite) -> dict[str, dict[str, Figures]]:
+    """By row and label."""
+    return {
+        name: {label: entry.cap for label, entry in row.items() if entry.cap}
+        for name, row in suite.rows.items()
+        if any(entry.cap for entry in row.values())
+    }
 
 
 def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
@@ -102,5 +103,6 @@ def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
             for suite in group:
                 runs = run_suite(suite, running, rounds, seconds)
                 facts = {"name": suite.name, "title": suite.title, "claim": suite.claim}
-                results["suites"].append(facts | {"runs": runs, "verdicts": judge(suite, runs)})
+                found = {"runs": runs, "verdicts": judge(suite, runs), "caps": caps_of(suite)}
+                results["suites"].append(facts | found)
     return results

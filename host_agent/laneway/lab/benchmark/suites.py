@@ -75,7 +75,9 @@ def spdk_caps_suite() -> Suite:
             capped = m.having(
                 measure, "bdev_set_qos_limit", limit, {"name": "lab", "rw_ios_per_sec": 0}
             )
-            row[f"SPDK capped at {cap}K IOPS"] = Entry(SPDK, capped)
+            row[f"SPDK capped at {cap}K IOPS"] = Entry(
+                SPDK, capped, m.rate_figure(each, cap * 1000)
+            )
     lacks = [] if shutil.which("nvmf_tgt") else ["nvmf_tgt"]
     return Suite("spdk-caps", "SPDK with the busy tenants' volume capped", rows, lacks=lacks)
 
@@ -85,9 +87,13 @@ def shares_suite() -> Suite:
         f"weights 1:2:4, {name}": {LANEWAY: ours(m.weights(each))}
         for name, each in loads((4, "read write", 128), (128, "read", 128))
     }
-    rows["capped at 20,000 IOPS"] = {LANEWAY: ours(m.capped(busy(), "max_iops", 20000))}
+    rows["capped at 20,000 IOPS"] = {
+        LANEWAY: Entry(LANEWAY, m.capped(busy(), "max_iops", 20000), {"K IOPS": 20})
+    }
     rows["capped at 200 MiB/s"] = {
-        LANEWAY: ours(m.capped(busy(128 * KIB, 0), "max_bandwidth", 200 << 20))
+        LANEWAY: Entry(
+            LANEWAY, m.capped(busy(128 * KIB, 0), "max_bandwidth", 200 << 20), {"MiB/s": 200}
+        )
     }
     rows["4 busy queues"] = {
         "among 400": ours(m.among_silent(400)),
