@@ -20,7 +20,7 @@ systemctl() {
     if [[ $1 == stop || $1 == restart ]]; then kill $service; wait $service; fi
     if [[ $1 != stop ]]; then
         : >$HOME/ready
-        laneway serve $HOME/etc/laneway.toml >$HOME/ready 2>>$HOME/journal &
+        laneway serve /etc/laneway/laneway.toml >$HOME/ready 2>>$HOME/journal &
         service=$!
         disown -h $service
         until grep -q ^ready $HOME/ready; do
