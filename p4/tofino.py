@@ -1,1 +1,1 @@
-"""Compile the program with p4c's Tofino back end, and keep its P4Info and a report of the fit."""
+"""Compile laneway_tna.p4 for Tofino, and record what it takes of the chip in generated/tofino/."""

@@ -16,6 +16,7 @@ struct authentication {
     struct challenger challenger;
     uint64_t shown,
         proof; /* fingerprints: of the key in its latest reply, and of the one it passed with */
+    bool has_spoken;
 
     /* A Send goes to the control core and back, while its queue stays where it is. */
     struct request *sending;
@@ -43,9 +44,15 @@ uint64_t authentication_proof(const struct nvme_queue *queue)
 
 void authentication_end(struct nvme_queue *queue)
 {
-    if (queue->authentication)
-        dhchap_end(&queue->authentication->challenger.exchange);
-    free(queue->authentication);
+    struct authentication *self = queue->authentication;
+    if (!self)
+        return;
+    /* A host that has no key hangs up, and its own error does not say why. */
+    if (!self->has_spoken)
+        refusals_add(REFUSED_NO_KEY, NVME_AUTHENTICATION_REQUIRED, queue, self->data.host_nqn,
+                     self->data.subsystem_nqn);
+    dhchap_end(&self->challenger.exchange);
+    free(self);
     queue->authentication = NULL;
 }
 
@@ -91,6 +98,7 @@ static void hear(struct authentication *self, const struct request *request)
                                      choices[i].controller ? &choices[i].controller->key : NULL};
     struct challenger *challenger = &self->challenger;
     challenger->complaint = NULL;
+    self->has_spoken = true;
     challenger_hear(challenger, request_data(request), request->data_bytes, pairs, count);
     if (challenger->state == OWING_SUCCESS)
         self->shown = choices[challenger->shown_pair].dhchap->fingerprint;

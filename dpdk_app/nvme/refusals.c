@@ -37,6 +37,9 @@ const struct refusal_text refusal_texts[REFUSAL_CAUSE_COUNT] = {
                            "look its status up in the NVMe over Fabrics specification"},
     [REFUSED_KEY] = {"dhchap", "DH-HMAC-CHAP failed; the target's log says how",
                      "give the host the keys in its `dhchap_key_file` and `dhchap_ctrl_key_file`"},
+    [REFUSED_NO_KEY] = {"no_key", "it was asked for its key, and left without showing one",
+                        "connect with the line that `laneway volume show` prints, which has "
+                        "--dhchap-secret"},
     [REFUSED_PSK] = {"tls_handshake", "its TLS handshake failed; the target's log says how",
                      "give the host the key in its `psk_file`"},
     [REFUSED_CHANNEL] = {"tls_needed", "it did not come over TLS with its own key",

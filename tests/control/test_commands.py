@@ -188,6 +188,7 @@ def test_status_fits_80_columns_breaks_no_name_and_leads_with_what_is_wrong(serv
     assert lines()[0] == "Nothing is wrong."
     (target.folder / "lost.img").unlink()
     target.await_condition("gone", "lost")
+    wait_until(lambda: "accept" in " ".join(lines()))
     shown = lines()
     assert shown[0] == "1 thing is wrong:"
     assert shown[1].startswith('  - Volume "lost" has failed')

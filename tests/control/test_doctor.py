@@ -3,7 +3,6 @@ import subprocess
 
 import pytest
 
-from laneway.machine import pci
 from support.ports import port
 from support.target import LANEWAY, TENANTS, Target, frozen, laneway, volume
 
@@ -26,26 +25,6 @@ def test_a_privilege_that_the_file_needs_is_a_problem(namespace, folder):
     assert [line.split()[0] for line in lines] == ["problem", "optional"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "driver", "words"),
-    [
-        ("0x020000", "ice", "is bound to ice; run `modprobe vfio-pci && dpdk-devbind.py"),
-        ("0x020000", None, "is bound to no driver"),
-        ("0x010802", "vfio-pci", "is not a NIC"),
-        ("0x020000", "mlx5_core", "None"),
-    ],
-)
-def test_a_pci_device_must_be_a_nic_that_dpdk_can_have(folder, monkeypatch, kind, driver, words):
-    monkeypatch.setattr(pci, "DEVICES", folder)
-    device = folder / "0000:3b:00.0"
-    device.mkdir()
-    (device / "class").write_text(kind)
-    if driver:
-        (folder / driver).mkdir()
-        (device / "driver").symlink_to(folder / driver)
-    assert words in str(pci.obstacle(device.name))
-
-
 def test_it_checks_a_running_target(serve):
     target = serve(volume("cached", "file", write_cache=True))
 
@@ -63,7 +42,6 @@ def test_it_checks_a_running_target(serve):
     (target.folder / "cached.img").unlink()
     target.await_condition("gone", "cached")
     status, found = findings()
-    assert (status, 'Volume "cached" has failed' in found["the running target"]["text"]) == (
-        1,
-        True,
-    )
+    assert status == 1
+    assert 'Volume "cached" has failed' in found["the running target"]["text"]
+    assert target.stop() != 0, "its cache could not be flushed"

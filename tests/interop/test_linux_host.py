@@ -275,6 +275,7 @@ def test_linux_is_refused_without_its_key_and_can_change_it_while_connected(gues
     for keys in [], [bob.dhchap], [alice.dhchap, bob.dhchap]:
         assert guest.attempt(connect_as(target, alice, *keys))[0] != 0
     assert "its key is wrong" in target.log()
+    assert refusal_causes(target) == {"no_key", "dhchap"}
     assert target.tenant("alice")["reads"] == 0
 
     guest.run(connect_as(target, alice, alice.dhchap, alice.ctrl))

@@ -39,3 +39,10 @@ def test_advice_suits_the_driver(tmp_path, monkeypatch, vendor, driver, present,
         (tmp_path / "noiommu-7").touch()
     found = pci.obstacle(ADDRESS, "hugepages" in present)
     assert found.endswith(advice) if advice else found is None
+
+
+def test_a_disk_is_not_offered_to_dpdk(tmp_path, monkeypatch):
+    monkeypatch.setattr(pci, "DEVICES", tmp_path)
+    (tmp_path / ADDRESS).mkdir()
+    (tmp_path / ADDRESS / "class").write_text("0x010802\n")
+    assert "is not a NIC" in pci.obstacle(ADDRESS, True)

@@ -54,7 +54,7 @@ def test_each_cause_has_its_own_reason_and_remedy(serve_local, attach):
 
     odd_host = "nqn.[bold]\u202e\x9b2J"
     refuse(target, nqn, odd_host)
-    shown = laneway("status").stdout
+    shown = " ".join(laneway("status").stdout.split())
     assert "nqn.[bold]\\u202e\\x9b2J from 127.0.0.1" in shown
     assert "(not an NQN) from 127.0.0.1" in shown
     assert all(each[key] in shown for each in recent(target) for key in ("reason", "remedy"))

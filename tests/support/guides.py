@@ -6,6 +6,7 @@ The machine is a shell with its own mounts and processes. The host is a Linux gu
 import base64
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -14,15 +15,19 @@ from support.guest import HOST_LOOPBACK
 from support.target import LANEWAY, ROOT
 
 ADDRESS = "192.0.2.1"
+PATIENCE_S = 120
 # What a test cannot run for real. tests/project/test_packages.py runs the unit under systemd.
 STAND_INS = """
 systemctl() {
-    if [[ $1 == stop || $1 == restart ]]; then kill $service; wait $service; fi
+    if [[ $1 == stop || $1 == restart ]]; then
+        kill $service
+        while kill -0 $service 2>/dev/null; do sleep 0.1; done
+    fi
     if [[ $1 != stop ]]; then
         : >$HOME/ready
         laneway serve /etc/laneway/laneway.toml >$HOME/ready 2>>$HOME/journal &
         service=$!
-        disown -h $service
+        disown $service
         until grep -q ^ready $HOME/ready; do
             kill -0 $service || { cat $HOME/journal; return 1; }
             sleep 0.1
@@ -75,8 +80,10 @@ class Machine:
         )
         self.shell.stdin.flush()
         lines = []
+        (watchdog := threading.Timer(PATIENCE_S, self.shell.kill)).start()
         while not re.fullmatch(r"status \d\n|", line := self.shell.stdout.readline()):
             lines.append(line)
+        watchdog.cancel()
         assert line == "status 0\n", script + "\n" + "".join(lines)
         return "".join(lines)
 

@@ -101,21 +101,26 @@ def gather(rpc: Rpc) -> Status:
 
 
 def storage_problems(status: Status) -> Iterable[str]:
+    """What the agent awaits is often a fault that a volume or a pool reports too."""
     yield from pool.trouble_lines(status["pools"])
+    awaited = {line.partition(": ")[0]: line for line in status["waiting"]}
+    explained = set()
     for volume in status["volumes"]:
         name = f'Volume "{volume["name"]}"'
-        if volume["reason"]:
+        if reason := volume["reason"]:
             state = " is unavailable" if volume["condition"] == "unavailable" else " has failed"
             state = "" if volume["available"] else state
-            yield f"{name}{state}: {volume['reason']}"
+            explained.add(line := awaited.get(f'volume "{volume["name"]}"', ""))
+            remedy = line.partition("; ")[2]
+            yield f"{name}{state}: {reason}" + f"; {remedy}" * (remedy not in reason)
         if volume["space"] == "not reserved":
             yield f"{name} is not reserved, as its filesystem cannot keep space for it"
-    told = {volume["reason"] for volume in status["volumes"] if volume["reason"]}
-    told |= {each["reason"] for each in status["pools"]}
+    told = {each["reason"] for each in (*status["volumes"], *status["pools"])}
     yield from (
         f"Awaited: {line}"
         for line in status["waiting"]
-        if told.isdisjoint((line.split(": ", 2)[-1], line.partition(": ")[2]))
+        if line not in explained
+        and told.isdisjoint((line.split(": ", 2)[-1], line.partition(": ")[2]))
     )
 
 

@@ -43,7 +43,8 @@ class Undo(NamedTuple):
 
 
 def remedy_for(table: Pool) -> str:
-    return f"mount its disk; or to do without that, run `laneway pool forget {table.name}`"
+    forget = f"laneway pool forget {table.name}"
+    return f"mount its disk; or if that is lost, mount a new one and then run `{forget}`"
 
 
 def check_new(table: Pool, known: UUID | None) -> None:
