@@ -151,7 +151,7 @@ struct headers_t {
 }
 
 struct metadata_t {
-    bit<16> port; // on which the frame came
+    port_number_t port; // on which the frame came
     bit<8> role;
     bit<8> verdict;
     port_t egress_port;
@@ -164,8 +164,10 @@ struct metadata_t {
     bit<8> best_lane; // TAG_LATENCY or 0
     bit<8> coalesce;
 
-    // The wire stage's. The last two are for a target whose deparser updates checksums.
+    // The wire stage's. The rest are for a target whose deparser updates checksums.
     laneway_flow_t flow;
     bool remarked;
-    bit<16> partial_checksum;
+    bit<8> inverse_version_length;
+    bit<8> inverse_dscp_ecn;
+    bit<16> inverse_checksum;
 }

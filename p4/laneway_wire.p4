@@ -70,6 +70,7 @@ control LanewayWire(in laneway_segment_t segment, inout bit<6> dscp, out laneway
     apply {
         bool to_target = false;
         flow = {...};
+        flow.lane = LANE_THROUGHPUT;
         if (segment.is_ipv4) {
             if (to_target_v4.apply().hit) {
                 to_target = true;
@@ -92,9 +93,9 @@ control LanewayWire(in laneway_segment_t segment, inout bit<6> dscp, out laneway
                           segment.source_v4, segment.source_v6, segment.source_tcp);
             }
             flow.port = segment.port;
-            flow.vlan = (bit<16>)segment.vlan;
+            flow.vlan = segment.is_tagged ? (bit<16>)segment.vlan : VLAN_NONE;
             flow.dscp = (bit<8>)dscp;
-            stage.apply(flow, segment.is_ipv4, segment.is_tagged);
+            stage.apply(flow, segment.is_ipv4);
             dscp = flow.dscp[5:0];
             if (flow.granted_lane == LANE_LATENCY) {
                 queue = laneway_queue_t.LATENCY;

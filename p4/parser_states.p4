@@ -24,7 +24,6 @@ state parse_vlan {
 // Only a fragment's first piece has ports, so every piece is left as other traffic, in order.
 state parse_ipv4 {
     packet.extract(hdr.ipv4);
-    AFTER_IPV4();
     transition select(hdr.ipv4.protocol, hdr.ipv4.flags_offset) {
         (PROTOCOL_TCP, 0 &&& 0x3FFF): check_ipv4_length;
         default: accept;

@@ -1,7 +1,20 @@
 // The PDU stage: tags and steers commands, and holds or releases their completions.
 
-#define DW1_COALESCED 0x01000000 // 1, little-endian
+#define LITTLE_ENDIAN_1 0x01000000
 #define COUNT(counter) counter.count(LANEWAY_INDEX(meta.tenant))
+
+// These two stand twice each below, because a flag would cost a switch's chip one more stage.
+#define HOLD()                            \
+    if (meta.coalesce == 1) {             \
+        held_access = ACCESS_SET;         \
+        meta.verdict = VERDICT_DROP;      \
+    }
+#define RELEASE(slots)                                  \
+    hdr.response.dw0 = slots;                           \
+    hdr.response.dw1 = LITTLE_ENDIAN_1;                 \
+    hdr.response.cid_low = hdr.response.cid_low & 0xE0; \
+    hdr.response.status = 0;                            \
+    meta.verdict = VERDICT_HOST
 
 // What a frame is to its window.
 const bit<8> STEP_NONE = 0;
@@ -17,6 +30,7 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
     Bitmaps() filling; // not 0 until the window's drain
     Bitmaps() held;    // slots that succeeded and are not yet reported
     LocateSlot() locate;
+    SplitSlots() split;
 
     @name(".latency_commands") LANEWAY_COUNTER(LANEWAY_TENANTS) latency_commands;
     @name(".throughput_commands") LANEWAY_COUNTER(LANEWAY_TENANTS) throughput_commands;
@@ -67,11 +81,18 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         bit<8> step = STEP_NONE;
         bit<8> running_access = ACCESS_NONE;
         bit<8> filling_access = ACCESS_NONE;
-        bit<8> cid_high = hdr.response.cid_high;
-        bit<8> cid_low = hdr.response.cid_low;
+        bit<8> held_access = ACCESS_NONE;
+        bit<32> running_slots = 0;
+        bit<32> is_filling = 0;
+        bit<32> held_slots = 0;
+        bit<8> cid_high;
+        bit<8> cid_low;
         if (hdr.command.isValid()) {
             cid_high = hdr.command.cid_high;
             cid_low = hdr.command.cid_low;
+        } else {
+            cid_high = hdr.response.cid_high;
+            cid_low = hdr.response.cid_low;
         }
         meta.tenant = 0;
         meta.extension = 0;
@@ -85,41 +106,47 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         // A windowed CID is window << 5 | slot, so it is below 1024. That is tested with a mask
         // because p4c-dpdk 1.2.5 silently drops a `<` that is the right operand of `&&`.
         if (hdr.shim.event == EVENT_PROBE && hdr.response.isValid()) {
-            hdr.response.dw0 = LITTLE_ENDIAN(meta.tenant);
-            hdr.response.dw1 = (bit<32>)meta.extension << 24;
+            BY_ANY_MEANS { hdr.response.dw0 = LITTLE_ENDIAN(meta.tenant); }
+            if (meta.extension == 1) {
+                hdr.response.dw1 = LITTLE_ENDIAN_1;
+            } else {
+                hdr.response.dw1 = 0;
+            }
             meta.verdict = VERDICT_HOST;
         } else if (bound && hdr.command.isValid()) {
             hdr.shim.notes = 0;
             tenant_lane.apply();
-            bit<8> tag = TAG_VALID | meta.best_lane;
+            bit<8> tag;
             if (meta.extension == 1 && (hdr.command.tag & TAG_VALID) != 0) {
                 // A tag is a claim: the tenant and its best lane are the tables' to say.
                 if (hdr.command.tenant != meta.mark) {
                     COUNT(forged_tenants);
                 }
-                if ((hdr.command.tag & TAG_LATENCY) == 0) {
-                    tag = TAG_VALID;
-                } else if (meta.best_lane == 0) {
+                if ((hdr.command.tag & TAG_LATENCY) != 0 && meta.best_lane == 0) {
                     COUNT(lowered_lanes);
                 }
                 if ((hdr.command.tag & TAG_WINDOWED) != 0 && (hdr.command.cid_high & 0xFC) == 0) {
+                    tag = hdr.command.tag & (TAG_VALID | TAG_LATENCY | TAG_WINDOWED | TAG_DRAIN);
                     step = STEP_START;
                     running_access = ACCESS_SET;
                     if ((hdr.command.tag & TAG_DRAIN) != 0) {
-                        tag = tag | (TAG_WINDOWED | TAG_DRAIN);
                         filling_access = ACCESS_TAKE;
                     } else {
-                        tag = tag | TAG_WINDOWED;
                         filling_access = ACCESS_SET;
                     }
+                } else {
+                    tag = hdr.command.tag & (TAG_VALID | TAG_LATENCY);
                 }
+            } else {
+                tag = TAG_VALID | TAG_LATENCY;
             }
             hdr.command.tenant = meta.mark;
-            hdr.command.tag = tag;
-            if ((tag & TAG_LATENCY) != 0) {
+            if ((tag & TAG_LATENCY) != 0 && meta.best_lane != 0) {
+                hdr.command.tag = tag;
                 COUNT(latency_commands);
                 meta.verdict = VERDICT_LATENCY;
             } else {
+                hdr.command.tag = tag & ~TAG_LATENCY;
                 COUNT(throughput_commands);
                 meta.verdict = VERDICT_THROUGHPUT;
             }
@@ -152,35 +179,27 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
         if (step != STEP_NONE) {
             window_t window;
             bit<32> slot_bit;
-            bit<32> running_slots = 0;
-            bit<32> is_filling = 0;
-            bit<32> held_slots = 0;
+            bit<32> own_slot;
+            bit<32> other_slots;
             locate.apply(hdr.shim.queue, cid_high, cid_low, window, slot_bit);
             running.apply(running_access, window, slot_bit, running_slots);
             filling.apply(filling_access, window, slot_bit, is_filling);
+            split.apply(running_slots, slot_bit, own_slot, other_slots);
 
-            bit<8> held_access = ACCESS_NONE;
-            bit<32> own_slot = running_slots & slot_bit;
-            bit<32> other_slots = running_slots ^ slot_bit;
             if (step == STEP_TICK || step == STEP_RESET) {
                 held_access = ACCESS_TAKE;
             } else if (step == STEP_END) {
                 if (own_slot != 0) {
-                    bool finished = false;
-                    if (other_slots == 0) {
-                        if (is_filling == 0) {
-                            finished = true;
-                        }
-                    }
                     if (meta.coalesce == 1) {
                         COUNT(coalesced_commands);
-                        if (finished) {
-                            held_access = ACCESS_TAKE;
-                        } else {
-                            held_access = ACCESS_SET;
-                            meta.verdict = VERDICT_DROP;
-                        }
-                    } else if (finished) {
+                    }
+                    if (other_slots != 0) {
+                        HOLD()
+                    } else if (is_filling != 0) {
+                        HOLD()
+                    } else if (meta.coalesce == 1) {
+                        held_access = ACCESS_TAKE;
+                    } else {
                         held_access = ACCESS_READ;
                     }
                 }
@@ -189,13 +208,11 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
 
             bool releasing = false;
             if (step == STEP_END && held_access == ACCESS_TAKE) {
-                hdr.response.dw0 = held_slots | slot_bit;
-                meta.verdict = VERDICT_HOST;
+                RELEASE(held_slots | slot_bit);
                 releasing = true;
             } else if (held_slots != 0) {
                 if (step == STEP_TICK) {
-                    hdr.response.dw0 = held_slots;
-                    meta.verdict = VERDICT_HOST;
+                    RELEASE(held_slots);
                     releasing = true;
                 } else if (held_access == ACCESS_READ) {
                     // One frame in, one frame out: the rest of the window needs a tick.
@@ -203,9 +220,6 @@ control PduStage(inout headers_t hdr, inout metadata_t meta) {
                 }
             }
             if (releasing) {
-                hdr.response.dw1 = DW1_COALESCED;
-                hdr.response.cid_low = hdr.response.cid_low & 0xE0;
-                hdr.response.status = 0;
                 COUNT(coalesced_responses);
             }
         }

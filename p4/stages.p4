@@ -4,7 +4,7 @@
 #include "pdu_stage.p4"
 #include "wire_frames.p4"
 
-control Stages(inout headers_t hdr, inout metadata_t meta) {
+control Stages(inout headers_t hdr, inout metadata_t meta SEND_PARAMETERS) {
     PduStage() pdu;
     WireFrames() wire;
 
@@ -37,11 +37,10 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         meta.verdict = VERDICT_DROP;
-        meta.role = ROLE_NONE;
         if (meta.port == PORT_HOST) {
             meta.role = ROLE_PDUS;
-        } else {
-            port_role.apply();
+        } else if (port_role.apply().miss) {
+            meta.role = ROLE_NONE;
         }
 
         // A host that could reach the PDU stage could speak for any queue.
@@ -55,18 +54,18 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
             }
         }
 
-        if (meta.port != PORT_HOST) {
-            if (meta.verdict != VERDICT_DROP) {
+        if (meta.verdict != VERDICT_DROP) {
+            if (meta.port != PORT_HOST) {
                 if (steering.apply().miss) {
                     meta.verdict = VERDICT_DROP;
                 }
+            } else if (meta.verdict == VERDICT_THROUGHPUT) {
+                SEND((port_t)PORT_THROUGHPUT, 0);
+            } else if (meta.verdict == VERDICT_LATENCY) {
+                SEND((port_t)PORT_LATENCY, 0);
+            } else {
+                SEND((port_t)PORT_HOST, 0);
             }
-        } else if (meta.verdict == VERDICT_THROUGHPUT) {
-            SEND((port_t)PORT_THROUGHPUT, 0);
-        } else if (meta.verdict == VERDICT_LATENCY) {
-            SEND((port_t)PORT_LATENCY, 0);
-        } else {
-            SEND((port_t)PORT_HOST, 0);
         }
     }
 }

@@ -26,6 +26,9 @@ control WireFrames(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         meta.verdict = VERDICT_OTHER;
+        meta.flow.port = (bit<16>)meta.port;
+        meta.flow.tenant = 0;
+        meta.flow.lane = LANE_THROUGHPUT;
         if (hdr.tcp.isValid()) {
             if (meta.role == ROLE_HOSTS) {
                 meta.flow.host_tcp = hdr.tcp.source;
@@ -64,14 +67,14 @@ control WireFrames(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.vlan.isValid()) {
             meta.flow.vlan = hdr.vlan.priority_id & 0x0FFF;
             meta.flow.frame_bytes = meta.flow.frame_bytes + 4;
+        } else {
+            meta.flow.vlan = VLAN_NONE;
         }
 
         if (meta.verdict == VERDICT_OTHER) {
-            other_frames.count(LANEWAY_INDEX(meta.port));
+            other_frames.count(LANEWAY_INDEX((bit<16>)meta.port));
         } else {
-            meta.flow.port = meta.port;
-            meta.flow.tenant = 0;
-            wire.apply(meta.flow, hdr.ipv4.isValid(), hdr.vlan.isValid());
+            wire.apply(meta.flow, hdr.ipv4.isValid());
             meta.verdict = meta.flow.granted_lane;
             if (hdr.ipv4.isValid()) {
                 rewrite_dscp.apply(hdr, meta);

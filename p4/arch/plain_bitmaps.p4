@@ -27,3 +27,10 @@ control Bitmaps(in bit<8> access, in window_t window, in bit<32> bits, inout bit
         }
     }
 }
+
+control SplitSlots(in bit<32> slots, in bit<32> slot_bit, out bit<32> own, out bit<32> others) {
+    apply {
+        own = slots & slot_bit;
+        others = slots ^ slot_bit;
+    }
+}

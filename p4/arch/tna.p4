@@ -6,5 +6,6 @@
 #define LANEWAY_COUNT_BYTES(name, index, bytes) name.count(index, 4)
 #define LANEWAY_METER(cells) \
     Meter<bit<16>>(cells, MeterType_t.BYTES, COLOUR_RED, COLOUR_YELLOW, COLOUR_GREEN)
-#define LANEWAY_COLOUR(name, index, bytes, into) into = name.execute(index, 4)
+#define LANEWAY_COLOUR(name, cell, bytes, into) \
+    into = name.execute(index = cell, adjust_byte_count = 4)
 #define LANEWAY_INDEX(number) number

@@ -44,7 +44,7 @@ control Bitmaps(in bit<8> access, in window_t window, in bit<32> bits, inout bit
     action clear() { before = clearing.execute(window); }
     action take() { before = taking.execute(window); }
     table accesses {
-        key = { access[2:0] : exact @name("access"); }
+        key = { access : exact @name("access"); }
         actions = { read; set; clear; take; @defaultonly NoAction; }
         const entries = {
             ACCESS_READ : read();
@@ -57,4 +57,19 @@ control Bitmaps(in bit<8> access, in window_t window, in bit<32> bits, inout bit
     }
 
     apply { accesses.apply(); }
+}
+
+control SplitSlots(in bit<32> slots, in bit<32> slot_bit, out bit<32> own, out bit<32> others) {
+    action split() {
+        own = slots & slot_bit;
+        others = slots ^ slot_bit;
+    }
+    // Without a table, the compiler moves both into the conditions, which have no ALU.
+    table always {
+        actions = { split; }
+        const default_action = split;
+        size = 1;
+    }
+
+    apply { always.apply(); }
 }

@@ -209,47 +209,45 @@ struct metadata_t {
 	bit<32> MainControlT_tmp_12
 	bit<16> MainControlT_tmp_13
 	bit<32> MainControlT_tmp_15
-	bit<32> MainControlT_tmp_16
-	bit<32> MainControlT_tmp_18
-	bit<32> MainControlT_tmp_20
-	bit<32> MainControlT_tmp_22
+	bit<32> MainControlT_tmp_17
+	bit<32> MainControlT_tmp_19
+	bit<32> MainControlT_tmp_21
+	bit<8> MainControlT_tmp_22
 	bit<8> MainControlT_tmp_23
 	bit<8> MainControlT_tmp_24
 	bit<8> MainControlT_tmp_25
 	bit<8> MainControlT_tmp_26
-	bit<8> MainControlT_tmp_27
+	bit<16> MainControlT_tmp_29
 	bit<16> MainControlT_tmp_30
 	bit<16> MainControlT_tmp_31
-	bit<16> MainControlT_tmp_32
+	bit<8> MainControlT_tmp_34
 	bit<8> MainControlT_tmp_35
-	bit<8> MainControlT_tmp_36
-	bit<32> MainControlT_tmp_38
+	bit<32> MainControlT_tmp_37
+	bit<32> MainControlT_tmp_40
 	bit<32> MainControlT_tmp_41
 	bit<32> MainControlT_tmp_42
 	bit<32> MainControlT_tmp_43
 	bit<32> MainControlT_tmp_44
-	bit<32> MainControlT_tmp_45
-	bit<16> MainControlT_tmp_46
+	bit<16> MainControlT_tmp_45
+	bit<8> MainControlT_tmp_46
 	bit<8> MainControlT_tmp_47
-	bit<8> MainControlT_tmp_48
+	bit<16> MainControlT_tmp_50
 	bit<16> MainControlT_tmp_51
-	bit<16> MainControlT_tmp_52
 	bit<8> MainControlT_stages_pdu_step
 	bit<8> MainControlT_stages_pdu_running_access
 	bit<8> MainControlT_stages_pdu_filling_access
+	bit<8> MainControlT_stages_pdu_held_access
+	bit<32> MainControlT_stages_pdu_running_slots
+	bit<32> MainControlT_stages_pdu_is_filling
+	bit<32> MainControlT_stages_pdu_held_slots
 	bit<8> MainControlT_stages_pdu_cid_high
 	bit<8> MainControlT_stages_pdu_cid_low
 	bit<8> MainControlT_stages_pdu_bound
 	bit<8> MainControlT_stages_pdu_tag
 	bit<32> MainControlT_stages_pdu_window
 	bit<32> MainControlT_stages_pdu_slot_bit
-	bit<32> MainControlT_stages_pdu_running_slots
-	bit<32> MainControlT_stages_pdu_is_filling
-	bit<32> MainControlT_stages_pdu_held_slots
-	bit<8> MainControlT_stages_pdu_held_access
 	bit<32> MainControlT_stages_pdu_own_slot
 	bit<32> MainControlT_stages_pdu_other_slots
-	bit<8> MainControlT_stages_pdu_finished
 	bit<8> MainControlT_stages_pdu_releasing
 	bit<32> MainControlT_stages_pdu_running_after
 	bit<32> MainControlT_stages_pdu_filling_after
@@ -656,32 +654,39 @@ apply {
 	and m.MainControlT_tmp_10 0xFFFF
 	mov m.local_metadata__port0 m.MainControlT_tmp_10
 	mov m.local_metadata__verdict2 0x0
-	mov m.local_metadata__role1 0x0
 	jmpneq LABEL_FALSE m.local_metadata__port0 0x0
 	mov m.local_metadata__role1 0x3
 	jmp LABEL_END
 	LABEL_FALSE :	table _port_role
-	LABEL_END :	jmpneq LABEL_FALSE_0 m.local_metadata__role1 0x3
-	jmpnv LABEL_END_0 h.shim
+	jmpnh LABEL_FALSE_0
+	jmp LABEL_END
+	LABEL_FALSE_0 :	mov m.local_metadata__role1 0x0
+	LABEL_END :	jmpneq LABEL_FALSE_1 m.local_metadata__role1 0x3
+	jmpnv LABEL_END_1 h.shim
 	mov m.MainControlT_stages_pdu_step 0x0
 	mov m.MainControlT_stages_pdu_running_access 0x0
 	mov m.MainControlT_stages_pdu_filling_access 0x0
-	mov m.MainControlT_stages_pdu_cid_high h.response.cid_high
-	mov m.MainControlT_stages_pdu_cid_low h.response.cid_low
-	jmpnv LABEL_END_2 h.command
+	mov m.MainControlT_stages_pdu_held_access 0x0
+	mov m.MainControlT_stages_pdu_running_slots 0x0
+	mov m.MainControlT_stages_pdu_is_filling 0x0
+	mov m.MainControlT_stages_pdu_held_slots 0x0
+	jmpnv LABEL_FALSE_3 h.command
 	mov m.MainControlT_stages_pdu_cid_high h.command.cid_high
 	mov m.MainControlT_stages_pdu_cid_low h.command.cid_low
-	LABEL_END_2 :	mov m.local_metadata__tenant5 0x0
+	jmp LABEL_END_3
+	LABEL_FALSE_3 :	mov m.MainControlT_stages_pdu_cid_high h.response.cid_high
+	mov m.MainControlT_stages_pdu_cid_low h.response.cid_low
+	LABEL_END_3 :	mov m.local_metadata__tenant5 0x0
 	mov m.local_metadata__extension7 0x0
 	mov m.MainControlT_stages_pdu_bound 0
 	mov m.MainControlT_tmp h.shim.queue
 	and m.MainControlT_tmp 0xC000
-	jmpneq LABEL_END_3 m.MainControlT_tmp 0x0
+	jmpneq LABEL_END_4 m.MainControlT_tmp 0x0
 	table _queue_tenant_0
-	jmpnh LABEL_END_3
+	jmpnh LABEL_END_4
 	mov m.MainControlT_stages_pdu_bound 1
-	LABEL_END_3 :	jmpneq LABEL_FALSE_5 h.shim.event 0x3
-	jmpnv LABEL_FALSE_5 h.response
+	LABEL_END_4 :	jmpneq LABEL_FALSE_6 h.shim.event 0x3
+	jmpnv LABEL_FALSE_6 h.response
 	mov m.MainControlT_tmp_12 m.local_metadata__tenant5
 	shl m.MainControlT_tmp_12 0x18
 	mov m.MainControlT_tmp_13 m.local_metadata__tenant5
@@ -690,276 +695,283 @@ apply {
 	shl m.MainControlT_tmp_15 0x8
 	mov h.response.dw0 m.MainControlT_tmp_12
 	or h.response.dw0 m.MainControlT_tmp_15
-	mov m.MainControlT_tmp_16 m.local_metadata__extension7
-	mov h.response.dw1 m.MainControlT_tmp_16
-	shl h.response.dw1 0x18
-	mov m.local_metadata__verdict2 0x1
-	jmp LABEL_END_5
-	LABEL_FALSE_5 :	jmpneq LABEL_FALSE_6 m.MainControlT_stages_pdu_bound 0x1
-	jmpnv LABEL_FALSE_6 h.command
+	jmpneq LABEL_FALSE_7 m.local_metadata__extension7 0x1
+	mov h.response.dw1 0x1000000
+	jmp LABEL_END_7
+	LABEL_FALSE_7 :	mov h.response.dw1 0x0
+	LABEL_END_7 :	mov m.local_metadata__verdict2 0x1
+	jmp LABEL_END_6
+	LABEL_FALSE_6 :	jmpneq LABEL_FALSE_8 m.MainControlT_stages_pdu_bound 0x1
+	jmpnv LABEL_FALSE_8 h.command
 	mov h.shim.notes 0x0
 	table _tenant_lane_0
-	mov m.MainControlT_stages_pdu_tag m.local_metadata__best_lane8
-	or m.MainControlT_stages_pdu_tag 0x1
 	mov m.MainControlT_tmp_4 h.command.tag
 	and m.MainControlT_tmp_4 0x1
-	jmpneq LABEL_END_7 m.local_metadata__extension7 0x1
-	jmpeq LABEL_END_7 m.MainControlT_tmp_4 0x0
-	jmpeq LABEL_END_8 h.command.tenant m.local_metadata__mark6
+	jmpneq LABEL_FALSE_9 m.local_metadata__extension7 0x1
+	jmpeq LABEL_FALSE_9 m.MainControlT_tmp_4 0x0
+	jmpeq LABEL_END_10 h.command.tenant m.local_metadata__mark6
 	regadd _forged_tenants_0 m.local_metadata__tenant5 1
-	LABEL_END_8 :	mov m.MainControlT_tmp_0 h.command.tag
+	LABEL_END_10 :	mov m.MainControlT_tmp_0 h.command.tag
 	and m.MainControlT_tmp_0 0x2
-	jmpneq LABEL_FALSE_9 m.MainControlT_tmp_0 0x0
-	mov m.MainControlT_stages_pdu_tag 0x1
-	jmp LABEL_END_9
-	LABEL_FALSE_9 :	jmpneq LABEL_END_9 m.local_metadata__best_lane8 0x0
+	jmpeq LABEL_END_11 m.MainControlT_tmp_0 0x0
+	jmpneq LABEL_END_11 m.local_metadata__best_lane8 0x0
 	regadd _lowered_lanes_0 m.local_metadata__tenant5 1
-	LABEL_END_9 :	mov m.MainControlT_tmp_2 h.command.tag
+	LABEL_END_11 :	mov m.MainControlT_tmp_2 h.command.tag
 	and m.MainControlT_tmp_2 0x4
 	mov m.MainControlT_tmp_3 h.command.cid_high
 	and m.MainControlT_tmp_3 0xFC
-	jmpeq LABEL_END_7 m.MainControlT_tmp_2 0x0
-	jmpneq LABEL_END_7 m.MainControlT_tmp_3 0x0
+	jmpeq LABEL_FALSE_12 m.MainControlT_tmp_2 0x0
+	jmpneq LABEL_FALSE_12 m.MainControlT_tmp_3 0x0
+	mov m.MainControlT_stages_pdu_tag h.command.tag
+	and m.MainControlT_stages_pdu_tag 0xF
 	mov m.MainControlT_stages_pdu_step 0x1
 	mov m.MainControlT_stages_pdu_running_access 0x2
 	mov m.MainControlT_tmp_1 h.command.tag
 	and m.MainControlT_tmp_1 0x8
-	jmpeq LABEL_FALSE_12 m.MainControlT_tmp_1 0x0
-	or m.MainControlT_stages_pdu_tag 0xC
+	jmpeq LABEL_FALSE_13 m.MainControlT_tmp_1 0x0
 	mov m.MainControlT_stages_pdu_filling_access 0x4
-	jmp LABEL_END_7
-	LABEL_FALSE_12 :	or m.MainControlT_stages_pdu_tag 0x4
-	mov m.MainControlT_stages_pdu_filling_access 0x2
-	LABEL_END_7 :	mov h.command.tenant m.local_metadata__mark6
-	mov h.command.tag m.MainControlT_stages_pdu_tag
+	jmp LABEL_END_9
+	LABEL_FALSE_13 :	mov m.MainControlT_stages_pdu_filling_access 0x2
+	jmp LABEL_END_9
+	LABEL_FALSE_12 :	mov m.MainControlT_stages_pdu_tag h.command.tag
+	and m.MainControlT_stages_pdu_tag 0x3
+	jmp LABEL_END_9
+	LABEL_FALSE_9 :	mov m.MainControlT_stages_pdu_tag 0x3
+	LABEL_END_9 :	mov h.command.tenant m.local_metadata__mark6
 	mov m.MainControlT_tmp_5 m.MainControlT_stages_pdu_tag
 	and m.MainControlT_tmp_5 0x2
-	jmpeq LABEL_FALSE_13 m.MainControlT_tmp_5 0x0
+	jmpeq LABEL_FALSE_14 m.MainControlT_tmp_5 0x0
+	jmpeq LABEL_FALSE_14 m.local_metadata__best_lane8 0x0
+	mov h.command.tag m.MainControlT_stages_pdu_tag
 	regadd _latency_commands_0 m.local_metadata__tenant5 1
 	mov m.local_metadata__verdict2 0x2
-	jmp LABEL_END_5
-	LABEL_FALSE_13 :	regadd _throughput_commands_0 m.local_metadata__tenant5 1
+	jmp LABEL_END_6
+	LABEL_FALSE_14 :	mov h.command.tag m.MainControlT_stages_pdu_tag
+	and h.command.tag 0xFD
+	regadd _throughput_commands_0 m.local_metadata__tenant5 1
 	mov m.local_metadata__verdict2 0x3
-	jmp LABEL_END_5
-	LABEL_FALSE_6 :	jmpneq LABEL_END_5 m.MainControlT_stages_pdu_bound 0x1
-	jmpnv LABEL_END_5 h.response
+	jmp LABEL_END_6
+	LABEL_FALSE_8 :	jmpneq LABEL_END_6 m.MainControlT_stages_pdu_bound 0x1
+	jmpnv LABEL_END_6 h.response
 	mov h.shim.notes 0x0
-	jmpneq LABEL_END_15 h.shim.event 0x0
+	jmpneq LABEL_END_16 h.shim.event 0x0
 	mov m.local_metadata__verdict2 0x1
-	LABEL_END_15 :	mov m.MainControlT_tmp_6 h.response.cid_high
+	LABEL_END_16 :	mov m.MainControlT_tmp_6 h.response.cid_high
 	and m.MainControlT_tmp_6 0xFC
-	jmpneq LABEL_END_5 m.MainControlT_tmp_6 0x0
-	jmpneq LABEL_FALSE_17 h.shim.event 0x2
+	jmpneq LABEL_END_6 m.MainControlT_tmp_6 0x0
+	jmpneq LABEL_FALSE_18 h.shim.event 0x2
 	mov m.MainControlT_stages_pdu_step 0x4
 	mov m.MainControlT_stages_pdu_running_access 0x4
 	mov m.MainControlT_stages_pdu_filling_access 0x4
-	jmp LABEL_END_5
-	LABEL_FALSE_17 :	jmpneq LABEL_FALSE_18 m.local_metadata__extension7 0x1
-	jmpneq LABEL_FALSE_18 h.shim.event 0x1
+	jmp LABEL_END_6
+	LABEL_FALSE_18 :	jmpneq LABEL_FALSE_19 m.local_metadata__extension7 0x1
+	jmpneq LABEL_FALSE_19 h.shim.event 0x1
 	mov m.MainControlT_stages_pdu_step 0x3
-	jmp LABEL_END_5
-	LABEL_FALSE_18 :	jmpneq LABEL_END_5 m.local_metadata__extension7 0x1
-	jmpneq LABEL_END_5 h.shim.event 0x0
+	jmp LABEL_END_6
+	LABEL_FALSE_19 :	jmpneq LABEL_END_6 m.local_metadata__extension7 0x1
+	jmpneq LABEL_END_6 h.shim.event 0x0
 	mov m.MainControlT_stages_pdu_step 0x2
 	mov m.MainControlT_stages_pdu_running_access 0x3
 	mov m.MainControlT_stages_pdu_filling_access 0x1
 	table _coalescing_0
-	jmpeq LABEL_FALSE_20 h.response.status 0x0
+	jmpeq LABEL_FALSE_21 h.response.status 0x0
 	mov m.local_metadata__coalesce9 0x0
-	jmp LABEL_END_5
-	LABEL_FALSE_20 :	jmpeq LABEL_END_5 h.response.dw0 0x0
+	jmp LABEL_END_6
+	LABEL_FALSE_21 :	jmpeq LABEL_END_6 h.response.dw0 0x0
 	mov m.local_metadata__coalesce9 0x0
-	LABEL_END_5 :	jmpeq LABEL_END_0 m.MainControlT_stages_pdu_step 0x0
-	mov m.MainControlT_stages_pdu_running_slots 0x0
-	mov m.MainControlT_stages_pdu_is_filling 0x0
-	mov m.MainControlT_stages_pdu_held_slots 0x0
-	mov m.MainControlT_tmp_18 h.shim.queue
-	shl m.MainControlT_tmp_18 0x5
-	mov m.MainControlT_tmp_20 m.MainControlT_stages_pdu_cid_high
-	shl m.MainControlT_tmp_20 0x3
-	mov m.MainControlT_stages_pdu_window m.MainControlT_tmp_18
-	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_20
+	LABEL_END_6 :	jmpeq LABEL_END_1 m.MainControlT_stages_pdu_step 0x0
+	mov m.MainControlT_tmp_17 h.shim.queue
+	shl m.MainControlT_tmp_17 0x5
+	mov m.MainControlT_tmp_19 m.MainControlT_stages_pdu_cid_high
+	shl m.MainControlT_tmp_19 0x3
+	mov m.MainControlT_stages_pdu_window m.MainControlT_tmp_17
+	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_19
+	mov m.MainControlT_tmp_21 m.MainControlT_stages_pdu_cid_low
+	shr m.MainControlT_tmp_21 0x5
+	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_21
 	mov m.MainControlT_tmp_22 m.MainControlT_stages_pdu_cid_low
-	shr m.MainControlT_tmp_22 0x5
-	or m.MainControlT_stages_pdu_window m.MainControlT_tmp_22
-	mov m.MainControlT_tmp_23 m.MainControlT_stages_pdu_cid_low
-	and m.MainControlT_tmp_23 0x1F
-	mov m.MainControlT_tmp_24 m.MainControlT_tmp_23
-	xor m.MainControlT_tmp_24 0x18
+	and m.MainControlT_tmp_22 0x1F
+	mov m.MainControlT_tmp_23 m.MainControlT_tmp_22
+	xor m.MainControlT_tmp_23 0x18
 	mov m.MainControlT_stages_pdu_slot_bit 0x1
-	shl m.MainControlT_stages_pdu_slot_bit m.MainControlT_tmp_24
-	jmpeq LABEL_END_23 m.MainControlT_stages_pdu_running_access 0x0
+	shl m.MainControlT_stages_pdu_slot_bit m.MainControlT_tmp_23
+	jmpeq LABEL_END_24 m.MainControlT_stages_pdu_running_access 0x0
 	regrd m.MainControlT_stages_pdu_running_slots stages_pdu_running_cells m.MainControlT_stages_pdu_window
 	mov m.MainControlT_stages_pdu_running_after m.MainControlT_stages_pdu_running_slots
 	or m.MainControlT_stages_pdu_running_after m.MainControlT_stages_pdu_slot_bit
-	jmpneq LABEL_FALSE_24 m.MainControlT_stages_pdu_running_access 0x3
+	jmpneq LABEL_FALSE_25 m.MainControlT_stages_pdu_running_access 0x3
 	xor m.MainControlT_stages_pdu_running_after m.MainControlT_stages_pdu_slot_bit
-	jmp LABEL_END_24
-	LABEL_FALSE_24 :	jmpneq LABEL_END_24 m.MainControlT_stages_pdu_running_access 0x4
+	jmp LABEL_END_25
+	LABEL_FALSE_25 :	jmpneq LABEL_END_25 m.MainControlT_stages_pdu_running_access 0x4
 	mov m.MainControlT_stages_pdu_running_after 0x0
-	LABEL_END_24 :	jmpeq LABEL_END_23 m.MainControlT_stages_pdu_running_access 0x1
+	LABEL_END_25 :	jmpeq LABEL_END_24 m.MainControlT_stages_pdu_running_access 0x1
 	regwr stages_pdu_running_cells m.MainControlT_stages_pdu_window m.MainControlT_stages_pdu_running_after
-	LABEL_END_23 :	jmpeq LABEL_END_27 m.MainControlT_stages_pdu_filling_access 0x0
+	LABEL_END_24 :	jmpeq LABEL_END_28 m.MainControlT_stages_pdu_filling_access 0x0
 	regrd m.MainControlT_stages_pdu_is_filling stages_pdu_filling_cells m.MainControlT_stages_pdu_window
 	mov m.MainControlT_stages_pdu_filling_after m.MainControlT_stages_pdu_is_filling
 	or m.MainControlT_stages_pdu_filling_after m.MainControlT_stages_pdu_slot_bit
-	jmpneq LABEL_FALSE_28 m.MainControlT_stages_pdu_filling_access 0x3
+	jmpneq LABEL_FALSE_29 m.MainControlT_stages_pdu_filling_access 0x3
 	xor m.MainControlT_stages_pdu_filling_after m.MainControlT_stages_pdu_slot_bit
-	jmp LABEL_END_28
-	LABEL_FALSE_28 :	jmpneq LABEL_END_28 m.MainControlT_stages_pdu_filling_access 0x4
+	jmp LABEL_END_29
+	LABEL_FALSE_29 :	jmpneq LABEL_END_29 m.MainControlT_stages_pdu_filling_access 0x4
 	mov m.MainControlT_stages_pdu_filling_after 0x0
-	LABEL_END_28 :	jmpeq LABEL_END_27 m.MainControlT_stages_pdu_filling_access 0x1
+	LABEL_END_29 :	jmpeq LABEL_END_28 m.MainControlT_stages_pdu_filling_access 0x1
 	regwr stages_pdu_filling_cells m.MainControlT_stages_pdu_window m.MainControlT_stages_pdu_filling_after
-	LABEL_END_27 :	mov m.MainControlT_stages_pdu_held_access 0x0
-	mov m.MainControlT_stages_pdu_own_slot m.MainControlT_stages_pdu_running_slots
+	LABEL_END_28 :	mov m.MainControlT_stages_pdu_own_slot m.MainControlT_stages_pdu_running_slots
 	and m.MainControlT_stages_pdu_own_slot m.MainControlT_stages_pdu_slot_bit
 	mov m.MainControlT_stages_pdu_other_slots m.MainControlT_stages_pdu_running_slots
 	xor m.MainControlT_stages_pdu_other_slots m.MainControlT_stages_pdu_slot_bit
-	jmpeq LABEL_TRUE_31 m.MainControlT_stages_pdu_step 0x3
-	jmpeq LABEL_TRUE_31 m.MainControlT_stages_pdu_step 0x4
-	jmpneq LABEL_END_31 m.MainControlT_stages_pdu_step 0x2
-	jmpeq LABEL_END_31 m.MainControlT_stages_pdu_own_slot 0x0
-	mov m.MainControlT_stages_pdu_finished 0
-	jmpneq LABEL_END_34 m.MainControlT_stages_pdu_other_slots 0x0
-	jmpneq LABEL_END_34 m.MainControlT_stages_pdu_is_filling 0x0
-	mov m.MainControlT_stages_pdu_finished 1
-	LABEL_END_34 :	jmpneq LABEL_FALSE_36 m.local_metadata__coalesce9 0x1
+	jmpeq LABEL_TRUE_32 m.MainControlT_stages_pdu_step 0x3
+	jmpeq LABEL_TRUE_32 m.MainControlT_stages_pdu_step 0x4
+	jmpneq LABEL_END_32 m.MainControlT_stages_pdu_step 0x2
+	jmpeq LABEL_END_32 m.MainControlT_stages_pdu_own_slot 0x0
+	jmpneq LABEL_END_35 m.local_metadata__coalesce9 0x1
 	regadd _coalesced_commands_0 m.local_metadata__tenant5 1
-	jmpneq LABEL_FALSE_37 m.MainControlT_stages_pdu_finished 0x1
-	mov m.MainControlT_stages_pdu_held_access 0x4
-	jmp LABEL_END_31
-	LABEL_FALSE_37 :	mov m.MainControlT_stages_pdu_held_access 0x2
+	LABEL_END_35 :	jmpeq LABEL_FALSE_36 m.MainControlT_stages_pdu_other_slots 0x0
+	jmpneq LABEL_END_32 m.local_metadata__coalesce9 0x1
+	mov m.MainControlT_stages_pdu_held_access 0x2
 	mov m.local_metadata__verdict2 0x0
-	jmp LABEL_END_31
-	LABEL_FALSE_36 :	jmpneq LABEL_END_31 m.MainControlT_stages_pdu_finished 0x1
-	mov m.MainControlT_stages_pdu_held_access 0x1
-	jmp LABEL_END_31
-	LABEL_TRUE_31 :	mov m.MainControlT_stages_pdu_held_access 0x4
-	LABEL_END_31 :	jmpeq LABEL_END_39 m.MainControlT_stages_pdu_held_access 0x0
+	jmp LABEL_END_32
+	jmp LABEL_END_32
+	LABEL_FALSE_36 :	jmpeq LABEL_FALSE_38 m.MainControlT_stages_pdu_is_filling 0x0
+	jmpneq LABEL_END_32 m.local_metadata__coalesce9 0x1
+	mov m.MainControlT_stages_pdu_held_access 0x2
+	mov m.local_metadata__verdict2 0x0
+	jmp LABEL_END_32
+	jmp LABEL_END_32
+	LABEL_FALSE_38 :	jmpneq LABEL_FALSE_40 m.local_metadata__coalesce9 0x1
+	mov m.MainControlT_stages_pdu_held_access 0x4
+	jmp LABEL_END_32
+	LABEL_FALSE_40 :	mov m.MainControlT_stages_pdu_held_access 0x1
+	jmp LABEL_END_32
+	LABEL_TRUE_32 :	mov m.MainControlT_stages_pdu_held_access 0x4
+	LABEL_END_32 :	jmpeq LABEL_END_41 m.MainControlT_stages_pdu_held_access 0x0
 	regrd m.MainControlT_stages_pdu_held_slots stages_pdu_held_cells m.MainControlT_stages_pdu_window
 	mov m.MainControlT_stages_pdu_held_after m.MainControlT_stages_pdu_held_slots
 	or m.MainControlT_stages_pdu_held_after m.MainControlT_stages_pdu_slot_bit
-	jmpneq LABEL_FALSE_40 m.MainControlT_stages_pdu_held_access 0x3
+	jmpneq LABEL_FALSE_42 m.MainControlT_stages_pdu_held_access 0x3
 	xor m.MainControlT_stages_pdu_held_after m.MainControlT_stages_pdu_slot_bit
-	jmp LABEL_END_40
-	LABEL_FALSE_40 :	jmpneq LABEL_END_40 m.MainControlT_stages_pdu_held_access 0x4
+	jmp LABEL_END_42
+	LABEL_FALSE_42 :	jmpneq LABEL_END_42 m.MainControlT_stages_pdu_held_access 0x4
 	mov m.MainControlT_stages_pdu_held_after 0x0
-	LABEL_END_40 :	jmpeq LABEL_END_39 m.MainControlT_stages_pdu_held_access 0x1
+	LABEL_END_42 :	jmpeq LABEL_END_41 m.MainControlT_stages_pdu_held_access 0x1
 	regwr stages_pdu_held_cells m.MainControlT_stages_pdu_window m.MainControlT_stages_pdu_held_after
-	LABEL_END_39 :	mov m.MainControlT_stages_pdu_releasing 0
-	jmpneq LABEL_FALSE_43 m.MainControlT_stages_pdu_step 0x2
-	jmpneq LABEL_FALSE_43 m.MainControlT_stages_pdu_held_access 0x4
+	LABEL_END_41 :	mov m.MainControlT_stages_pdu_releasing 0
+	jmpneq LABEL_FALSE_45 m.MainControlT_stages_pdu_step 0x2
+	jmpneq LABEL_FALSE_45 m.MainControlT_stages_pdu_held_access 0x4
 	mov h.response.dw0 m.MainControlT_stages_pdu_held_slots
 	or h.response.dw0 m.MainControlT_stages_pdu_slot_bit
-	mov m.local_metadata__verdict2 0x1
-	mov m.MainControlT_stages_pdu_releasing 1
-	jmp LABEL_END_43
-	LABEL_FALSE_43 :	jmpeq LABEL_END_43 m.MainControlT_stages_pdu_held_slots 0x0
-	jmpneq LABEL_FALSE_45 m.MainControlT_stages_pdu_step 0x3
-	mov h.response.dw0 m.MainControlT_stages_pdu_held_slots
-	mov m.local_metadata__verdict2 0x1
-	mov m.MainControlT_stages_pdu_releasing 1
-	jmp LABEL_END_43
-	LABEL_FALSE_45 :	jmpneq LABEL_END_43 m.MainControlT_stages_pdu_held_access 0x1
-	mov h.shim.notes 0x1
-	LABEL_END_43 :	jmpneq LABEL_END_0 m.MainControlT_stages_pdu_releasing 0x1
 	mov h.response.dw1 0x1000000
 	and h.response.cid_low 0xE0
 	mov h.response.status 0x0
+	mov m.local_metadata__verdict2 0x1
+	mov m.MainControlT_stages_pdu_releasing 1
+	jmp LABEL_END_45
+	LABEL_FALSE_45 :	jmpeq LABEL_END_45 m.MainControlT_stages_pdu_held_slots 0x0
+	jmpneq LABEL_FALSE_47 m.MainControlT_stages_pdu_step 0x3
+	mov h.response.dw0 m.MainControlT_stages_pdu_held_slots
+	mov h.response.dw1 0x1000000
+	and h.response.cid_low 0xE0
+	mov h.response.status 0x0
+	mov m.local_metadata__verdict2 0x1
+	mov m.MainControlT_stages_pdu_releasing 1
+	jmp LABEL_END_45
+	LABEL_FALSE_47 :	jmpneq LABEL_END_45 m.MainControlT_stages_pdu_held_access 0x1
+	mov h.shim.notes 0x1
+	LABEL_END_45 :	jmpneq LABEL_END_1 m.MainControlT_stages_pdu_releasing 0x1
 	regadd _coalesced_responses_0 m.local_metadata__tenant5 1
-	jmp LABEL_END_0
-	jmp LABEL_END_0
-	jmp LABEL_END_0
-	LABEL_FALSE_0 :	jmpeq LABEL_END_0 m.local_metadata__role1 0x0
-	jmpnv LABEL_FALSE_49 h.shim
-	jmp LABEL_END_0
-	LABEL_FALSE_49 :	mov m.local_metadata__verdict2 0x4
-	jmpnv LABEL_END_50 h.tcp
-	jmpneq LABEL_FALSE_51 m.local_metadata__role1 0x1
+	jmp LABEL_END_1
+	jmp LABEL_END_1
+	jmp LABEL_END_1
+	LABEL_FALSE_1 :	jmpeq LABEL_END_1 m.local_metadata__role1 0x0
+	jmpnv LABEL_FALSE_51 h.shim
+	jmp LABEL_END_1
+	LABEL_FALSE_51 :	mov m.local_metadata__verdict2 0x4
+	mov m.local_metadata__flow_port18 m.local_metadata__port0
+	mov m.local_metadata__flow_tenant23 0x0
+	mov m.local_metadata__flow_lane24 0x3
+	jmpnv LABEL_END_52 h.tcp
+	jmpneq LABEL_FALSE_53 m.local_metadata__role1 0x1
 	mov m.local_metadata__flow_host_tcp12 h.tcp.source
 	mov m.local_metadata__flow_target_tcp13 h.tcp.destination
-	jmp LABEL_END_51
-	LABEL_FALSE_51 :	mov m.local_metadata__flow_host_tcp12 h.tcp.destination
+	jmp LABEL_END_53
+	LABEL_FALSE_53 :	mov m.local_metadata__flow_host_tcp12 h.tcp.destination
 	mov m.local_metadata__flow_target_tcp13 h.tcp.source
-	LABEL_END_51 :	table _listener_0
-	LABEL_END_50 :	jmpnv LABEL_FALSE_52 h.ipv4
-	mov m.MainControlT_tmp_25 h.ipv4.dscp_ecn
-	shr m.MainControlT_tmp_25 0x2
+	LABEL_END_53 :	table _listener_0
+	LABEL_END_52 :	jmpnv LABEL_FALSE_54 h.ipv4
+	mov m.MainControlT_tmp_24 h.ipv4.dscp_ecn
+	shr m.MainControlT_tmp_24 0x2
+	mov m.MainControlT_tmp_25 m.MainControlT_tmp_24
+	and m.MainControlT_tmp_25 0x3F
 	mov m.MainControlT_tmp_26 m.MainControlT_tmp_25
 	and m.MainControlT_tmp_26 0x3F
-	mov m.MainControlT_tmp_27 m.MainControlT_tmp_26
-	and m.MainControlT_tmp_27 0x3F
-	mov m.local_metadata__flow_dscp19 m.MainControlT_tmp_27
+	mov m.local_metadata__flow_dscp19 m.MainControlT_tmp_26
 	mov m.local_metadata__flow_frame_bytes21 h.ipv4.total_length
 	add m.local_metadata__flow_frame_bytes21 0xE
-	jmpneq LABEL_FALSE_53 m.local_metadata__role1 0x1
+	jmpneq LABEL_FALSE_55 m.local_metadata__role1 0x1
 	mov m.local_metadata__flow_host_v410 h.ipv4.source
 	mov m.local_metadata__flow_target_v411 h.ipv4.destination
-	jmp LABEL_END_52
-	LABEL_FALSE_53 :	mov m.local_metadata__flow_host_v410 h.ipv4.destination
+	jmp LABEL_END_54
+	LABEL_FALSE_55 :	mov m.local_metadata__flow_host_v410 h.ipv4.destination
 	mov m.local_metadata__flow_target_v411 h.ipv4.source
-	jmp LABEL_END_52
-	LABEL_FALSE_52 :	jmpnv LABEL_END_52 h.ipv6
-	mov m.MainControlT_tmp_30 h.ipv6.version_class
-	shr m.MainControlT_tmp_30 0x6
+	jmp LABEL_END_54
+	LABEL_FALSE_54 :	jmpnv LABEL_END_54 h.ipv6
+	mov m.MainControlT_tmp_29 h.ipv6.version_class
+	shr m.MainControlT_tmp_29 0x6
+	mov m.MainControlT_tmp_30 m.MainControlT_tmp_29
+	and m.MainControlT_tmp_30 0x3F
 	mov m.MainControlT_tmp_31 m.MainControlT_tmp_30
 	and m.MainControlT_tmp_31 0x3F
-	mov m.MainControlT_tmp_32 m.MainControlT_tmp_31
-	and m.MainControlT_tmp_32 0x3F
-	mov m.local_metadata__flow_dscp19 m.MainControlT_tmp_32
+	mov m.local_metadata__flow_dscp19 m.MainControlT_tmp_31
 	mov m.local_metadata__flow_frame_bytes21 h.ipv6.payload_length
 	add m.local_metadata__flow_frame_bytes21 0x36
-	jmpneq LABEL_FALSE_55 m.local_metadata__role1 0x1
+	jmpneq LABEL_FALSE_57 m.local_metadata__role1 0x1
 	mov m.local_metadata__flow_host_high14 h.ipv6.source_high
 	mov m.local_metadata__flow_host_low15 h.ipv6.source_low
 	mov m.local_metadata__flow_target_high16 h.ipv6.destination_high
 	mov m.local_metadata__flow_target_low17 h.ipv6.destination_low
-	jmp LABEL_END_52
-	LABEL_FALSE_55 :	mov m.local_metadata__flow_host_high14 h.ipv6.destination_high
+	jmp LABEL_END_54
+	LABEL_FALSE_57 :	mov m.local_metadata__flow_host_high14 h.ipv6.destination_high
 	mov m.local_metadata__flow_host_low15 h.ipv6.destination_low
 	mov m.local_metadata__flow_target_high16 h.ipv6.source_high
 	mov m.local_metadata__flow_target_low17 h.ipv6.source_low
-	LABEL_END_52 :	jmpnv LABEL_END_56 h.vlan
+	LABEL_END_54 :	jmpnv LABEL_FALSE_58 h.vlan
 	mov m.local_metadata__flow_vlan20 h.vlan.priority_id
 	and m.local_metadata__flow_vlan20 0xFFF
 	add m.local_metadata__flow_frame_bytes21 0x4
-	LABEL_END_56 :	jmpneq LABEL_FALSE_57 m.local_metadata__verdict2 0x4
+	jmp LABEL_END_58
+	LABEL_FALSE_58 :	mov m.local_metadata__flow_vlan20 0xFFFF
+	LABEL_END_58 :	jmpneq LABEL_FALSE_59 m.local_metadata__verdict2 0x4
 	regadd _other_frames_0 m.local_metadata__port0 1
-	jmp LABEL_END_0
-	LABEL_FALSE_57 :	mov m.local_metadata__flow_port18 m.local_metadata__port0
-	mov m.local_metadata__flow_tenant23 0x0
-	mov m.local_metadata__flow_lane24 0x3
-	mov m.local_metadata__flow_granted_lane26 0x3
+	jmp LABEL_END_1
+	LABEL_FALSE_59 :	mov m.local_metadata__flow_granted_lane26 0x3
 	mov m.MainControlT_stages_wire_wire_classify_found 1
-	jmpnv LABEL_FALSE_58 h.ipv4
+	jmpnv LABEL_FALSE_60 h.ipv4
 	table _flow_v4_2
-	jmpnh LABEL_FALSE_59
-	jmp LABEL_END_58
-	LABEL_FALSE_59 :	table _subnet_v4_2
-	jmpnh LABEL_FALSE_60
-	jmp LABEL_END_58
-	LABEL_FALSE_60 :	mov m.MainControlT_stages_wire_wire_classify_found 0
-	jmp LABEL_END_58
-	LABEL_FALSE_58 :	table _flow_v6_2
 	jmpnh LABEL_FALSE_61
-	jmp LABEL_END_58
-	LABEL_FALSE_61 :	table _subnet_v6_long_2
+	jmp LABEL_END_60
+	LABEL_FALSE_61 :	table _subnet_v4_2
 	jmpnh LABEL_FALSE_62
-	jmp LABEL_END_58
-	LABEL_FALSE_62 :	table _subnet_v6_2
+	jmp LABEL_END_60
+	LABEL_FALSE_62 :	mov m.MainControlT_stages_wire_wire_classify_found 0
+	jmp LABEL_END_60
+	LABEL_FALSE_60 :	table _flow_v6_2
 	jmpnh LABEL_FALSE_63
-	jmp LABEL_END_58
-	LABEL_FALSE_63 :	mov m.MainControlT_stages_wire_wire_classify_found 0
-	LABEL_END_58 :	jmpneq LABEL_FALSE_64 m.MainControlT_stages_wire_wire_classify_found 0x1
-	jmp LABEL_END_64
-	LABEL_FALSE_64 :	jmpnv LABEL_END_64 h.vlan
-	table _vlan_2
-	jmpnh LABEL_END_64
-	mov m.MainControlT_stages_wire_wire_classify_found 1
-	LABEL_END_64 :	jmpneq LABEL_FALSE_67 m.MainControlT_stages_wire_wire_classify_found 0x1
-	jmp LABEL_END_67
+	jmp LABEL_END_60
+	LABEL_FALSE_63 :	table _subnet_v6_long_2
+	jmpnh LABEL_FALSE_64
+	jmp LABEL_END_60
+	LABEL_FALSE_64 :	table _subnet_v6_2
+	jmpnh LABEL_FALSE_65
+	jmp LABEL_END_60
+	LABEL_FALSE_65 :	mov m.MainControlT_stages_wire_wire_classify_found 0
+	LABEL_END_60 :	jmpneq LABEL_FALSE_66 m.MainControlT_stages_wire_wire_classify_found 0x1
+	jmp LABEL_END_66
+	LABEL_FALSE_66 :	table _vlan_2
+	jmpnh LABEL_FALSE_67
+	jmp LABEL_END_66
 	LABEL_FALSE_67 :	table _trusted_dscp_2
-	LABEL_END_67 :	meter _tenant_rate_0 m.local_metadata__flow_tenant23 m.local_metadata__flow_frame_bytes21 0x0 m.MainControlT_stages_wire_wire_rotated
+	LABEL_END_66 :	meter _tenant_rate_0 m.local_metadata__flow_tenant23 m.local_metadata__flow_frame_bytes21 0x0 m.MainControlT_stages_wire_wire_rotated
 	jmpneq LABEL_FALSE_68 m.MainControlT_stages_wire_wire_rotated 0x0
 	mov m.local_metadata__flow_colour25 0x0
 	jmp LABEL_END_68
@@ -981,52 +993,52 @@ apply {
 	regadd _demoted_frames_0 m.local_metadata__flow_tenant23 1
 	LABEL_END_71 :	mov m.local_metadata__verdict2 m.local_metadata__flow_granted_lane26
 	jmpnv LABEL_FALSE_74 h.ipv4
-	mov m.MainControlT_tmp_35 m.local_metadata__flow_dscp19
-	shl m.MainControlT_tmp_35 0x2
-	mov m.MainControlT_tmp_36 h.ipv4.dscp_ecn
-	and m.MainControlT_tmp_36 0x3
-	mov m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn m.MainControlT_tmp_35
-	or m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn m.MainControlT_tmp_36
-	jmpeq LABEL_END_0 m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn h.ipv4.dscp_ecn
-	mov m.MainControlT_tmp_38 h.ipv4.checksum
-	xor m.MainControlT_tmp_38 0xFFFF
-	mov m.MainControlT_stages_wire_rewrite_dscp_sum m.MainControlT_tmp_38
+	mov m.MainControlT_tmp_34 m.local_metadata__flow_dscp19
+	shl m.MainControlT_tmp_34 0x2
+	mov m.MainControlT_tmp_35 h.ipv4.dscp_ecn
+	and m.MainControlT_tmp_35 0x3
+	mov m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn m.MainControlT_tmp_34
+	or m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn m.MainControlT_tmp_35
+	jmpeq LABEL_END_1 m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn h.ipv4.dscp_ecn
+	mov m.MainControlT_tmp_37 h.ipv4.checksum
+	xor m.MainControlT_tmp_37 0xFFFF
+	mov m.MainControlT_stages_wire_rewrite_dscp_sum m.MainControlT_tmp_37
 	add m.MainControlT_stages_wire_rewrite_dscp_sum m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn
-	mov m.MainControlT_tmp_41 h.ipv4.dscp_ecn
-	xor m.MainControlT_tmp_41 0xFFFF
-	add m.MainControlT_stages_wire_rewrite_dscp_sum m.MainControlT_tmp_41
+	mov m.MainControlT_tmp_40 h.ipv4.dscp_ecn
+	xor m.MainControlT_tmp_40 0xFFFF
+	add m.MainControlT_stages_wire_rewrite_dscp_sum m.MainControlT_tmp_40
 	jmpgt LABEL_TRUE_76 m.MainControlT_stages_wire_rewrite_dscp_sum 0xFFFF
 	jmp LABEL_END_76
 	LABEL_TRUE_76 :	add m.MainControlT_stages_wire_rewrite_dscp_sum 0xFFFF0001
 	LABEL_END_76 :	jmpgt LABEL_TRUE_77 m.MainControlT_stages_wire_rewrite_dscp_sum 0xFFFF
 	jmp LABEL_END_77
 	LABEL_TRUE_77 :	add m.MainControlT_stages_wire_rewrite_dscp_sum 0xFFFF0001
-	LABEL_END_77 :	mov m.MainControlT_tmp_42 m.MainControlT_stages_wire_rewrite_dscp_sum
-	xor m.MainControlT_tmp_42 0xFFFF
+	LABEL_END_77 :	mov m.MainControlT_tmp_41 m.MainControlT_stages_wire_rewrite_dscp_sum
+	xor m.MainControlT_tmp_41 0xFFFF
+	mov m.MainControlT_tmp_42 m.MainControlT_tmp_41
+	and m.MainControlT_tmp_42 0xFFFF
 	mov m.MainControlT_tmp_43 m.MainControlT_tmp_42
 	and m.MainControlT_tmp_43 0xFFFF
 	mov m.MainControlT_tmp_44 m.MainControlT_tmp_43
 	and m.MainControlT_tmp_44 0xFFFF
-	mov m.MainControlT_tmp_45 m.MainControlT_tmp_44
-	and m.MainControlT_tmp_45 0xFFFF
-	mov h.ipv4.checksum m.MainControlT_tmp_45
+	mov h.ipv4.checksum m.MainControlT_tmp_44
 	mov h.ipv4.dscp_ecn m.MainControlT_stages_wire_rewrite_dscp_dscp_ecn
-	jmp LABEL_END_0
-	jmp LABEL_END_0
-	LABEL_FALSE_74 :	mov m.MainControlT_tmp_46 h.ipv6.version_class
-	and m.MainControlT_tmp_46 0xF03F
-	mov m.MainControlT_tmp_47 m.local_metadata__flow_dscp19
+	jmp LABEL_END_1
+	jmp LABEL_END_1
+	LABEL_FALSE_74 :	mov m.MainControlT_tmp_45 h.ipv6.version_class
+	and m.MainControlT_tmp_45 0xF03F
+	mov m.MainControlT_tmp_46 m.local_metadata__flow_dscp19
+	and m.MainControlT_tmp_46 0x3F
+	mov m.MainControlT_tmp_47 m.MainControlT_tmp_46
 	and m.MainControlT_tmp_47 0x3F
-	mov m.MainControlT_tmp_48 m.MainControlT_tmp_47
-	and m.MainControlT_tmp_48 0x3F
-	mov m.MainControlT_tmp_51 m.MainControlT_tmp_48
-	shl m.MainControlT_tmp_51 0x6
-	mov m.MainControlT_tmp_52 m.MainControlT_tmp_51
-	and m.MainControlT_tmp_52 0xFC0
-	mov h.ipv6.version_class m.MainControlT_tmp_46
-	or h.ipv6.version_class m.MainControlT_tmp_52
-	LABEL_END_0 :	jmpeq LABEL_FALSE_78 m.local_metadata__port0 0x0
-	jmpeq LABEL_END_78 m.local_metadata__verdict2 0x0
+	mov m.MainControlT_tmp_50 m.MainControlT_tmp_47
+	shl m.MainControlT_tmp_50 0x6
+	mov m.MainControlT_tmp_51 m.MainControlT_tmp_50
+	and m.MainControlT_tmp_51 0xFC0
+	mov h.ipv6.version_class m.MainControlT_tmp_45
+	or h.ipv6.version_class m.MainControlT_tmp_51
+	LABEL_END_1 :	jmpeq LABEL_END_78 m.local_metadata__verdict2 0x0
+	jmpeq LABEL_FALSE_79 m.local_metadata__port0 0x0
 	mov m.Laneway__steering_local_metadata__port0 m.local_metadata__port0
 	mov m.Laneway__steering_local_metadata__verdict2 m.local_metadata__verdict2
 	table _steering
@@ -1034,7 +1046,7 @@ apply {
 	jmp LABEL_END_78
 	LABEL_FALSE_80 :	mov m.local_metadata__verdict2 0x0
 	jmp LABEL_END_78
-	LABEL_FALSE_78 :	jmpneq LABEL_FALSE_81 m.local_metadata__verdict2 0x3
+	LABEL_FALSE_79 :	jmpneq LABEL_FALSE_81 m.local_metadata__verdict2 0x3
 	mov m.pna_main_output_metadata_output_port 0x2
 	mov m.local_metadata__egress_queue4 0x0
 	jmp LABEL_END_78

@@ -1,7 +1,7 @@
 // The wire stage's first step: whose NVMe/TCP flow a frame belongs to, and in which lane.
 // The first of flow, subnet, VLAN and trusted DSCP that has an entry decides.
 
-control LanewayClassify(inout laneway_flow_t flow, in bool is_ipv4, in bool is_tagged) {
+control LanewayClassify(inout laneway_flow_t flow, in bool is_ipv4) {
     LANEWAY_NAMED(classify)
     action classify(bit<16> tenant, bit<8> lane) {
         flow.tenant = tenant;
@@ -110,14 +110,9 @@ control LanewayClassify(inout laneway_flow_t flow, in bool is_ipv4, in bool is_t
             }
         }
         if (!found) {
-            if (is_tagged) {
-                if (vlan.apply().hit) {
-                    found = true;
-                }
+            if (vlan.apply().miss) {
+                trusted_dscp.apply();
             }
-        }
-        if (!found) {
-            trusted_dscp.apply();
         }
     }
 }

@@ -4,6 +4,8 @@ const bit<8> LANE_DISCARDED = 0;
 const bit<8> LANE_LATENCY = 2;
 const bit<8> LANE_THROUGHPUT = 3;
 
+const bit<16> VLAN_NONE = 0xFFFF;
+
 #define COLOUR_GREEN 0
 #define COLOUR_YELLOW 1
 #define COLOUR_RED 2

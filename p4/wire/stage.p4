@@ -1,10 +1,11 @@
 // The wire stage: finds a flow's tenant, meters it, and grants the frame a lane and a DSCP.
+// The caller sets the tenant and the lane of a frame that nothing classifies.
 
 #include "classify.p4"
 
 #define LANEWAY_CELLS (LANEWAY_SLOTS * LANEWAY_TENANTS)
 
-control LanewayStage(inout laneway_flow_t flow, in bool is_ipv4, in bool is_tagged) {
+control LanewayStage(inout laneway_flow_t flow, in bool is_ipv4) {
     LanewayClassify() classify;
 
     LANEWAY_NAMED(tenant_rate) LANEWAY_METER(LANEWAY_CELLS) tenant_rate;
@@ -33,9 +34,8 @@ control LanewayStage(inout laneway_flow_t flow, in bool is_ipv4, in bool is_tagg
     }
 
     apply {
-        flow.lane = LANE_THROUGHPUT;
         flow.granted_lane = LANE_THROUGHPUT;
-        classify.apply(flow, is_ipv4, is_tagged);
+        classify.apply(flow, is_ipv4);
         LANEWAY_COLOUR(tenant_rate, LANEWAY_INDEX(flow.tenant), flow.frame_bytes, flow.colour);
         if (flow.colour != COLOUR_GREEN) {
             over_rate_frames.count(LANEWAY_INDEX(flow.tenant));
