@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import pytest
+from finsy.proto import p4i
 from google.protobuf import text_format
-from p4.config.v1.p4info_pb2 import P4Info
 
 import generate
 import tofino
@@ -18,7 +18,7 @@ def report(folder=tofino.GENERATED_DIR):
 
 def control_plane(folder):
     """All that the agent names, whatever its size."""
-    info = text_format.Parse((folder / tofino.P4INFO_NAME).read_text(), P4Info())
+    info = text_format.Parse((folder / tofino.P4INFO_NAME).read_text(), p4i.P4Info())
     return {
         "tables": {t.preamble.name: [key.name for key in t.match_fields] for t in info.tables},
         "actions": {a.preamble.name: [each.name for each in a.params] for a in info.actions},
