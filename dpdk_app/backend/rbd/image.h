@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 
