@@ -25,10 +25,11 @@ OPTIONS = (
     "-machine q35 -cpu max -m 3072 -device intel-iommu,intremap=on,device-iotlb=on "
     "-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap "
 )
+# QEMU's RSS can stall a tap's queue once a receive ring has been full, so the load fits the rings.
 VIRTIO = (
     "-netdev tap,id=nic,ifname=lab,script=no,downscript=no,queues=2 "
     "-device virtio-net-pci,netdev=nic,addr=9,romfile=,mq=on,rss=on,vectors=6,"
-    "disable-legacy=on,iommu_platform=on,ats=on"
+    "rx_queue_size=1024,disable-legacy=on,iommu_platform=on,ats=on"
 )
 # Two 82574Ls. Like Intel's larger NICs, they give sent frames back only when their ring fills.
 INTEL = (
@@ -67,7 +68,7 @@ def configured(folder, device):
 
 
 def exercised(guest, target, queue_count=2):
-    verified_io(target.url(), "--numjobs", 8, "--size", "16M", runtime=3)
+    verified_io(target.url(), "--numjobs", 8, "--size", "16M", size="16k", runtime=3)
     status = json.loads(guest.run(f"{INSIDE} {LANEWAY} status --json"))["ports"][0]
     assert (status["malformed_frames"], status["unsent_frames"]) == (0, 0)
     assert status["queues"] == queue_count

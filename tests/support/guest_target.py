@@ -19,5 +19,8 @@ def serving(guest, target):
         f"{INSIDE} {LANEWAY} serve {target.config} >/tmp/log 2>&1 & echo $! >/tmp/pid; "
         "until grep -q ^ready /tmp/log; do sleep 1; kill -0 $! || { cat /tmp/log; false; }; done"
     )
-    yield
+    try:
+        yield
+    finally:
+        print(guest.run("cat /tmp/log"))
     guest.run("kill $(cat /tmp/pid); while [ -S /mnt/run/laneway/rpc.sock ]; do sleep 1; done")

@@ -63,7 +63,9 @@ class Machine:
             stderr=subprocess.STDOUT,
             text=True,
         )
+        # Its copies of other tests' mounts would keep their loop devices busy.
         self.run(
+            "findmnt -rno TARGET | grep ^/var/tmp/laneway- | xargs -r umount -lq || :\n"
             f"export HOME={home} XDG_STATE_HOME={home} LANEWAY_RUN_DIR={home}/run COLUMNS=200\n"
             f"PATH={LANEWAY.parent}:$PATH; set -m{STAND_INS}"
         )

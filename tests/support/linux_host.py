@@ -42,5 +42,7 @@ def guest_checksums(guest):
 
 
 def assert_kernel_is_content(guest):
-    complaints = guest.attempt("dmesg | grep -iE 'error|fail|timeout|invalid|bad|warn'")[1]
+    """An NQN may spell "bad", and Linux logs a Keep Alive that its own disconnect cancels."""
+    words, cancelled = r"error|fail|timeout|invalid|\<bad\>|warn", "keep_alive_end_io error=4$"
+    complaints = guest.attempt(f"dmesg | grep -iE '{words}' | grep -v '{cancelled}'")[1]
     assert not complaints, complaints
