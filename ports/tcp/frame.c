@@ -110,11 +110,29 @@ void frame_read(struct rte_mbuf *frame, struct frame_facts *facts)
     facts->kind = read_kind(frame, facts);
 }
 
+/* As rte_raw_cksum, for up to 256 KiB. It never widens a word, so its vectors hold twice as much.
+ */
+static uint16_t sum_words(const uint8_t *start, size_t bytes)
+{
+    uint32_t wrapped = 0, highs = 0;
+    size_t count = bytes / sizeof(uint32_t);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        uint32_t pair;
+        memcpy(&pair, start + i * sizeof(pair), sizeof(pair));
+        wrapped += pair;
+        highs += pair >> 16;
+    }
+    uint32_t parts[] = {wrapped - (highs << 16), highs, 0};
+    memcpy(&parts[2], start + count * sizeof(uint32_t), bytes % sizeof(uint32_t));
+    return rte_raw_cksum(parts, sizeof(parts));
+}
+
 /* Of the segment and its pseudo-header, complemented: 0 if its own checksum is right. */
 static VECTORISED uint16_t segment_sum(const struct frame_facts *facts)
 {
-    uint32_t sum =
-        rte_raw_cksum(facts->tcp, facts->packet + facts->packet_bytes - (uint8_t *)facts->tcp);
+    const uint8_t *start = (const uint8_t *)facts->tcp;
+    uint32_t sum = sum_words(start, facts->packet + facts->packet_bytes - start);
     sum += is_ipv4(facts) ? rte_ipv4_phdr_cksum((const void *)facts->packet, 0)
                           : rte_ipv6_phdr_cksum((const void *)facts->packet, 0);
     return ~(sum + (sum >> 16));

@@ -110,3 +110,11 @@ def test_blocks_that_make_no_sense_change_no_byte(host):
         flow.send(len(REQUEST), held=held)
     for _ in range(3):
         assert flow.data() in pieces.items()
+
+
+def test_the_last_answer_to_a_burst_beyond_a_gap_has_all_of_it(host):
+    flow = Flow(host)
+    for start in range(10, 110, 2):
+        flow.send(start, REQUEST[start : start + 2])
+    while (answer := flow.answer()) != (0, [(10, 110)]):
+        assert (answer[0], answer[1][0][0]) == (0, 10)

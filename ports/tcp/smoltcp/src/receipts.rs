@@ -26,6 +26,12 @@ impl Receipts {
         }
     }
 
+    /// Whether an answer would only make the newest block longer.
+    pub fn is_routine(&self, newest: Option<Block>) -> bool {
+        let grows = |(new, old): (Block, Block)| new.0 == old.0 && new.1 > old.1;
+        self.duplicate.is_none() && newest.zip(self.held[0]).is_some_and(grows)
+    }
+
     pub fn note_answer(&mut self, awaited: Sequence, newest: Option<Block>) {
         let stands = |old: &Block| awaited < old.0 && !newest.is_some_and(|n| contains(n, *old));
         let older = self.held.into_iter().flatten().filter(stands);

@@ -30,6 +30,8 @@ pub struct Recovery {
     has_sack: bool,
     is_open: bool,
     episode: Option<Episode>,
+    /// The sequence number of an ACK that was put off, so that one answers a whole burst.
+    owed: Option<Sequence>,
     /// smoltcp answers three duplicate ACKs by resending its first segment, lost or not.
     pub has_misled: bool,
 
@@ -57,6 +59,7 @@ impl Recovery {
             has_sack: false,
             is_open: false,
             episode: None,
+            owed: None,
             has_misled: false,
             ring,
             written_offset: 0,
@@ -162,7 +165,8 @@ impl Recovery {
             return bytes;
         };
         let (awaited, window) = (tcp.ack_number(), tcp.window_len());
-        let brings_news = (awaited, window) != (self.outward.awaited, self.outward.window);
+        let told = self.outward.awaited;
+        let brings_news = (awaited, window) != (told, self.outward.window);
         (self.outward.awaited, self.outward.window) = (awaited, window);
         let range = tcp.seq_number()..tcp.seq_number() + packet::payload_bytes(&tcp);
         if !self.is_open || tcp.rst() {
@@ -170,7 +174,12 @@ impl Recovery {
         }
         if packet::is_bare_ack(&tcp) {
             let newest = packet::options_of(&tcp).blocks[0];
+            let can_wait = awaited == told && self.receipts.is_routine(newest);
             self.receipts.note_answer(awaited, newest);
+            self.owed = can_wait.then_some(range.start);
+            if can_wait {
+                return 0;
+            }
             let rewrite = |blocks| self.outward.write(room, range.start, &[], blocks);
             return self.receipts.take_blocks().map_or(bytes, rewrite);
         }
@@ -183,6 +192,15 @@ impl Recovery {
             self.board.note_sent(range, now_ns);
         }
         bytes
+    }
+
+    pub fn owes_ack(&self) -> bool {
+        self.owed.is_some()
+    }
+
+    pub fn write_owed_ack(&mut self, room: &mut [u8]) -> Option<usize> {
+        let (start, blocks) = (self.owed.take()?, self.receipts.take_blocks()?);
+        Some(self.outward.write(room, start, &[], blocks))
     }
 
     pub fn is_sending(&self, socket: &tcp::Socket) -> bool {

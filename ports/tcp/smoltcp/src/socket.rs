@@ -92,6 +92,13 @@ impl Socket {
     pub fn output(&mut self, layer: &mut Layer, outlet: OutletHandle) -> u64 {
         // Only a handshake goes by the link, to find the next hop.
         let is_routed = !outlet.is_on_link();
+        if is_routed
+            && self.recovery.owes_ack()
+            && let Some(room) = outlet.take()
+            && let Some(bytes) = self.recovery.write_owed_ack(room)
+        {
+            outlet.give(bytes, 0);
+        }
         let repairs = is_routed && self.recovery.is_sending(self.set.get(self.handle));
         if repairs && outlet.take().is_some() {
             self.repair(layer, outlet);
@@ -101,7 +108,9 @@ impl Socket {
             is_routed.then_some(&mut self.recovery),
             outlet,
         ) {}
-        let repair_ns = if repairs {
+        let repair_ns = if is_routed && self.recovery.owes_ack() {
+            0
+        } else if repairs {
             self.recovery.due_ns()
         } else {
             u64::MAX
