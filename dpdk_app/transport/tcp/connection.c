@@ -89,6 +89,32 @@ static bool is_in_place(const struct connection *connection)
     return connection->queue.io.core == connection->queue.io.home;
 }
 
+/* Reading sooner would only fill buffers that are cold by the time that they are sent. */
+enum { READ_AHEAD_BYTES = 512 * KIB, LEAST_UNSENT_BYTES = 16 * KIB /* which bounds the walk */ };
+
+/* A device should have the next commands before the last of its data has been sent. */
+static bool device_needs_commands(const struct lane_queue *queue)
+{
+    size_t unsent_bytes = 0;
+    LIST_EACH (request, &queue->sending, struct request, link) {
+        const struct volume *volume = request->io.volume;
+        unsent_bytes +=
+            MAX(request->data_bytes - request->moved_bytes, (uint32_t)LEAST_UNSENT_BYTES);
+        if (!volume || volume_is_memory(volume) || unsent_bytes > READ_AHEAD_BYTES)
+            return false;
+    }
+    return true;
+}
+
+/* Not if the next command may be one that overtakes. */
+static bool can_put_off_reading(struct connection *connection)
+{
+    return !list_empty(&stream_queue(connection)->sending) &&
+           !device_needs_commands(stream_queue(connection)) &&
+           !list_linked(&connection->pace.link) &&
+           !(connection->queue.extension && connection->queue.placed_lane == LANE_LATENCY);
+}
+
 static size_t serve(struct sched_entity *entity, size_t budget_bytes)
 {
     struct lane_queue *queue = CONTAINER_OF(entity, struct lane_queue, entity);
@@ -131,10 +157,7 @@ static size_t serve(struct sched_entity *entity, size_t budget_bytes)
     if (!is_open(connection))
         return cost_bytes;
 
-    /* Unless the next command to come may be one that overtakes. */
-    connection->sender.behind =
-        !list_empty(&stream_queue(connection)->sending) && !list_linked(&connection->pace.link) &&
-        !(connection->queue.extension && connection->queue.placed_lane == LANE_LATENCY);
+    connection->sender.behind = can_put_off_reading(connection);
     schedule(connection);
     if (connection->steering.stage.holding_windows &&
         !list_linked(&connection->steering.holding_link))
