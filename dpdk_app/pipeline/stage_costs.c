@@ -77,10 +77,10 @@ static void fill_tables(void)
                      (struct p4_rates){rate, rate, rate, rate});
     }
     for (unsigned i = 0; i < 1024; i++) {
-        add("queue_tenant", "bind", (struct p4_entry){{i}, 0, {1 + i % TENANTS, true}});
+        unsigned tenant = 1 + i % TENANTS;
+        add("queue_tenant", "bind", (struct p4_entry){{i}, 0, {tenant, tenant, true}});
         add("flow_v4", "classify",
-            (struct p4_entry){
-                {0x0a000000 + i, 1, 1000, NVME_PORT}, 0, {1 + i % TENANTS, VERDICT_LATENCY}});
+            (struct p4_entry){{0x0a000000 + i, 1, 1000, NVME_PORT}, 0, {tenant, VERDICT_LATENCY}});
     }
     add("subnet_v4", "classify", (struct p4_entry){{0x0a000000, 8}, 0, {1, VERDICT_LATENCY}});
     add("subnet_v4", "classify", (struct p4_entry){{0x0b000000, 24}, 0, {2, VERDICT_LATENCY}});

@@ -204,3 +204,9 @@ def test_a_program_may_add_and_remove_headers(tmp_path):
     frame = b"ethernet......vlanPORTrest"
     wanted = b"PORT" + b"RT\x07\x08" * 2 + b"ethernet......rest"
     assert run([tmp_path / "a"], [(0, frame)]) == [f"2 {wanted.hex()}"]
+
+
+@pytest.mark.long
+def test_the_benchmark_of_the_stages_gets_the_frames_that_it_expects():
+    printed = subprocess.check_output(BUILD / "dpdk_app/stage-costs", text=True)
+    assert printed.count("ns per frame") == 4
