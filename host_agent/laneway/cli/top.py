@@ -11,7 +11,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
@@ -170,7 +170,9 @@ def screen(activity: Activity, width: int, height: int | None, by_volume: bool =
         "idle volumes": len(activity.volumes) - len(volumes),
     }
     notes = [f"{kind}: {count}" for kind, count in left_out.items() if count]
-    tables = [] if by_volume else [tenant_table(activity, shown, styles, width), Text()]
+    tables: list[RenderableType] = (
+        [] if by_volume else [tenant_table(activity, shown, styles, width), ""]
+    )
     keys = f"v shows {'tenants' if by_volume else 'volumes'}", "q quits"
     footer = line("; ".join([*notes, *keys * bool(height)]), "dim")
     return Group(*above, "", *tables, volume_table(shown_volumes, width, by_volume), "", footer)

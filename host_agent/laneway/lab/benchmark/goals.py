@@ -52,7 +52,7 @@ class Goal(NamedTuple):
 
 
 def of_peer(suite: str, rows: str, factor: float, figures: str = SPEEDS) -> Goal:
-    text = f"{factor:g} times as fast as SPDK"
+    text = "the goal is " + f"{factor:g} times " * (factor != 1) + "SPDK's speed"
     return Goal(suite, rows, figures, text, lambda cell: cell.times(factor, "SPDK.*"))
 
 
@@ -62,17 +62,17 @@ def of_disk(rows: str, factor: float) -> Goal:
         reachable = easier(cell.times(factor, "SPDK.*"), cell.times(0.9, "fio"))
         return harder(reachable, cell.times(0.95, "SPDK.*"))
 
-    text = f"{factor:g} times SPDK, or 0.9 of fio if that is less, and at least 0.95 of SPDK"
+    text = f"the goal is {factor:g} times SPDK's speed or 0.9 of fio's, and at least 0.95 of SPDK's"
     return Goal("disk", rows, SPEEDS, text, needed)
 
 
 def of_own(suite: str, rows: str, who: str, factor: float, peer: str) -> Goal:
-    text = f"{who} has {factor:g} of the speed of {peer}"
+    text = f"the goal for {who} is {factor:g} of the speed of {peer}"
     return Goal(suite, rows, SPEEDS, text, lambda cell: cell.times(factor, peer), who)
 
 
 def quiet_tail(suite: str, factor: float) -> Goal:
-    text = f"the quiet tenant's p99 is within {factor:g} times its own alone"
+    text = f"the goal is a quiet p99 within {factor:g} times its own alone"
     return Goal(suite, "beside", WIRE_TAIL, text, lambda cell: cell.alone(factor))
 
 
