@@ -14,8 +14,9 @@ WRAPPED(p4_pipeline_destroy);
 static struct p4_pipeline *spares[MAX_CORES], *unused;
 static unsigned spare_count;
 
-struct p4_pipeline *__wrap_p4_pipeline_create(void)
+struct p4_pipeline *__wrap_p4_pipeline_create(const struct p4_pipeline *meter_lender)
 {
+    (void)meter_lender; /* it keeps meters of its own, because it outlives any lender */
     return spare_count ? spares[--spare_count] : __real_p4_pipeline_create(NULL);
 }
 
