@@ -120,7 +120,7 @@ MISTAKES = {
     GOOD + 'subnets = ["lan"]\n': "subnets 1: 'lan' is not a subnet",
     GOOD + 'vlans = [7]\n[[tenant]]\nname = "x"\nvlans = [7]\n': 'vlans: 7 is also listed by "etl"',
     GOOD + "vlans = [4095]\n": "vlans 1: must be less",
-    GOOD + "dscp = [46]\n" + LINK: "dscp: needs a [[link]] or [[port]] with",
+    GOOD + "dscp = [46]\n" + LINK: "dscp: needs trust_dscp = true in a [[link]]",
     GOOD + 'wire_burst = "1M"\n': "wire_burst: needs wire_rate",
     GOOD + 'wire_rate = "1Gb/s"\n': "wire_rate: '1Gb/s' could be bits or bytes",
     GOOD + "[[p4]]\n": "p4: must be one table",
