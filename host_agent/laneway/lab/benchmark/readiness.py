@@ -83,8 +83,10 @@ def waking(path: str) -> Measure:
 
 def median_beside_tcp(path: str) -> Measure:
     def measure(peer: Peer, seconds: float) -> Figures:
+        # On a busy machine, a run may end before its first command has.
+        runtime_s = max(seconds / 8, 0.1)
         local_us, tcp_us = (
-            m.drive(peer, local_reader(peer, each), seconds / 8)["total"]["p50_us"]
+            m.drive(peer, local_reader(peer, each), runtime_s)["total"]["p50_us"] or runtime_s * 1e6
             for each in (path, "tcp")
         )
         return {"median µs": local_us, MEDIAN_SHARE: 100 * local_us / tcp_us}
