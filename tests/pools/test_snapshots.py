@@ -22,7 +22,7 @@ from support.pools import (
     write,
     writing,
 )
-from support.target import CPUS, ETL, LANEWAY, laneway, wait_until
+from support.target import CPUS, ETL, LANEWAY, freeze, laneway, wait_until
 from support.wire import DISCOVERY
 
 DATA, SIZE = noise(MIB), 32 * MIB
@@ -180,7 +180,10 @@ def test_a_destination_that_hangs_holds_up_no_host_and_the_move_can_be_watched_a
         os.close(theirs)
         while not (rpc.call("laneway_bdev_get_mirror", name="scratch") or {}).get("copied_bytes"):
             assert mover.poll() is None
+        # On a busy machine, the copy would otherwise end before the filesystem has frozen.
+        freeze(process := target.child("laneway-target"))
         with frozen(folder / "slow"):
+            process.resume()
             write(target, "scratch", noise(MIB, 1))
             shown = b""
             while b"MiB" not in shown:
