@@ -2,12 +2,14 @@
 
 import json
 import re
+import signal
+import subprocess
 
 import pytest
 
 from laneway.lab.benchmark import page, report, run, suites
 from laneway.lab.benchmark.rows import Bound, Suite
-from support.target import laneway
+from support.target import LANEWAY, laneway
 
 
 def bench(folder, only):
@@ -35,6 +37,18 @@ def test_it_writes_json_and_a_page_that_needs_nothing_else(folder):
         == 2
     )
     assert "bare socket" in result.stdout
+
+
+def test_an_interrupted_run_keeps_the_suites_that_it_finished(folder):
+    options = "--rounds", "1", "--seconds", "0.2", "--output", folder
+    command = [LANEWAY, "bench", "--only", "^stock: 4 KiB write, depth 1$|^local:", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+        next(line for line in running.stderr if line.startswith("local, "))
+        running.send_signal(signal.SIGINT)
+        running.communicate(timeout=60)
+    results = json.loads((folder / "bench.json").read_text())
+    assert [suite["name"] for suite in results["suites"]] == ["stock"]
+    assert "Not run: local was not reached." in (folder / "bench.html").read_text()
 
 
 def test_a_pattern_that_matches_nothing_lists_the_suites():

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -468,8 +469,10 @@ def bench(
     from laneway.lab.benchmark import page, report, run
 
     output.mkdir(parents=True, exist_ok=True)
-    results = run.run(only, quick, rounds or (3 if quick else 5), seconds or (0.2 if quick else 1))
-    (output / "bench.json").write_text(json.dumps(results, indent=1))
-    (output / "bench.html").write_text(page.page(results), encoding="utf-8")
+    rounds, seconds = rounds or (3 if quick else 5), seconds or (0.2 if quick else 1)
+    with closing(run.run(only, quick, rounds, seconds)) as progress:
+        for results in progress:
+            (output / "bench.json").write_text(json.dumps(results, indent=1))
+            (output / "bench.html").write_text(page.page(results), encoding="utf-8")
     report.show(results)
     print(f"Wrote {output / 'bench.json'} and {output / 'bench.html'}")

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Generator
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -87,17 +88,21 @@ def caps_of(suite: Suite) -> dict[str, dict[str, Figures]]:
     }
 
 
-def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
+def run(only: str, quick: bool, rounds: int, seconds: float) -> Generator[Results, None, None]:
+    """Yields all results so far after each suite, so that a run that ends early keeps them."""
     chosen = choose(only, quick)
     results: Results = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": describe_machine(),
         "settings": {"rounds": rounds, "seconds": seconds, "quick": quick, "only": only},
         "skipped": {
-            suite.name: f"needs {', '.join(suite.lacks)}" for suite in chosen if suite.lacks
+            suite.name: f"needs {', '.join(suite.lacks)}" if suite.lacks else "was not reached"
+            for suite in chosen
         },
         "suites": [],
     }
+    if all(suite.lacks for suite in chosen):
+        yield results
     for rig, group in itertools.groupby((s for s in chosen if not s.lacks), attrgetter("rig")):
         with rig() as running:
             for suite in group:
@@ -105,4 +110,5 @@ def run(only: str, quick: bool, rounds: int, seconds: float) -> Results:
                 facts = {"name": suite.name, "title": suite.title, "claim": suite.claim}
                 found = {"runs": runs, "verdicts": judge(suite, runs), "caps": caps_of(suite)}
                 results["suites"].append(facts | found)
-    return results
+                del results["skipped"][suite.name]
+                yield results
