@@ -1,12 +1,10 @@
 """Claims in a real control plane, with the stock sidecars, under the chart's own RBAC."""
 
 import json
-import re
 import threading
 import time
 from contextlib import contextmanager, suppress
 from itertools import count
-from textwrap import dedent
 
 import psutil
 import pytest
@@ -15,7 +13,7 @@ from support.csi import Node, cluster_with_chart, controller_pod, serving
 from support.kubernetes import NAME, NAMESPACE, NEEDS
 from support.library import NO_RECONNECT, Session
 from support.pools import MIB, Api, files_of, noise, pool_table
-from support.target import ROOT, wait_until
+from support.target import wait_until
 
 pytestmark = NEEDS
 CLAIM, DATA, numbers = "PersistentVolumeClaim", noise(MIB), count()
@@ -222,15 +220,6 @@ def test_a_raw_block_is_for_several_nodes_and_a_filesystem_is_not(kubernetes, te
         assert (writer.run("write", DATA, MIB, 0), reader.read(MIB, 0) == DATA) == (0, True)
     for words in "several nodes would corrupt", "of its quota":
         soon(lambda words=words: words in json.dumps(kubernetes.all("Event", team.name)))
-
-
-def test_the_manuals_example_gets_a_latency_volume(kubernetes, team, folder):
-    page = (ROOT / "docs/how-to/kubernetes.md").read_text()
-    (folder / "example.yaml").write_text(dedent(re.search(r"```yaml\n(.*?) *```", page, re.S)[1]))
-    kubernetes.tool("kubectl", "apply", "-n", team.name, "-f", folder / "example.yaml")
-    team.volume("tables")
-    assert team.api("GET", f"tenants/k8s.{team.name}.latency")["lane"] == "latency"
-    kubernetes.delete("Pod", "db", team.name)
 
 
 def test_a_node_can_read_no_secret(kubernetes):

@@ -142,10 +142,12 @@ class Kubernetes:
         with suppress(OSError):
             return self.get("Namespace", "default")
 
+    def pod(self, kind, name):
+        return self.get(kind, name, NAMESPACE)["spec"]["template"]["spec"]
+
     def arguments(self, kind, name):
         """Of each container that the chart has made."""
-        pod = self.get(kind, name, NAMESPACE)["spec"]["template"]["spec"]
-        return {each["name"]: each["args"] for each in pod["containers"]}
+        return {each["name"]: each["args"] for each in self.pod(kind, name)["containers"]}
 
 
 @contextmanager
