@@ -8,6 +8,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -243,3 +244,12 @@ def test_a_log_that_nobody_reads_stops_nothing(folder):
                 assert Queue(target.port).connect("nqn." + "x" * 200).status == 0x182
         finally:
             process.terminate()
+
+
+def test_a_signal_after_a_refused_start_adds_nothing_to_the_message(target):
+    late = "import atexit, signal; atexit.register(signal.raise_signal, signal.SIGCHLD)"
+    program = f"{late}; from laneway.cli.entry import main; main()"
+    command = [sys.executable, "-c", program, "serve", target.config]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert all(line.startswith("laneway: ") for line in result.stderr.splitlines()), result.stderr

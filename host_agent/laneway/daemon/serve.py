@@ -229,20 +229,30 @@ def attend(server: Server, signals: bytes) -> None:
         reload.send(server.config.run_dir, reload.Request()).close()  # the agent logs the outcome
 
 
+@contextmanager
+def noting(*numbers: signal.Signals) -> Iterator[socket.socket]:
+    """Yields a socket that gets a byte for each signal."""
+    signals, wakeup = socket.socketpair()
+    with signals, wakeup:
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+        try:
+            for number in numbers:
+                signal.signal(number, lambda *_: None)
+            yield signals
+        finally:
+            signal.set_wakeup_fd(-1)  # or a child that ends late writes to a closed descriptor
+
+
 def serve(path: Path, config: Config, force: bool) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # for the agent, which has a socket for each caller
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     server = Server(path, config, force)
-    signals, wakeup = socket.socketpair()
-    wakeup.setblocking(False)
-    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
-    for number in (signal.SIGHUP, signal.SIGCHLD):
-        signal.signal(number, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, request_stop)
     try:
-        with server:
+        with noting(signal.SIGHUP, signal.SIGCHLD) as signals, server:
             print("\n".join(server.announcement), flush=True)
             systemd.notify_ready()
             while server.target.poll() is None and not is_exiting(server.target.pid):
