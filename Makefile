@@ -26,6 +26,8 @@ export PATH := $(PATH):/usr/sbin:/sbin
 all: packages $(VENV)/installed build/build.ninja $(wildcard $(RUST_PARTS))
 	@ninja -C build
 	@meson install -C build --no-rebuild --quiet
+	@# Commands then start sooner where Python may not write its cache.
+	@$(BIN)/python -m compileall -q host_agent
 
 # For ports with addresses, and for VMs' disks. Only these need Rust. Once built, they are kept current.
 tcp-stack: all $(TCP_STACK)

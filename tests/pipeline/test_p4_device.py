@@ -133,9 +133,10 @@ def test_a_flows_entry_lasts_from_connect_until_it_closes(switch, serve, attach)
 
     url = target.url().replace("127.0.0.1", "[::1]")
     command = [LANEWAY, "perf", url, "--runtime", "30", "--hostnqn", DB]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as load:
         assert wait_until(lambda: flows(switch))[0][:4] == ("::", "::1", "::", "::1")
         assert target.stop() == 0
+        load.kill()
     assert flows(switch) == []
     assert rows(shown(switch), "listener") == [(target.port, "nvme_tcp")]
 

@@ -121,7 +121,7 @@ def test_copies_and_backups_keep_holes(serve_pools, folder):
     assert allocated_bytes(next((folder / "fast/volumes").glob("again.*"))) < 2 * MIB
 
 
-@pytest.mark.parametrize("thin", [False, True])
+@pytest.mark.parametrize("thin", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_volume_moves_with_its_snapshots_there_and_back_while_it_is_written(
     serve_pools, folder, thin
 ):

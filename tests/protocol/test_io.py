@@ -13,7 +13,8 @@ from support.wire import BLOCK, DNR, DSM, FLUSH, READ, WRITE, WRITE_ZEROES, entr
 
 @each_storing_test
 @pytest.mark.parametrize(
-    ("backend", "keys"), [("ram", ""), ("file", ""), ("file", "write_cache = true")]
+    ("backend", "keys"),
+    [("ram", ""), ("file", ""), pytest.param("file", "write_cache = true", marks=pytest.mark.long)],
 )
 def test_storing(test, serve, attach, backend, keys):
     run_on(test, serve, attach, backend, f'size = "64MiB"\n{keys}')

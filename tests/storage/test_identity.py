@@ -124,7 +124,7 @@ def test_identity_follows_a_file_that_is_moved_renamed_or_restored(written, atta
 @pytest.mark.parametrize(
     ("harm", "condition"), [(delete, "gone"), (rename_over, "replaced"), (shorten, "cut_short")]
 )
-@pytest.mark.parametrize("write_cache", [False, True])
+@pytest.mark.parametrize("write_cache", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_file_that_changes_under_a_served_volume_fails_it(
     serve, attach, harm, condition, write_cache
 ):
