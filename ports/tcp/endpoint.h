@@ -29,6 +29,7 @@ struct tcp_flow {
     _Atomic(struct stack *) hearer; /* whose receive queue its frames came on */
     _Atomic uint32_t awaited_sequence;
     atomic_bool peer_left; /* as soon as any stack has seen its FIN or reset */
+    atomic_bool is_over;   /* it only waits to be released, so a new call may have its key */
 
     struct flow_key key;
     struct smoltcp_socket *socket;
@@ -134,6 +135,7 @@ void flow_join(struct tcp_flow *flow, struct stack *stack);
 
 /* Within tcp/. */
 struct tcp_flow *flow_find(const struct endpoint *endpoint, const struct flow_key *key);
+void flow_give_up_key(struct endpoint *endpoint, const struct tcp_flow *flow); /* home */
 void flow_make_due(struct tcp_flow *flow);
 /* A timer is never put off, because each send would do that. It rings early, and is set again. */
 void flow_wake_by(struct tcp_flow *flow, uint64_t due_ns);

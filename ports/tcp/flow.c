@@ -17,6 +17,13 @@ struct tcp_flow *flow_find(const struct endpoint *endpoint, const struct flow_ke
     return rte_hash_lookup_data(endpoint->by_key, key, &flow) >= 0 ? flow : NULL;
 }
 
+void flow_give_up_key(struct endpoint *endpoint, const struct tcp_flow *flow)
+{
+    if (flow_find(endpoint, &flow->key) == flow)
+        rte_hash_free_key_with_position(endpoint->by_key,
+                                        rte_hash_del_key(endpoint->by_key, &flow->key));
+}
+
 struct tcp_flow *flow_open(struct endpoint *endpoint, const struct flow_key *key, bool dials)
 {
     struct stack *home = endpoint->stacks;
@@ -38,7 +45,7 @@ struct tcp_flow *flow_open(struct endpoint *endpoint, const struct flow_key *key
     flow->opened_ns = home->outlet.now_ns;
     flow->departed_peers = endpoint->port->departed_peers;
     flow->last_hop = (struct rte_ether_addr){0};
-    flow->peer_left = flow->routed = flow->has_buffered = false;
+    flow->peer_left = flow->is_over = flow->routed = flow->has_buffered = false;
     endpoint->flow_count++;
     if (!dials) {
         list_append(&endpoint->opening, &flow->opening_link);
@@ -67,8 +74,7 @@ void flow_release(struct tcp_flow *flow)
     }
     end_opening(endpoint, flow);
     flow_leave(flow);
-    rte_hash_free_key_with_position(endpoint->by_key,
-                                    rte_hash_del_key(endpoint->by_key, &flow->key));
+    flow_give_up_key(endpoint, flow);
     smoltcp.socket_destroy(flow->socket);
     if (flow->has_buffered)
         (void)madvise(buffers_of(endpoint, flow), (size_t)2 * FLOW_BUFFER_BYTES, MADV_DONTNEED);
@@ -115,6 +121,8 @@ void flow_report(struct tcp_flow *flow)
     }
     if (flow->status.phase != TCP_OPEN)
         flow->peer_left = true;
+    if (flow->status.phase == TCP_CLOSED)
+        flow->is_over = true;
     if (endpoint->hooks->changed)
         endpoint->hooks->changed(flow);
 }

@@ -106,15 +106,28 @@ static void feed(struct tcp_flow *flow, const struct rte_mbuf *frame,
     flow_report(flow);
 }
 
+static bool is_call(const struct frame_facts *facts)
+{
+    unsigned kind_flags = RTE_TCP_SYN_FLAG | RTE_TCP_ACK_FLAG | RTE_TCP_RST_FLAG | RTE_TCP_FIN_FLAG;
+    return facts->tcp && (facts->tcp->tcp_flags & kind_flags) == RTE_TCP_SYN_FLAG;
+}
+
+static bool replaces(const struct frame_facts *facts, const struct tcp_flow *flow)
+{
+    return flow->is_over && is_call(facts);
+}
+
 static void take_flows_frame(struct stack *stack, struct rte_mbuf *frame, enum lane lane)
 {
     struct endpoint *endpoint = stack->endpoint;
     struct tcp_flow *flow = &endpoint->flows[frame->hash.usr];
     struct frame_facts facts;
     frame_read(frame, &facts);
-    if (flow->owner != stack && flow_find(endpoint, &facts.key) == flow) {
+    bool is_new = replaces(&facts, flow);
+    if (!is_new && flow->owner != stack && flow_find(endpoint, &facts.key) == flow) {
         pass_to_flow(stack, frame, flow, lane);
-    } else if (flow->owner != stack || memcmp(&flow->key, &facts.key, sizeof(facts.key)) != 0) {
+    } else if (is_new || flow->owner != stack ||
+               memcmp(&flow->key, &facts.key, sizeof(facts.key)) != 0) {
         hand_over(stack, endpoint->stacks, endpoint->unmatched, frame);
     } else if (!frame_sum_is_right(frame, &facts)) {
         raw_port_drop(endpoint->port, frame, PORT_MALFORMED);
@@ -149,9 +162,7 @@ static void answer_unmatched(struct stack *home, struct rte_mbuf *frame, struct 
                       stack_outlet(home, NULL, true, KIB));
         return;
     }
-    unsigned kind_flags = RTE_TCP_SYN_FLAG | RTE_TCP_ACK_FLAG | RTE_TCP_RST_FLAG | RTE_TCP_FIN_FLAG;
-    bool calls = facts->tcp && (facts->tcp->tcp_flags & kind_flags) == RTE_TCP_SYN_FLAG;
-    int listens = calls && hooks->listens ? hooks->listens(&facts->key) : 0;
+    int listens = is_call(facts) && hooks->listens ? hooks->listens(&facts->key) : 0;
     home->asker = *source_of(frame);
     if (listens > 0)
         accept_call(home, frame, facts);
@@ -165,11 +176,13 @@ static void take_unmatched_frame(struct stack *home, struct rte_mbuf *frame, enu
     struct frame_facts facts;
     frame_read(frame, &facts);
     struct tcp_flow *flow = facts.tcp ? flow_find(home->endpoint, &facts.key) : NULL;
-    if (flow) {
+    if (flow && !replaces(&facts, flow)) {
         pass_to_flow(home, frame, flow, lane);
     } else if (facts.tcp && !frame_sum_is_right(frame, &facts)) {
         raw_port_drop(home->endpoint->port, frame, PORT_MALFORMED);
     } else {
+        if (flow)
+            flow_give_up_key(home->endpoint, flow);
         answer_unmatched(home, frame, &facts);
         rte_pktmbuf_free(frame);
     }
@@ -209,6 +222,7 @@ static void end_orphans(struct stack *stack)
     LIST_EACH (flow, &stack->flows, struct tcp_flow, link) {
         if (flow->departed_peers < stack->departed_peers) {
             smoltcp.close(flow->socket, true);
+            flow->is_over = true;
             flow_make_due(flow);
         }
     }

@@ -153,6 +153,16 @@ def test_a_reset_from_outside_the_window_ends_nothing(rig):
     settle(host)
 
 
+def test_a_host_may_call_again_at_once_from_the_port_of_a_connection_that_it_reset(rig):
+    _, host, _ = rig
+    for first in range(0, 20 << 24, 1 << 24):
+        host.send(host.segment(sport=2000, flags="S", seq=first))
+        answer = host.receive(TCP)
+        assert (answer.flags, answer.ack) == ("SA", first + 1)
+        for flags in "A", "R":
+            host.send(host.segment(sport=2000, flags=flags, seq=first + 1, ack=answer.seq + 1))
+
+
 def refused(folder, tables, command="serve", env=None):
     target = Target(folder / "refused", volume() + tables + TENANTS, hosts=[TARGET])
     result = laneway(command, target.config, check=False, env=env)
