@@ -79,7 +79,7 @@ def verdict_lines(suite: Results) -> Iterator[tuple[str, ...]]:
 def tally(results: Results) -> str:
     outcomes = [verdict["met"] for suite in results["suites"] for verdict in suite["verdicts"]]
     if not outcomes:
-        return "This run tests no claim. Those beside SPDK need its nvmf_tgt on PATH."
+        return "This run tests no claim: its rows have no goal, or their peer was not measured."
     return f"Of {len(outcomes)} claims, {sum(outcomes)} met and {outcomes.count(False)} missed."
 
 
