@@ -164,6 +164,7 @@ def test_demo():
     assert re.search(r"local, alone +(│ +\d[\d,.]* ){3}│", text), text
     assert re.search(r"verified: [1-9][\d,]* reads, 0 errors", text)
     assert "The volume was 256 MiB of memory" in text
+    assert "full queue" not in text
 
 
 def test_the_demo_runs_on_a_file_says_so_and_leaves_nothing(folder):
@@ -171,6 +172,8 @@ def test_the_demo_runs_on_a_file_says_so_and_leaves_nothing(folder):
     text = laneway("demo", "--seconds", 0.2, "--folder", place).stdout
     assert re.search(rf"The volume was a file of 256 MiB in {place}, on \w+ ", text)
     assert re.search(r"verified: [1-9][\d,]* reads, 0 errors", text)
+    assert re.search(r"full queue +(│ +[1-9][\d,]* ){4}│", text), text
+    assert re.search(r"p99 with a full queue is \d+\.\dx that with lanes on", text), text
     assert list(place.iterdir()) == []
 
 

@@ -30,15 +30,17 @@ class Phase:
     quiet_lane: str
     busy_tenants: tuple[str, ...]
     local: bool = False
+    without: tuple[str, ...] = ()
 
 
-PHASES = (
-    # Not in the latency lane, or slices would stay short for the start of the next run.
-    Phase("alone", "throughput", ()),
-    Phase("lanes off", "throughput", sandbox.BUSY_TENANTS),
-    Phase("lanes on", "latency", sandbox.BUSY_TENANTS),
-    Phase("local, alone", "latency", (), local=True),
-)
+# Not in the latency lane, or slices would stay short for the start of the next run.
+ALONE = Phase("alone", "throughput", ())
+FULL_QUEUE = Phase("full queue", "throughput", sandbox.BUSY_TENANTS, without=("device_depth",))
+LANES_OFF = Phase("lanes off", "throughput", sandbox.BUSY_TENANTS)
+LANES_ON = Phase("lanes on", "latency", sandbox.BUSY_TENANTS)
+LOCAL = Phase("local, alone", "latency", (), local=True)
+MEMORY_PHASES = ALONE, LANES_OFF, LANES_ON, LOCAL
+FILE_PHASES = ALONE, FULL_QUEUE, LANES_OFF, LANES_ON, LOCAL
 
 
 def clients(url: str, phase: Phase) -> list[Client]:
@@ -70,10 +72,10 @@ def run_phase(url: str, phase: Phase, seconds: float, progress: Progress) -> Rep
     return load.run([clients(url, phase)], seconds, warmup_s=WARMUP_S, cpu=cpu, on_progress=show)
 
 
-def results_table(reports: list[Report]) -> Table:
+def results_table(reports: dict[Phase, Report]) -> Table:
     figures = ("quiet p50 µs", "quiet p99 µs", "quiet IOPS", "busy MiB/s")
     table = Table("", *(Column(title, justify="right") for title in figures))
-    for phase, report in zip(PHASES, reports, strict=True):
+    for phase, report in reports.items():
         quiet = report["workloads"][sandbox.QUIET_TENANT]
         busy_mib_s = sum(report["workloads"][name]["mib_s"] for name in phase.busy_tenants)
         cells = [f"{quiet[key]:,.{int(quiet[key] < 10)}f}" for key in ("p50_us", "p99_us", "iops")]
@@ -118,7 +120,13 @@ def demo(seconds: float, folder: Path | None) -> None:
         "Last, a tenant on this machine does the same reads through shared memory.\n",
         soft_wrap=True,
     )
-    reports = []
+    if folder:
+        console.print(
+            "Even with lanes off, laneway keeps a disk's queue short, and the tenants take turns.\n"
+            "The run with a full queue turns that off too: every read goes straight to the disk.\n",
+            soft_wrap=True,
+        )
+    reports: dict[Phase, Report] = {}
     columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[note]}")
     with ExitStack() as stack:
         rpc, url = start_target(stack, folder)
@@ -127,19 +135,27 @@ def demo(seconds: float, folder: Path | None) -> None:
         with Progress(
             *columns, console=console, auto_refresh=True, refresh_per_second=5
         ) as progress:
-            for phase in PHASES:
+            for phase in FILE_PHASES if folder else MEMORY_PHASES:
                 rpc.call("laneway_tenant_set", name=sandbox.QUIET_TENANT, lane=phase.quiet_lane)
-                reports.append(run_phase(url, phase, seconds, progress))
+                rpc.call("laneway_set_tuning", without=list(phase.without))
+                reports[phase] = run_phase(url, phase, seconds, progress)
     console.print(results_table(reports))
 
-    verified = sum(report["total"]["verified"] for report in reports)
-    wrong = sum(report["total"]["errors"] + report["total"]["unverified"] for report in reports)
+    totals = [report["total"] for report in reports.values()]
+    verified = sum(total["verified"] for total in totals)
+    wrong = sum(total["errors"] + total["unverified"] for total in totals)
     if wrong:
         raise LanewayError(f"{wrong:,} reads failed or returned the wrong data")
-    off, on = (report["workloads"][sandbox.QUIET_TENANT]["p99_us"] for report in reports[1:3])
-    console.print(
-        f"The quiet tenant's p99 with lanes off is {off / max(on, 1):.1f}x that with lanes on."
-    )
+    p99_us = {
+        phase: report["workloads"][sandbox.QUIET_TENANT]["p99_us"]
+        for phase, report in reports.items()
+    }
+    for phase, words in (FULL_QUEUE, "a full queue"), (LANES_OFF, "lanes off"):
+        if phase in p99_us:
+            ratio = p99_us[phase] / max(p99_us[LANES_ON], 1)
+            console.print(
+                f"The quiet tenant's p99 with {words} is {ratio:.1f}x that with lanes on."
+            )
     console.print(f"Data verified: {verified:,} reads, 0 errors.")
     cpus = "CPU {} for the target and CPU {} for the tenants".format(
         *sandbox.target_and_host_cpus()
