@@ -172,7 +172,7 @@ def test_other_machines_are_served_only_if_asked(namespace, held, target, folder
     held.callback(server.terminate)
     wait_until(ready.exists)
     served = [
-        not run("nbdinfo", f"nbd://{host}:{port}", check=False).returncode
+        not run("nbdinfo", "--size", f"nbd://{host}:{port}", check=False).returncode
         for host in ("127.0.0.1", address)
     ]
     assert served == [True, bool(options)]
